@@ -9,13 +9,13 @@
 # make test-builds     that -O0, -O3 and link-time optimisation give the same bits
 # make test-debian13   `make test` in a Debian 13 root, for its oneDNN and GCC; needs root
 #
-# Each tests/*/test_*.c is a program. The other C files of its folder and of tests/support are
-# linked into it. Tests find the daemon and amxgemmctl in $AMXGEMM_BUILD.
+# Each test_*.c is a program. The other C files of its folder (for tests/service, of its harness)
+# and of tests/support are linked into it. Tests find the daemon and amxgemmctl in $AMXGEMM_BUILD.
 
 test_programs_in = $(patsubst %.c,$(BUILD)/%,$(wildcard $1/test_*.c))
 test_helpers_in = $(filter-out $(BUILD)/obj/$1/test_%,$(call objects_in,$1 tests/support))
 UNIT_TESTS := $(call test_programs_in,tests/unit)
-SERVICE_TESTS := $(call test_programs_in,tests/service)
+SERVICE_TESTS := $(call test_programs_in,tests/service/*)
 CTL_VENV := $(BUILD)/ctl-venv
 
 include tests/emulator/emulator.mk
@@ -41,8 +41,9 @@ UNIT_OBJECTS := $(call test_helpers_in,tests/unit) $(ENGINE_OBJECTS) $(PROTO_OBJ
 $(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(UNIT_OBJECTS)
 	$(call link,-lcmocka -lm $(ENGINE_LIBRARIES))
 
-$(BUILD)/tests/service/%: $(BUILD)/obj/tests/service/%.o $(call test_helpers_in,tests/service) \
-		$(call objects_in,tests/manager) $(PROTO_OBJECTS) $(BUILD)/libamxgemm.a
+$(BUILD)/tests/service/%: $(BUILD)/obj/tests/service/%.o \
+		$(call objects_in,tests/service/harness tests/support tests/manager) \
+		$(PROTO_OBJECTS) $(BUILD)/libamxgemm.a
 	$(call link,-lcmocka -ljansson -lxxhash -lm)
 
 CENSUS := $(BUILD)/tests/census.so
@@ -83,7 +84,7 @@ test-ctl: all $(WORKER) $(CTL_VENV)/installed
 
 SOAK_SECONDS ?= 600
 .PHONY: test-soak
-test-soak: $(BUILD)/tests/service/test_soak $(BUILD)/amxgemmd
+test-soak: $(BUILD)/tests/service/sharing/test_soak $(BUILD)/amxgemmd
 	@SOAK_SECONDS=$(SOAK_SECONDS) $<
 
 # ThreadSanitizer cannot see into TBB, and would take the tasks that it passes on for races. The
@@ -92,8 +93,8 @@ ifeq ($(SANITIZE),thread)
 $(BUILD)/obj/daemon/platform/arena.o $(BUILD)/obj/daemon/gemm/kernels/%.o: override SANITIZERS :=
 endif
 RACE_TESTS := $(BUILD)/tests/unit/test_pool $(BUILD)/tests/unit/test_ring \
-	$(patsubst %,$(BUILD)/tests/service/test_%,crowd damage lifetimes reconnect replace rings \
-		shared_handle stages stopping threads tickets transient uploads)
+	$(filter $(addprefix %/test_,crowd damage lifetimes reconnect replace rings shared_handle \
+		stages stopping threads tickets transient uploads),$(SERVICE_TESTS))
 RACE_BUILD := BUILD=$(BUILD)/races SANITIZE=thread CFLAGS="-O1 -g1"
 # Each of the many daemons would otherwise sleep for a second as it exits.
 RACE_OPTIONS := halt_on_error=1 atexit_sleep_ms=0 suppressions=$(abspath tests/races.supp)

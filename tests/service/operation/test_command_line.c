@@ -1,0 +1,157 @@
+/* The daemon's flags, and its care for the socket's path. */
+#include "tests/service/harness/service.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <sched.h>
+#include <sys/stat.h>
+
+static void bad_flags_are_explained(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *flag, *value;
+        int status;
+        const char *words;
+    } cases[] = {
+        {"--help", NULL, 0, "--memory-limit SIZE"},
+        {"--colour", NULL, 2, "see amxgemmd --help"},
+        {"--threads", NULL, 2, "see amxgemmd --help"},
+        {"stray", NULL, 2, "unexpected argument \"stray\""},
+        {"--threads", "0", 2, "--threads \"0\" is not a whole number from 1 to"},
+        {"--threads", "2x", 2, "--threads \"2x\" is not a whole number"},
+        {"--numa-node", "-1", 2, "--numa-node \"-1\" is not a whole number"},
+        {"--numa-node", "9999", 1, "there is no NUMA node 9999"},
+        {"--cpus", "3-1", 2, "--cpus \"3-1\" is not a list"},
+        {"--cpus", "", 2, "--cpus \"\" is not a list"},
+        {"--cpus", "1023", 1, "CPU 1023 is offline or outside"},
+        {"--memory-limit", "lots", 2, "--memory-limit \"lots\" is not a size"},
+        {"--user-limit", "weights", 2, "--user-limit \"weights\" is not WHAT=N"},
+        {"--user-limit", "weight=1", 2, "with one of connections, blocks"},
+        {"--user-limit", "ops=0", 2, "is not a whole number from 1"},
+        {"--user-limit", "block-bytes=many", 2, "is not a size"},
+        {"--drain-seconds", "-1", 2, "--drain-seconds \"-1\" is not a whole number"},
+        {"--version", NULL, 0, "amxgemmd " AMXGEMM_VERSION_TEXT},
+        {"--memory-limit", "-1G", 2, "is not a size"},
+        {"--memory-limit", "1Gx", 2, "is not a size"},
+        {"--memory-limit", "1e30", 2, "is not a size"},
+        {"--isa", "neon", 2, "--isa \"neon\" is not one of"},
+        {"--compress", "yes", 2, "--compress \"yes\" is not one of auto, on and off"},
+        {"--backend", "blas", 2, "--backend \"blas\""},
+        {"--autotune-rounds", "-1", 2, "--autotune-rounds \"-1\" is not a whole number"},
+        {"--socket", "", 1, "the socket path has 0 bytes"},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++)
+        assert_daemon_exits((struct daemon_setup){.flags = {cases[i].flag, cases[i].value}},
+                            cases[i].status, cases[i].words);
+}
+
+static void sizes_are_in_powers_of_1024(void **state)
+{
+    static const struct {
+        const char *text;
+        int64_t bytes;
+    } sizes[] = {{"5000", 5000}, {"64k", 64 << 10}, {"512MB", 512 << 20}, {"1.5GiB", 3 << 29}};
+    struct service *service = *state;
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        service_restart(service, (struct daemon_setup){.flags = {"--memory-limit", sizes[i].text}});
+        assert_int_equal(daemon_figure(&service->daemon, "memory_limit"), sizes[i].bytes);
+    }
+}
+
+static void every_thread_stays_on_the_listed_cpus(void **state)
+{
+    struct service *service = *state;
+    int cpu = sched_getcpu();
+    char text[64];
+    snprintf(text, sizeof text, "%d", cpu);
+    service_restart(service, (struct daemon_setup){.flags = {"--cpus", text, "--threads", "3"}});
+    assert_int_equal(daemon_figure(&service->daemon, "threads"), 3);
+    submit_long_job(service->client);
+
+    /* The workers start on demand, beside the loop's thread and the one that unmaps. */
+    snprintf(text, sizeof text, "/proc/%d/task/*", service->daemon.pid);
+    glob_t threads = {0};
+    assert_eventually(
+        (globfree(&threads), glob(text, 0, NULL, &threads) == 0 && threads.gl_pathc >= 3 + 2));
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        pid_t thread = (pid_t)strtol(strrchr(threads.gl_pathv[i], '/') + 1, NULL, 10);
+        cpu_set_t allowed;
+        require(sched_getaffinity(thread, sizeof allowed, &allowed) == 0);
+        assert_true(CPU_COUNT(&allowed) == 1 && CPU_ISSET(cpu, &allowed));
+    }
+    globfree(&threads);
+}
+
+static void assert_new_clients_are_served(const struct daemon *daemon)
+{
+    amxgemm_client *client = daemon_connect(daemon);
+    assert_serves(client);
+    amxgemm_disconnect(client);
+}
+
+static void the_socket_is_removed_on_sigterm(void **state)
+{
+    struct service *service = *state;
+    daemon_stop(&service->daemon);
+    assert_int_equal(access(service->daemon.socket.text, F_OK), -1);
+}
+
+static void a_dead_daemons_socket_is_taken_over(void **state)
+{
+    struct service *service = *state;
+    struct path path = service->daemon.socket;
+    daemon_kill(&service->daemon);
+    assert_int_equal(access(path.text, F_OK), 0);
+    service_restart(service, (struct daemon_setup){.socket = path.text});
+    assert_serves(service->client);
+}
+
+static void a_live_daemons_socket_is_left_alone(void **state)
+{
+    const struct service *service = *state;
+    assert_daemon_exits((struct daemon_setup){.socket = service->daemon.socket.text}, 1,
+                        "another daemon is listening");
+    assert_new_clients_are_served(&service->daemon);
+}
+
+static void a_successors_socket_is_left_alone(void **state)
+{
+    struct service *service = *state;
+    const char *path = service->daemon.socket.text;
+    require(unlink(path) == 0);
+    struct daemon successor = daemon_start((struct daemon_setup){.socket = path});
+    daemon_stop(&service->daemon);
+    assert_int_equal(access(path, F_OK), 0);
+    assert_new_clients_are_served(&successor);
+    daemon_stop(&successor);
+}
+
+static void a_file_that_is_no_socket_is_left_alone(void **state)
+{
+    (void)state;
+    struct path path = scratch_path();
+    close(creat(path.text, 0600));
+    assert_daemon_exits((struct daemon_setup){.socket = path.text}, 1, "is not a socket");
+    struct stat file;
+    assert_true(stat(path.text, &file) == 0 && S_ISREG(file.st_mode));
+
+    char beneath[sizeof path.text + 8];
+    snprintf(beneath, sizeof beneath, "%s/socket", path.text);
+    assert_daemon_exits((struct daemon_setup){.socket = beneath}, 1, "Not a directory");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        SERVICE_TEST(bad_flags_are_explained),
+        SERVICE_TEST(sizes_are_in_powers_of_1024),
+        SERVICE_TEST(every_thread_stays_on_the_listed_cpus),
+        SERVICE_TEST(the_socket_is_removed_on_sigterm),
+        SERVICE_TEST(a_dead_daemons_socket_is_taken_over),
+        SERVICE_TEST(a_live_daemons_socket_is_left_alone),
+        SERVICE_TEST(a_successors_socket_is_left_alone),
+        SERVICE_TEST(a_file_that_is_no_socket_is_left_alone),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

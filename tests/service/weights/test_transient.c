@@ -1,0 +1,147 @@
+/* A transient weight lasts for as long as some connection holds it. */
+#include "tests/service/harness/raw.h"
+#include "tests/service/harness/service.h"
+
+#include <poll.h>
+
+static amxgemm_weight_id register_with(amxgemm_client *client, const char *name,
+                                       const struct problem *problem, uint32_t flags)
+{
+    amxgemm_weight_desc desc = desc_of(name, &problem->w, AMXGEMM_NK);
+    desc.flags = flags;
+    return register_desc(client, desc);
+}
+
+static struct problem transient_problem(struct service *service)
+{
+    struct problem problem = service_small_problem(service);
+    assert_ok(amxgemm_unregister(service->client, problem.op.weight));
+    problem.op.weight = register_with(service->client, "w", &problem, AMXGEMM_TRANSIENT);
+    return problem;
+}
+
+static int64_t count_weights(const struct service *service)
+{
+    return daemon_figure(&service->daemon, "weights");
+}
+
+static void it_goes_with_the_last_who_registered_it_or_looked_it_up(void **state)
+{
+    struct service *service = *state;
+    struct problem problem = transient_problem(service);
+    amxgemm_client *twin = daemon_connect(&service->daemon);
+    amxgemm_client *reader = daemon_connect(&service->daemon);
+    assert_int_equal(register_with(twin, "w", &problem, AMXGEMM_TRANSIENT), problem.op.weight);
+    assert_int_equal(look_up(reader, "w").flags, AMXGEMM_TRANSIENT);
+    look_up(reader, "w");
+
+    assert_ok(amxgemm_unregister(service->client, problem.op.weight));
+    assert_fails(amxgemm_unregister(service->client, problem.op.weight), NOT_FOUND, "not hold it");
+    amxgemm_disconnect(twin);
+    assert_eventually(daemon_figure(&service->daemon, "clients") == 3);
+    assert_solves(service->client, &problem);
+
+    assert_ok(amxgemm_unregister(reader, problem.op.weight));
+    assert_int_equal(count_weights(service), 0);
+    assert_int_equal(manager_hear(service->setup.manager).stored, 0);
+    amxgemm_disconnect(reader);
+    problem_destroy(&problem);
+}
+
+static void one_registration_for_good_makes_it_last(void **state)
+{
+    struct service *service = *state;
+    struct problem problem = transient_problem(service);
+    assert_int_equal(register_with(service->client, "w", &problem, 0), problem.op.weight);
+    assert_int_equal(register_with(service->client, "w", &problem, AMXGEMM_TRANSIENT),
+                     problem.op.weight);
+    amxgemm_disconnect(service->client);
+    assert_eventually(daemon_figure(&service->daemon, "clients") == 1);
+    service->client = daemon_connect(&service->daemon);
+    service_revive(service, SIGKILL);
+    assert_int_equal(look_up(service->client, "w").flags, 0);
+    assert_solves(service->client, &problem);
+    problem_destroy(&problem);
+}
+
+static void its_owner_can_drop_it_from_under_its_holders(void **state)
+{
+    struct service *service = *state;
+    struct problem problem = transient_problem(service);
+    int socket = raw_connect(service->daemon.socket.text);
+    raw_call_ok(socket, RAW_MESSAGE(WIRE_DROP, &problem.op.weight));
+    assert_fails(amxgemm_matmul(service->client, &problem.op), NOT_FOUND, "no weight has ID");
+    close(socket);
+    service_revive(service, SIGKILL);
+    assert_serves(service->client);
+    problem_destroy(&problem);
+}
+
+static void after_a_restart_it_waits_a_while_for_its_holders(void **state)
+{
+    struct service *service = *state;
+    struct problem problem = transient_problem(service);
+    amxgemm_client *absent = daemon_connect(&service->daemon);
+    register_with(absent, "forsaken", &problem, AMXGEMM_TRANSIENT);
+    register_with(absent, "looked up", &problem, AMXGEMM_TRANSIENT);
+    look_up(service->client, "looked up");
+
+    service->setup = daemon_setup_with(service->setup, "--grace-seconds", "2");
+    service_revive(service, SIGTERM);
+    assert_solves(service->client, &problem);
+    assert_int_equal(daemon_figure(&service->daemon, "kept_weights"), 3);
+    assert_eventually(count_weights(service) < 3);
+    assert_int_equal(count_weights(service), 2);
+    assert_solves(service->client, &problem);
+
+    amxgemm_disconnect(absent);
+    amxgemm_disconnect(service->client);
+    service->client = NULL;
+    assert_eventually(manager_hear(service->setup.manager).stored == 0);
+    problem_destroy(&problem);
+}
+
+static void a_holder_who_lets_go_does_not_drop_what_another_wants_for_good(void **state)
+{
+    struct service *service = *state;
+    struct problem problem = transient_problem(service);
+    amxgemm_client *other = daemon_connect(&service->daemon);
+    register_with(other, "w", &problem, 0);
+    assert_ok(amxgemm_unregister(service->client, problem.op.weight));
+    register_with(service->client, "w", &problem, AMXGEMM_TRANSIENT);
+    assert_ok(amxgemm_unregister(service->client, problem.op.weight));
+    assert_solves(other, &problem);
+
+    register_with(service->client, "w", &problem, AMXGEMM_TRANSIENT);
+    register_with(service->client, "w", &problem, 0);
+    assert_ok(amxgemm_unregister(service->client, problem.op.weight));
+    assert_int_equal(count_weights(service), 0);
+    amxgemm_disconnect(other);
+    problem_destroy(&problem);
+}
+
+static void an_idle_holder_that_serves_its_event_descriptor_comes_back(void **state)
+{
+    struct service *service = *state;
+    struct problem problem = transient_problem(service);
+    struct pollfd events = {.fd = amxgemm_event_fd(service->client), .events = POLLIN};
+    service_revive(service, SIGKILL);
+    while (daemon_figure(&service->daemon, "shared_blocks") == 0) { /* until it has a ring there */
+        assert_int_equal(poll(&events, 1, PATIENCE_MS), 1);
+        assert_fails(amxgemm_wait_any(service->client, 0, &(amxgemm_ticket){0}), TIMEOUT, "");
+    }
+    problem_destroy(&problem);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        MANAGED_TEST(it_goes_with_the_last_who_registered_it_or_looked_it_up),
+        MANAGED_TEST(one_registration_for_good_makes_it_last),
+        MANAGED_TEST(its_owner_can_drop_it_from_under_its_holders),
+        MANAGED_TEST(after_a_restart_it_waits_a_while_for_its_holders),
+        MANAGED_TEST(a_holder_who_lets_go_does_not_drop_what_another_wants_for_good),
+        MANAGED_TEST(an_idle_holder_that_serves_its_event_descriptor_comes_back),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
