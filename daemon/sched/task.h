@@ -33,6 +33,7 @@ TAILQ_HEAD(task_queue, task);
 /* It starts as zeroes, and must last until its farewell comes back. Its tasks lead turns in order,
  * but a later one may ride along with any. */
 struct lane {
+    struct account *account; /* its user's; NULL for the daemon's own work */
     atomic_int priority;
 
     /* The dispatcher's. */

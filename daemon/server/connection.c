@@ -161,6 +161,7 @@ void connection_open(struct server *server, int socket)
     connection->server = server;
     connection->serial = ++server->last_serial;
     connection->socket = socket;
+    connection->lane.account = connection->tenant.account;
     connection->poll.data = connection;
     connection->open = true;
     connection->references = 2;

@@ -68,7 +68,7 @@ struct account *ledger_account(struct ledger *ledger, uid_t uid, struct failure 
     struct account *fresh = failure_calloc(sizeof *fresh, failure);
     if (!fresh)
         return NULL;
-    *fresh = (struct account){.uid = uid, .ledger = ledger};
+    *fresh = (struct account){.uid = uid, .share = 1, .ledger = ledger};
     struct account **found = tsearch(fresh, &ledger->accounts, compare_users);
     if (!found)
         failure_from_errno(failure, "open an account for the user");

@@ -35,6 +35,7 @@ struct ledger {
 
 struct account {
     uid_t uid;
+    double share; /* of the pool, against the other busy users' */
     struct ledger *ledger;
     _Atomic int64_t used[RESOURCE_COUNT];
 };
