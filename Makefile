@@ -38,13 +38,21 @@ ISA_FLAGS_avx512vnni := -mavx512vnni
 ISA_FLAGS_avx512bf16 := -mavx512bf16
 isa_flags = $(ISA_FLAGS_$(lastword $(subst _, ,$(basename $(notdir $1)))))
 
-objects_in = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(wildcard $(1:=/*.c) $(1:=/*.cpp))))
-PROTO_OBJECTS := $(call objects_in,proto)
-ENGINE_OBJECTS := $(call objects_in,daemon/gemm daemon/gemm/* daemon/platform)
-DAEMON_OBJECTS := $(call objects_in,daemon/server daemon/sched daemon/tenant daemon/store)
-LIBRARY_OBJECTS := $(call objects_in,client/lib) $(PROTO_OBJECTS)
-CTL_OBJECTS := $(call objects_in,client/ctl)
+# The objects of the sources in some folders, and of those at any depth under them.
+objects_of = $(sort $(patsubst %,$(BUILD)/obj/%.o,$(basename $1)))
+objects_in = $(call objects_of,$(wildcard $(1:=/*.c) $(1:=/*.cpp)))
+objects_under = $(call objects_of,$(shell find $1 -name '*.c' -o -name '*.cpp'))
+
+PROTO_OBJECTS := $(call objects_under,proto)
+ENGINE_OBJECTS := $(call objects_under,daemon/gemm daemon/platform)
+DAEMON_OBJECTS := $(filter-out $(ENGINE_OBJECTS),$(call objects_under,daemon))
+LIBRARY_OBJECTS := $(call objects_under,client/lib) $(PROTO_OBJECTS)
+CTL_OBJECTS := $(call objects_under,client/ctl)
+# A kernel's name has its tile's size, as in f32_6x32_avx2.c.
+KERNEL_OBJECTS := $(call objects_of,$(shell find daemon/gemm -name '*[0-9]x[0-9]*.c' \
+	-o -path '*/tiles/*.c'))
 ENGINE_LIBRARIES := -ldnnl -lgomp -ltbb -lnuma -lstdc++ -lm
+DAEMON_LIBRARIES := -luv -ljansson -lsystemd -lxxhash $(ENGINE_LIBRARIES)
 
 SONAME := libamxgemm.so.$(firstword $(subst ., ,$(VERSION)))
 PRODUCTS := $(addprefix $(BUILD)/,amxgemmd amxgemmctl libamxgemm.so libamxgemm.a)
@@ -75,7 +83,7 @@ define link
 endef
 
 $(BUILD)/amxgemmd: $(DAEMON_OBJECTS) $(ENGINE_OBJECTS) $(PROTO_OBJECTS)
-	$(call link,-luv -ljansson -lsystemd -lxxhash $(ENGINE_LIBRARIES))
+	$(call link,$(DAEMON_LIBRARIES))
 
 $(BUILD)/amxgemmctl: $(CTL_OBJECTS) $(LIBRARY_OBJECTS)
 	$(call link,-ljansson -lm)

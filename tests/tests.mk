@@ -29,17 +29,22 @@ $(BUILD)/obj/tests/support/product.o: override CFLAGS := -O2 -g
 # Checks on every scope and on every addition to a pointer would keep the kernels' sums in memory,
 # and make them eight times slower again. Their loads and stores are still checked.
 LIGHTER_CHECKS := -O2 -fno-sanitize=pointer-overflow -fno-sanitize-address-use-after-scope
-$(BUILD)/obj/daemon/gemm/kernels/%.o: EXTRA_FLAGS += $(if $(SANITIZERS),$(LIGHTER_CHECKS))
+$(KERNEL_OBJECTS): EXTRA_FLAGS += $(if $(SANITIZERS),$(LIGHTER_CHECKS))
 
 # $(call run_each,programs) runs every one, and fails at the end if any did.
 run_each = @failed=; for program in $1; do $$program || failed="$$failed $$program"; done; \
 	[ -z "$$failed" ] || { echo "FAILED:$$failed"; exit 1; }
 
-UNIT_OBJECTS := $(call test_helpers_in,tests/unit) $(ENGINE_OBJECTS) $(PROTO_OBJECTS) \
-	$(patsubst %,$(BUILD)/obj/daemon/sched/%.o,pass policy schedule) $(BUILD)/obj/client/lib/repeat.o
+# From these the linker takes only what a unit test uses. Each needs only those that follow it.
+UNIT_ARCHIVES := $(addprefix $(BUILD)/obj/,helpers.a daemon.a library.a)
+$(BUILD)/obj/helpers.a: $(call test_helpers_in,tests/unit)
+$(BUILD)/obj/daemon.a: $(filter-out %/main.o,$(DAEMON_OBJECTS)) $(ENGINE_OBJECTS)
+$(BUILD)/obj/library.a: $(LIBRARY_OBJECTS)
+$(UNIT_ARCHIVES):
+	@rm -f $@ && $(AR) qcsT $@ $^
 
-$(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(UNIT_OBJECTS)
-	$(call link,-lcmocka -lm $(ENGINE_LIBRARIES))
+$(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(UNIT_ARCHIVES)
+	$(call link,-lcmocka $(DAEMON_LIBRARIES))
 
 $(BUILD)/tests/service/%: $(BUILD)/obj/tests/service/%.o \
 		$(call objects_in,tests/service/harness tests/support tests/manager) \
@@ -90,7 +95,7 @@ test-soak: $(BUILD)/tests/service/sharing/test_soak $(BUILD)/amxgemmd
 # ThreadSanitizer cannot see into TBB, and would take the tasks that it passes on for races. The
 # kernels touch only what the code around them does too.
 ifeq ($(SANITIZE),thread)
-$(BUILD)/obj/daemon/platform/arena.o $(BUILD)/obj/daemon/gemm/kernels/%.o: override SANITIZERS :=
+$(BUILD)/obj/daemon/platform/arena.o $(KERNEL_OBJECTS): override SANITIZERS :=
 endif
 RACE_TESTS := $(BUILD)/tests/unit/test_pool $(BUILD)/tests/unit/test_ring \
 	$(filter $(addprefix %/test_,crowd damage lifetimes reconnect replace rings shared_handle \
@@ -109,7 +114,8 @@ race-programs: $(RACE_TESTS) $(BUILD)/amxgemmd
 race-runs:
 	$(call run_each,$(RACE_TESTS))
 
-$(BUILD)/tests/builds/digest: $(BUILD)/obj/tests/builds/digest.o $(UNIT_OBJECTS)
+$(BUILD)/tests/builds/digest: $(BUILD)/obj/tests/builds/digest.o $(BUILD)/obj/helpers.a \
+		$(ENGINE_OBJECTS) $(PROTO_OBJECTS)
 	$(call link,-lcmocka -lxxhash $(ENGINE_LIBRARIES))
 
 $(BUILD)/digest.txt: $(BUILD)/tests/builds/digest $(EMULATOR)

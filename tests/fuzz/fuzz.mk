@@ -25,19 +25,19 @@ $(addprefix $(BUILD)/obj/,$(addsuffix /%.o,$(FUZZ_GUIDES))): \
 
 # The kernels see only packed copies, and only the portable ones run. Neither oneDNN nor TBB gets
 # any input. Instrumenting them would only slow the build.
-FUZZ_BYSTANDERS := $(addprefix $(BUILD)/obj/daemon/,gemm/kernels/%.o gemm/onednn/%.o \
-	platform/arena.o)
+FUZZ_BYSTANDERS := $(KERNEL_OBJECTS) \
+	$(addprefix $(BUILD)/obj/daemon/,gemm/onednn/%.o platform/arena.o)
 $(FUZZ_BYSTANDERS): override SANITIZERS :=
 $(FUZZ_BYSTANDERS): override CFLAGS = $(if $(findstring portable,$@),-O2,-O0)
 
 fuzz_programs_in = $(patsubst $1/%.c,$(BUILD)/%,$(wildcard $1/fuzz_*.c))
 fuzz_helpers_in = $(filter-out $(BUILD)/obj/$1/fuzz_%,$(call objects_in,$1 tests/fuzz))
 
-FUZZ_READERS := blocks checkpoint gguf gguf_cursor gguf_metadata gguf_types impostor npy problem \
-	reader safetensors selection shard_index tensor terminal values
+# tests/fuzz/files has a mapped_file.c of its own.
+FUZZ_READERS := $(filter-out %/mapped_file.o,$(call objects_under,client/ctl/readers)) \
+	$(patsubst %,$(BUILD)/obj/client/ctl/%.o,commands/selection problem terminal)
 $(call fuzz_programs_in,tests/fuzz/files): $(BUILD)/%: $(BUILD)/obj/tests/fuzz/files/%.o \
-		$(call fuzz_helpers_in,tests/fuzz/files) $(FUZZ_READERS:%=$(BUILD)/obj/client/ctl/%.o) \
-		$(BUILD)/obj/proto/dtype.o
+		$(call fuzz_helpers_in,tests/fuzz/files) $(FUZZ_READERS) $(BUILD)/obj/proto/dtype.o
 	$(call link,-fsanitize=fuzzer -ljansson)
 
 FUZZ_WRAPPED := arc4random_buf clock_gettime content_create getsockopt mailbox_await reaper_take \
@@ -45,8 +45,7 @@ FUZZ_WRAPPED := arc4random_buf clock_gettime content_create getsockopt mailbox_a
 $(call fuzz_programs_in,tests/fuzz/daemon): $(BUILD)/%: $(BUILD)/obj/tests/fuzz/daemon/%.o \
 		$(call fuzz_helpers_in,tests/fuzz/daemon) $(filter-out %/main.o,$(DAEMON_OBJECTS)) \
 		$(ENGINE_OBJECTS) $(PROTO_OBJECTS)
-	$(call link,-fsanitize=fuzzer $(FUZZ_WRAPPED:%=-Xlinker --wrap=%) -luv -ljansson -lsystemd \
-		-lxxhash $(ENGINE_LIBRARIES))
+	$(call link,-fsanitize=fuzzer $(FUZZ_WRAPPED:%=-Xlinker --wrap=%) $(DAEMON_LIBRARIES))
 
 # A few seconds each.
 FUZZ_RUNS_npy := 20000

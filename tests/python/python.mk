@@ -6,7 +6,7 @@
 
 PYTHON ?= python3
 PACKAGE_SOURCES := Makefile $(wildcard client/python/*.* client/python/amxgemm/*.py \
-	client/python/amxgemm/torch/*.py client/lib/* include/* proto/*)
+	client/python/amxgemm/torch/*.py include/*) $(shell find client/lib proto -type f)
 PACKAGE := $(BUILD)/python/amxgemm/__init__.py
 TORCH_VENV := $(BUILD)/torch-venv
 TORCH_READY := $(TORCH_VENV)/ready

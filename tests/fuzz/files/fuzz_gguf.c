@@ -1,7 +1,7 @@
 /* Fuzzes the GGUF reader. An input is a whole file, which `amxgemmctl load` will take as it is. It
  * is named as the first of two parts, and the second never changes. */
-#include "client/ctl/reader.h"
-#include "client/ctl/values.h"
+#include "client/ctl/readers/reader.h"
+#include "client/ctl/readers/values.h"
 #include "tests/fuzz/files/loading.h"
 #include "tests/fuzz/fuzz.h"
 

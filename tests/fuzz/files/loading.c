@@ -1,8 +1,8 @@
 /* Opens a checkpoint, checks what comes back, and reads every value. */
 #include "tests/fuzz/files/loading.h"
 
-#include "client/ctl/selection.h"
-#include "client/ctl/values.h"
+#include "client/ctl/commands/selection.h"
+#include "client/ctl/readers/values.h"
 #include "proto/dtype.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,7 +1,7 @@
-/* Stands in for client/ctl/mapped_file.c. A real mapping forgives a read past the file's end, up to
- * the end of the page. Here the file ends at a guard page, which also stops Jansson, whose reads
- * the sanitizer does not see. */
-#include "client/ctl/mapped_file.h"
+/* Stands in for client/ctl/readers/mapped_file.c. A real mapping forgives a read past the file's
+ * end, up to the end of the page. Here the file ends at a guard page, which also stops Jansson,
+ * whose reads the sanitizer does not see. */
+#include "client/ctl/readers/mapped_file.h"
 
 #include "daemon/platform/mapping.h"
 #include "tests/fuzz/fuzz.h"

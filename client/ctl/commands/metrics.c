@@ -1,0 +1,210 @@
+/* amxgemmctl metrics: which of the daemon's figures becomes which metric. */
+#include "client/ctl/commands/prometheus.h"
+#include "client/ctl/output_file.h"
+#include "client/ctl/query.h"
+
+/* Tables of these end with a NULL field. */
+struct metric {
+    const char *field; /* in the daemon's report */
+    struct family family;
+};
+
+static const struct metric of_status[] = {
+    {"started_unix_ms",
+     {"start_time_seconds", GAUGE, THOUSANDTHS, "When the daemon started, in Unix time."}},
+    {"threads", {"threads", GAUGE, ONES, "Worker threads."}},
+    {"numa_bound", {"numa_bound", GAUGE, ONES, "1 if memory is bound to the NUMA node."}},
+    {"clients", {"clients", GAUGE, ONES, "Open connections, including the one that asks."}},
+    {"ring_requests", {"ring_requests_total", COUNTER, ONES, "Lists of ops that came by a ring."}},
+    {"ops", {"ops_total", COUNTER, ONES, "Ops started."}},
+    {"merged_ops", {"merged_ops_total", COUNTER, ONES, "Ops that joined another op's GEMM."}},
+    {"passes", {"passes_total", COUNTER, ONES, "Passes started."}},
+    {"pauses", {"pauses_total", COUNTER, ONES, "Times that a pass paused for another client."}},
+    {"weights", {"weights", GAUGE, ONES, "Weights of all users."}},
+    {"packings", {"packings_total", COUNTER, ONES, "Weights packed."}},
+    {"keeping",
+     {"keeping", GAUGE, ONES, "1 if a service manager keeps named weights over restarts."}},
+    {"kept_weights", {"kept_weights", GAUGE, ONES, "Weights taken over at the start."}},
+    {"foreign_weights",
+     {"foreign_weights", GAUGE, ONES, "Kept weights in another version's format."}},
+    {"unchecked_weights", {"unchecked_weights", GAUGE, ONES, "Kept weights still to be checked."}},
+    {"damaged_weights", {"damaged_weights_total", COUNTER, ONES, "Kept weights found damaged."}},
+    {"resident_bytes", {"resident_memory_bytes", GAUGE, ONES, "The daemon's resident memory."}},
+    {"packed_bytes", {"packed_bytes", GAUGE, ONES, "Memory of packed weights."}},
+    {"memory_limit", {"packed_limit_bytes", GAUGE, ONES, "The limit on memory of packed weights."}},
+    {"huge_bytes",
+     {"huge_page_bytes", GAUGE, ONES, "Memory of packed weights that is in huge pages."}},
+    {"huge_eligible_bytes",
+     {"huge_page_eligible_bytes", GAUGE, ONES, "Memory for which huge pages were asked."}},
+    {"shared_blocks", {"shared_blocks", GAUGE, ONES, "Clients' blocks and rings that are mapped."}},
+    {"shared_bytes", {"shared_bytes", GAUGE, ONES, "Memory of clients' blocks and rings."}},
+    {"shared_limit",
+     {"shared_limit_bytes", GAUGE, ONES, "The limit on clients' blocks and rings."}},
+    {0},
+};
+
+static const struct metric requests = {"requests",
+                                       {"requests_total", COUNTER, ONES, "Requests, by type."}};
+static const struct metric errors = {
+    "errors", {"errors_total", COUNTER, ONES, "Failed requests, by status."}};
+
+static const struct metric histograms[] = {
+    {"queue_ns", {"queue_seconds", HISTOGRAM, BILLIONTHS, "A request's wait for its first turn."}},
+    {"compute_ns", {"compute_seconds", HISTOGRAM, BILLIONTHS, "The length of a turn of the pool."}},
+    {"pass_rows", {"pass_rows", HISTOGRAM, ONES, "Rows in each GEMM of a pass, after merging."}},
+    {0},
+};
+
+static const struct metric of_weight[] = {
+    {"packed_bytes", {"weight_packed_bytes", GAUGE, ONES, "A weight's memory."}},
+    {"damaged", {"weight_damaged", GAUGE, ONES, "1 if a weight is damaged, and so is not served."}},
+    {"ops", {"weight_ops_total", COUNTER, ONES, "Ops on a weight."}},
+    {"rows", {"weight_rows_total", COUNTER, ONES, "Rows multiplied by a weight."}},
+    {"compute_ns",
+     {"weight_compute_seconds_total", COUNTER, BILLIONTHS, "The pool's time on a weight."}},
+    {0},
+};
+
+static void print_value(const struct exposition *out, const struct family *family,
+                        const struct label *labels, const json_t *value)
+{
+    json_int_t number = json_is_true(value) ? 1 : json_integer_value(value);
+    prometheus_sample(out, family, "", labels, prometheus_number(number, family->scale).text);
+}
+
+static void print_info(const struct exposition *out, const json_t *status)
+{
+    static const struct family info = {"info", GAUGE, ONES,
+                                       "The daemon's version, and what computes."};
+    const struct label labels[] = {
+        {"version", text_field(status, "version", "")},
+        {"isa", text_field(status, "isa", "")},
+        {"backend", text_field(status, "backend", "")},
+        {0},
+    };
+    prometheus_begin(out, &info);
+    prometheus_sample(out, &info, "", labels, "1");
+}
+
+/* With nothing eligible there is no sample, since neither 0 nor 1 would be true. */
+static void print_huge_page_share(const struct exposition *out, const json_t *status)
+{
+    static const struct family share = {"huge_page_ratio", GAUGE, MILLIONTHS,
+                                        "The share of eligible memory that is in huge pages."};
+    double eligible = (double)number_field(status, "huge_eligible_bytes");
+    if (eligible == 0)
+        return;
+    double parts = (double)number_field(status, "huge_bytes") / eligible * share.scale;
+    prometheus_begin(out, &share);
+    prometheus_sample(out, &share, "", NULL, prometheus_number((uint64_t)parts, share.scale).text);
+}
+
+static void print_status(const struct exposition *out, const json_t *status)
+{
+    print_info(out, status);
+    for (const struct metric *metric = of_status; metric->field; metric++) {
+        prometheus_begin(out, &metric->family);
+        print_value(out, &metric->family, NULL, json_object_get(status, metric->field));
+    }
+    print_huge_page_share(out, status);
+}
+
+static void print_breakdown(const struct exposition *out, const struct metric *metric,
+                            const char *label, const json_t *report)
+{
+    prometheus_begin(out, &metric->family);
+    json_t *counts = json_object_get(report, metric->field);
+    const char *key;
+    const json_t *count;
+    json_object_foreach (counts, key, count)
+        print_value(out, &metric->family, (const struct label[]){{label, key}, {0}}, count);
+}
+
+/* The daemon counts each bucket apart; in Prometheus, one includes all those below it. */
+static void print_histogram(const struct exposition *out, const struct family *family,
+                            const json_t *histogram)
+{
+    prometheus_begin(out, family);
+    const json_t *bounds = json_object_get(histogram, "bounds");
+    const json_t *counts = json_object_get(histogram, "counts");
+    uint64_t total = 0;
+    for (size_t i = 0; i <= json_array_size(bounds); i++) {
+        const json_t *bound = json_array_get(bounds, i);
+        struct decimal limit = prometheus_number(json_integer_value(bound), family->scale);
+        const struct label labels[] = {{"le", bound ? limit.text : "+Inf"}, {0}};
+        total += json_integer_value(json_array_get(counts, i));
+        prometheus_sample(out, family, "_bucket", labels, prometheus_number(total, ONES).text);
+    }
+    struct decimal sum = prometheus_number(number_field(histogram, "sum"), family->scale);
+    prometheus_sample(out, family, "_sum", NULL, sum.text);
+    prometheus_sample(out, family, "_count", NULL, prometheus_number(total, ONES).text);
+}
+
+static void print_traffic(const struct exposition *out, const json_t *traffic)
+{
+    print_breakdown(out, &requests, "type", traffic);
+    print_breakdown(out, &errors, "status", traffic);
+    for (const struct metric *metric = histograms; metric->field; metric++)
+        print_histogram(out, &metric->family, json_object_get(traffic, metric->field));
+}
+
+/* Only the ID keeps series apart: a name may be missing, or be both public and private. */
+static void print_weights(const struct exposition *out, const json_t *weights)
+{
+    for (const struct metric *metric = of_weight; metric->field; metric++) {
+        prometheus_begin(out, &metric->family);
+        size_t index;
+        const json_t *weight;
+        json_array_foreach (weights, index, weight) {
+            struct decimal owner = prometheus_number(number_field(weight, "owner"), ONES);
+            const struct label labels[] = {
+                {"id", text_field(weight, "id", "")},
+                {"owner", owner.text},
+                {"name", text_field(weight, "name", "")},
+                {0},
+            };
+            print_value(out, &metric->family, labels, json_object_get(weight, metric->field));
+        }
+    }
+}
+
+struct reports {
+    json_t *status, *traffic;
+    json_t *weights; /* NULL unless they were asked for */
+};
+
+static void print_reports(FILE *stream, const struct reports *reports)
+{
+    struct exposition out = {stream, (int)number_field(reports->status, "numa_node")};
+    print_status(&out, reports->status);
+    print_traffic(&out, reports->traffic);
+    if (reports->weights)
+        print_weights(&out, reports->weights);
+}
+
+static bool write_reports(const char *path, const struct reports *reports, struct problem *problem)
+{
+    if (!path) {
+        print_reports(stdout, reports);
+        return true;
+    }
+    struct output_file file;
+    if (!output_file_open(&file, path, problem))
+        return PROBLEM_IN(problem, path);
+    print_reports(file.stream, reports);
+    return output_file_finish(&file, problem) || PROBLEM_IN(problem, path);
+}
+
+bool command_metrics(amxgemm_client *client, const struct options *options, struct problem *problem)
+{
+    struct reports reports = {0};
+    bool written = (reports.status = query_status(client, problem)) &&
+                   (reports.traffic = query_metrics(client, problem)) &&
+                   (!options->per_weight ||
+                    (reports.weights = query_pages(client, WIRE_LIST, "weights", problem))) &&
+                   write_reports(options->output, &reports, problem);
+    json_decref(reports.status);
+    json_decref(reports.traffic);
+    json_decref(reports.weights);
+    return written;
+}

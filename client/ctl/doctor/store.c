@@ -1,0 +1,169 @@
+/* Checks that the weights are whole and will outlive a restart, and that no limit is near. */
+#include "client/ctl/doctor/checks.h"
+#include "client/ctl/terminal.h"
+
+enum {
+    DAMAGED_EXAMPLES = 5
+};
+
+void diagnose_keeping(const struct check *check, const struct symptoms *symptoms)
+{
+    const json_t *status = symptoms->status;
+    if (flag_field(status, "keeping")) {
+        finding_add(check, VERDICT_OK, "named weights are kept; this run took over %lld",
+                    number_field(status, "kept_weights"));
+    } else {
+        finding_add(check, VERDICT_NOTE,
+                    "no service manager keeps the weights, so a crash or a restart loses them");
+        finding_advise(
+            check,
+            "Run the daemon under systemd: `systemctl enable --now amxgemmd@%lld.socket`. "
+            "A unit of your own needs Type=notify and FileDescriptorStoreMax=.",
+            number_field(status, "numa_node"));
+    }
+
+    json_int_t foreign = number_field(status, "foreign_weights");
+    if (foreign > 0) {
+        finding_add(
+            check, VERDICT_PROBLEM,
+            "%lld kept weight%s in another version's format cannot be served, but still %s memory",
+            foreign, plural(foreign), foreign == 1 ? "takes" : "take");
+        finding_advise(check,
+                       "Go back to that version. Or release all kept weights, and load them again: "
+                       "`systemctl stop amxgemmd@%lld.service`",
+                       number_field(status, "numa_node"));
+    }
+}
+
+static size_t count_damaged(const json_t *weights)
+{
+    size_t count = 0;
+    size_t index;
+    const json_t *weight;
+    json_array_foreach (weights, index, weight)
+        count += flag_field(weight, "damaged");
+    return count;
+}
+
+static void name_some_damaged(const struct check *check, const json_t *weights)
+{
+    int named = 0;
+    size_t index;
+    const json_t *weight;
+    json_array_foreach (weights, index, weight)
+        if (flag_field(weight, "damaged") && named++ < DAMAGED_EXAMPLES)
+            finding_advise(check, "ID %s, of user %lld: \"%s\"", text_field(weight, "id", "?"),
+                           number_field(weight, "owner"), text_field(weight, "name", ""));
+}
+
+void diagnose_damage(const struct check *check, const struct symptoms *symptoms)
+{
+    json_int_t found = number_field(symptoms->status, "damaged_weights");
+    size_t remaining = count_damaged(symptoms->weights);
+    json_int_t unchecked = number_field(symptoms->status, "unchecked_weights");
+    if (unchecked > 0) {
+        finding_add(check, VERDICT_NOTE,
+                    "the daemon has yet to check %lld kept weight%s for damage", unchecked,
+                    plural(unchecked));
+        finding_advise(check, "It checks each before its first use. Ask again in a moment.");
+    }
+    if (remaining > 0) {
+        finding_add(check, VERDICT_PROBLEM, "%zu kept weight%s damaged, and not served", remaining,
+                    remaining == 1 ? " is" : "s are");
+        name_some_damaged(check, symptoms->weights);
+        finding_advise(check, "Load each again, or drop it. `amxgemmctl list` marks them all.");
+    } else if (found > 0) {
+        finding_add(check, VERDICT_NOTE,
+                    "this run found %lld kept weight%s damaged; your list has none now", found,
+                    plural(found));
+        finding_advise(check, "Root's list has every user's. Load again whatever is missing.");
+    } else {
+        finding_add(check, VERDICT_OK, "none has been found damaged");
+        return;
+    }
+    finding_advise(check, "The daemon's log has the details. Kept weights are sealed against "
+                          "writing, so if this recurs, test the machine's memory.");
+}
+
+#define NEARLY_FULL 0.9
+
+static double share_of(json_int_t used, json_int_t limit)
+{
+    return limit > 0 ? (double)used / (double)limit : 0;
+}
+
+/* Returns whether it is nearly full. */
+static bool report_use(const struct check *check, const char *what, json_int_t used,
+                       json_int_t limit)
+{
+    double share = share_of(used, limit);
+    finding_add(check, share < NEARLY_FULL ? VERDICT_OK : VERDICT_PROBLEM,
+                "%s take %s of %s (%d%%)", what, terminal_size(used).text,
+                terminal_size(limit).text, (int)(100 * share));
+    return share >= NEARLY_FULL;
+}
+
+void diagnose_memory(const struct check *check, const struct symptoms *symptoms)
+{
+    const json_t *status = symptoms->status;
+    if (report_use(check, "weights", number_field(status, "packed_bytes"),
+                   number_field(status, "memory_limit")))
+        finding_advise(check,
+                       "Past the limit, loads fail, and a replacement needs room for both "
+                       "copies. Drop the weights that `amxgemmctl list` shows unused, or raise "
+                       "--memory-limit.");
+    if (report_use(check, "shared blocks", number_field(status, "shared_bytes"),
+                   number_field(status, "shared_limit")))
+        finding_advise(check, "Past the limit, clients cannot allocate. `amxgemmctl top` shows who "
+                              "holds how much.");
+}
+
+/* Sums a field by user, or with no field counts the entries. The keys are the users' numbers. */
+static json_t *sum_by_user(const json_t *entries, const char *user_field, const char *field)
+{
+    json_t *sums = json_object();
+    size_t index;
+    const json_t *entry;
+    json_array_foreach (entries, index, entry) {
+        char user[sizeof "-9223372036854775808"];
+        snprintf(user, sizeof user, "%lld", number_field(entry, user_field));
+        json_int_t sum = number_field(sums, user) + (field ? number_field(entry, field) : 1);
+        json_object_set_new(sums, user, json_integer(sum));
+    }
+    return sums;
+}
+
+/* Takes over the sums, and returns how many users are near the limit. */
+static int report_users(const struct check *check, const json_t *limits, const char *name,
+                        json_t *sums)
+{
+    int count = 0;
+    const char *user;
+    const json_t *sum;
+    json_object_foreach (sums, user, sum) {
+        double share = share_of(json_integer_value(sum), number_field(limits, name));
+        if (share < NEARLY_FULL)
+            continue;
+        finding_add(check, VERDICT_PROBLEM, "user %s is at %d%% of the limit on %s", user,
+                    (int)(100 * share), name);
+        finding_advise(check, "Have them use less, or raise it from `--user-limit %s=%lld`", name,
+                       number_field(limits, name));
+        count++;
+    }
+    json_decref(sums);
+    return count;
+}
+
+void diagnose_user_limits(const struct check *check, const struct symptoms *symptoms)
+{
+    const json_t *limits = json_object_get(symptoms->status, "user_limits");
+    const json_t *weights = symptoms->weights, *clients = symptoms->clients;
+    int count = report_users(check, limits, "weights", sum_by_user(weights, "owner", NULL));
+    count +=
+        report_users(check, limits, "weight-bytes", sum_by_user(weights, "owner", "packed_bytes"));
+    count += report_users(check, limits, "connections", sum_by_user(clients, "uid", NULL));
+    count +=
+        report_users(check, limits, "block-bytes", sum_by_user(clients, "uid", "shared_bytes"));
+    if (count == 0)
+        finding_add(check, VERDICT_OK, "none that you can see is near a limit");
+}
