@@ -11,6 +11,9 @@ enum {
     WARM_UP_US = 2000 /* long enough that every thread arrives to take a block of its own */
 };
 
+/* The deepest that a thread's stack goes, with room to spare: a scaled AMX kernel takes 100 KiB. */
+#define STACK_USE_BYTES (256 * KIB)
+
 struct engine {
     struct pool *pool;
     struct toolkit toolkit;
@@ -18,16 +21,26 @@ struct engine {
     struct workspace workspace;
 };
 
+int64_t engine_max_resident_bytes(const struct engine_settings *settings, int threads)
+{
+    return workspace_mapped_bytes(workspace_limits(settings->workspace_bytes), threads) +
+           threads * STACK_USE_BYTES + tuner_max_bytes() +
+           (settings->backend == BACKEND_NATIVE ? 0 : onednn_max_bytes(threads));
+}
+
 static bool equip(struct engine *engine, const struct engine_settings *settings)
 {
     int threads = pool_threads(engine->pool);
     engine->toolkit = (struct toolkit){
-        .machine = {settings->cpu, threads}, .isa = settings->isa, .backend = settings->backend};
+        .machine = {settings->cpu, threads, workspace_limits(settings->workspace_bytes)},
+        .isa = settings->isa,
+        .backend = settings->backend};
     if (settings->backend != BACKEND_NATIVE &&
         !(engine->toolkit.onednn = onednn_create(settings->isa, settings->cpu.features, threads)))
         return false;
     engine->tuner = tuner_create(&engine->toolkit, settings->autotune_rounds);
-    return engine->tuner && workspace_open(&engine->workspace, threads);
+    return engine->tuner &&
+           workspace_open(&engine->workspace, engine->toolkit.machine.limits, threads);
 }
 
 struct engine *engine_create(struct pool *pool, const struct engine_settings *settings)

@@ -5,7 +5,7 @@
 
 #include "daemon/gemm/region.h"
 
-/* Any dimension, and for K a size at which a band still holds several rows. */
+/* Any dimension, and for K a size at which the least workspace still holds a row. */
 #define ENGINE_MAX_DIMENSION INT64_C(2147483647)
 #define ENGINE_MAX_K (4 * MIB)
 
@@ -16,7 +16,15 @@ struct engine_settings {
     enum isa isa; /* a ceiling */
     enum backend backend;
     int autotune_rounds;
+
+    /* A ceiling on the memory that jobs share, brought within WORKSPACE_LEAST_BYTES and
+     * WORKSPACE_MOST_BYTES; 0 for the most. Less only slows the largest jobs: no bit changes. */
+    int64_t workspace_bytes;
 };
+
+/* The most anonymous memory that such an engine can ever make resident, whatever its jobs: the
+ * workspace, each thread's scratch and stack, the tuner's tables and oneDNN's generated code. */
+int64_t engine_max_resident_bytes(const struct engine_settings *settings, int threads);
 
 /* Borrows the pool. Returns NULL when out of memory. */
 struct engine *engine_create(struct pool *pool, const struct engine_settings *settings);

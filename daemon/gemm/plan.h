@@ -12,8 +12,6 @@
 #include "daemon/gemm/kernel.h"
 #include "daemon/platform/arithmetic.h"
 
-#define PLAN_MAX_BAND_BYTES (64 * MIB)
-#define PLAN_MAX_PARTS_BYTES (16 * MIB)
 #define PLAN_MAX_BLOCK_ROWS INT64_C(288)
 
 struct plan {

@@ -4,11 +4,13 @@
 
 #include "daemon/gemm/packed_weight.h"
 #include "daemon/gemm/plan.h"
+#include "daemon/gemm/workspace.h"
 #include "daemon/platform/cpu.h"
 
 struct machine {
     struct cpu cpu;
     int threads;
+    struct workspace_limits limits;
 };
 
 /* The premises of a plan. The model has its own, and the tuner tries others. */

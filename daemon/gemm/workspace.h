@@ -8,7 +8,25 @@
 
 #include "daemon/platform/mapping.h"
 
+/* The memory that jobs share. The least holds one packed row of the longest K, which is 16 MiB. */
+#define WORKSPACE_LEAST_BYTES (18 * MIB)
+#define WORKSPACE_MOST_BYTES (144 * MIB)
+
+/* How that memory is divided, which every plan must respect. */
+struct workspace_limits {
+    int64_t stack_bytes; /* all the bands */
+    int64_t band_bytes;  /* one of them */
+    int64_t parts_bytes;
+};
+
+/* For a ceiling, which is brought within the two sizes above. 0 means the most. */
+struct workspace_limits workspace_limits(int64_t ceiling_bytes);
+
+/* All that an open workspace maps, the threads' own scratch included. */
+int64_t workspace_mapped_bytes(struct workspace_limits limits, int threads);
+
 struct workspace {
+    struct workspace_limits limits;
     struct mapping bands; /* shared by all threads */
     struct mapping parts; /* the sums of a job that is split over K */
     struct mapping sums;  /* for each thread, its sums and then its scratch for feeding */
@@ -19,13 +37,13 @@ struct workspace {
 };
 
 /* Starts from zeroes. Close it even if this fails. */
-bool workspace_open(struct workspace *workspace, int threads);
+bool workspace_open(struct workspace *workspace, struct workspace_limits limits, int threads);
 void workspace_close(struct workspace *workspace);
 
 char *workspace_sums(const struct workspace *workspace, int thread);
 char *workspace_feed_scratch(const struct workspace *workspace, int thread);
 
-/* Room for a band of up to PLAN_MAX_BAND_BYTES. Returns NULL if the stack is too high. */
+/* Room for a band of up to limits.band_bytes. Returns NULL if the stack is too high. */
 char *workspace_push(struct workspace *workspace, int64_t bytes);
 
 /* Drops the bands above the last one claimed; or all, so that any band fits. */

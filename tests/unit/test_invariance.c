@@ -233,7 +233,7 @@ static void a_paused_job_that_loses_its_band_packs_it_again(void **state)
 {
     const struct rig *rig = *state;
     struct workspace workspace = {0};
-    require(workspace_open(&workspace, pool_threads(rig->pool)));
+    require(workspace_open(&workspace, workspace_limits(0), pool_threads(rig->pool)));
     struct baseline baseline = baseline_create(rig, 20, 600, 1400);
     struct row_group group = baseline_rows(&baseline, 0, baseline.a.rows);
     struct job job = {&baseline.weight.packed, &group, .group_count = 1};
@@ -243,7 +243,7 @@ static void a_paused_job_that_loses_its_band_packs_it_again(void **state)
         workspace_clear(&workspace);
         memset(workspace.bands.base, GAP_BYTE, MIB);
         uint64_t other_claim = 0;
-        while (workspace_push(&workspace, PLAN_MAX_BAND_BYTES))
+        while (workspace_push(&workspace, workspace.limits.band_bytes))
             workspace_claim(&workspace, &other_claim);
         region_run(&job, 1, &workspace, rig->pool, &after_each_piece);
         assert_false(workspace_honours(&workspace, other_claim));
@@ -281,14 +281,22 @@ static void jobs_side_by_side_get_the_bits_they_would_alone(void **state)
         baseline_destroy(&baselines[i]);
 }
 
+static struct rig create_with_least_workspace(const struct rig *rig)
+{
+    struct engine_settings settings = rig->settings;
+    settings.workspace_bytes = 1;
+    return rig_create(rig->kernel, 3, settings);
+}
+
 static void rows_beyond_one_band_get_the_same_bits(void **state)
 {
-    const struct rig *rig = *state;
-    struct baseline baseline = baseline_create(rig, 1, 60000, 2);
+    struct baseline baseline = baseline_create(*state, 1, 60000, 2);
+    struct rig small = create_with_least_workspace(*state);
+    const struct rig *rig = &small;
 
     /* With a stride of 0, every row of a tall A is the baseline's one row. */
     int64_t row_bytes = baseline.weight.packed.chunks * CHUNK_BYTES * rig->kernel->planes;
-    int64_t m = PLAN_MAX_BAND_BYTES / row_bytes + 9;
+    int64_t m = workspace_limits(WORKSPACE_LEAST_BYTES).band_bytes / row_bytes + 9;
     struct matrix c = matrix_create(baseline.c.dtype, m, baseline.c.columns, 0, 0);
     struct row_group group = rig_group(&baseline.a, &c, 1, 0);
     group.rows = m;
@@ -303,6 +311,22 @@ static void rows_beyond_one_band_get_the_same_bits(void **state)
     }
     matrix_destroy(&c);
     baseline_destroy(&baseline);
+    rig_destroy(&small);
+}
+
+static void the_longest_k_fits_the_least_workspace(void **state)
+{
+    struct rig small = create_with_least_workspace(*state);
+    amxgemm_dtype dtype = small.kernel->dtype;
+    struct rig_weight weight = {
+        .packed = packed_weight_layout_scaled(
+            dtype, 1, engine_max_k(dtype), (struct scaling){small.kernel->is_scaled ? 32 : 0, 0})};
+    if (small.kernel->is_scaled)
+        weight.packed = packed_weight_for_floats(weight.packed);
+    struct plan plan = rig_plan(&small, &weight, &(struct row_group){.rows = 100});
+    struct band band = {&plan, &weight.packed, .rows = plan_band_rows(&plan, 0)};
+    assert_in_range(band_bytes(&band), 1, workspace_limits(1).band_bytes);
+    rig_destroy(&small);
 }
 
 /* 2^24 absorbs each 1 that follows it in its own chain, but not the sum of the next 512. */
@@ -336,6 +360,7 @@ int main(void)
         KERNEL_TEST(a_paused_job_that_loses_its_band_packs_it_again, EVERY_KERNEL),
         KERNEL_TEST(jobs_side_by_side_get_the_bits_they_would_alone, EVERY_KERNEL),
         KERNEL_TEST(rows_beyond_one_band_get_the_same_bits, EVERY_KERNEL),
+        KERNEL_TEST(the_longest_k_fits_the_least_workspace, EVERY_KERNEL),
         KERNEL_TEST(each_512_elements_are_summed_from_zero, AMXGEMM_F32),
         KERNEL_TEST(each_512_elements_are_summed_from_zero, AMXGEMM_BF16),
     };

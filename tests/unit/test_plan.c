@@ -4,16 +4,23 @@
 #include "tests/support/check.h"
 #include "tests/support/random.h"
 
+/* The plans of odd thread counts are for the least workspace. */
+static struct workspace_limits limits_for(int threads)
+{
+    return workspace_limits(threads % 2 ? WORKSPACE_LEAST_BYTES : WORKSPACE_MOST_BYTES);
+}
+
 static struct plan plan_for(const struct kernel *kernel, int64_t m, int64_t k, int64_t n,
                             int threads, int64_t l2_bytes)
 {
-    struct machine machine = {{.l1_bytes = 48 * KIB, .l2_bytes = l2_bytes}, threads};
+    struct machine machine = {
+        {.l1_bytes = 48 * KIB, .l2_bytes = l2_bytes}, threads, limits_for(threads)};
     struct packed_weight weight = packed_weight_layout(kernel->dtype, n, k);
     struct recipe recipe = planner_recipe(kernel, &weight, &machine);
     return planner_plan(&recipe, &weight, m, &machine);
 }
 
-static void assert_fits(const struct plan *plan)
+static void assert_fits(const struct plan *plan, struct workspace_limits limits)
 {
     const struct kernel *kernel = plan->kernel;
     assert_in_range(plan->tile_rows, 1, kernel->tile_rows);
@@ -30,10 +37,10 @@ static void assert_fits(const struct plan *plan)
     for (int64_t band = 0; band * plan->band_row_blocks < plan->row_blocks; band++)
         assert_in_range(plan_band_rows(plan, band).count * plan->chunks * kernel->planes *
                             CHUNK_BYTES,
-                        1, PLAN_MAX_BAND_BYTES);
-    assert_true(plan->k_parts == 1 || (kernel->dtype == AMXGEMM_S8 && !kernel->is_scaled &&
-                                       plan_blocks(plan) * plan->k_parts * plan_part_bytes(plan) <=
-                                           PLAN_MAX_PARTS_BYTES));
+                        1, limits.band_bytes);
+    assert_true(plan->k_parts == 1 ||
+                (kernel->dtype == AMXGEMM_S8 && !kernel->is_scaled &&
+                 plan_blocks(plan) * plan->k_parts * plan_part_bytes(plan) <= limits.parts_bytes));
 }
 
 static void assert_blocks_are_exact_and_even(const struct plan *plan)
@@ -87,7 +94,7 @@ static void partitions_are_exact_and_even_for_1_to_128_threads(void **state)
                 int64_t k = random_size(&random, engine_max_k((*row)->dtype));
                 struct plan plan =
                     plan_for(*row, random_size(&random, 3000), k, n, threads, l2_bytes);
-                assert_fits(&plan);
+                assert_fits(&plan, limits_for(threads));
                 assert_blocks_are_exact_and_even(&plan);
                 assert_parts_are_exact_and_even(&plan);
             }
@@ -155,7 +162,8 @@ static void the_split_follows_the_shape(void **state)
 static void assert_fetches(enum read_style style, const struct kernel *kernel, int64_t m,
                            int64_t streams, int64_t cache)
 {
-    struct machine machine = {{.l1_bytes = 32 * KIB, .l2_bytes = MIB, .read_style = style}, 2};
+    struct machine machine = {
+        {.l1_bytes = 32 * KIB, .l2_bytes = MIB, .read_style = style}, 2, limits_for(2)};
     struct packed_weight weight = packed_weight_layout(kernel->dtype, 16384, 4096);
     struct recipe recipe = planner_recipe(kernel, &weight, &machine);
     struct fetching fetching = planner_plan(&recipe, &weight, m, &machine).fetching;

@@ -20,6 +20,12 @@ enum {
     HEIGHTS = sizeof heights / sizeof heights[0]
 };
 
+/* oneDNN does not say what it allocates, so these are allowances: for its own start-up and our
+ * probe; for a kernel's code and descriptors; and for each thread's stream and memory objects. */
+#define START_UP_BYTES (4 * MIB)
+#define VARIANT_BYTES (96 * KIB)
+#define VARIANT_THREAD_BYTES (4 * KIB)
+
 struct variant {
     struct generated *generated; /* NULL until needed, and after eviction */
     const char *refusal;         /* remembered for good */
@@ -116,7 +122,6 @@ static void evict_down_to(struct onednn *onednn, int count)
 static void generate(struct family *family, struct variant *variant, struct tile_shape shape)
 {
     struct onednn *onednn = family->onednn;
-    evict_down_to(onednn, ONEDNN_MAX_VARIANTS - 1);
     shape.rows = heights[height_class(family, shape.rows)];
     variant->generated =
         generated_create(family->kernel.dtype, shape, onednn->threads, &variant->refusal);
@@ -135,8 +140,12 @@ static const char *acquire(const struct kernel *kernel, struct tile_shape shape)
 {
     struct family *family = FAMILY_OF(kernel, kernel);
     struct variant *variant = find_variant(family, shape);
-    if (!variant->generated && !variant->refusal)
+    if (!variant->generated && !variant->refusal) {
+        evict_down_to(family->onednn, ONEDNN_MAX_VARIANTS - 1);
+        if (family->onednn->variant_count == ONEDNN_MAX_VARIANTS)
+            return "jobs were using all the kernels that oneDNN may generate";
         generate(family, variant, shape);
+    }
     if (variant->generated && variant->users++ == 0)
         TAILQ_REMOVE(&family->onednn->unused, variant, link);
     return variant->refusal;
@@ -219,6 +228,12 @@ void onednn_destroy(struct onednn *onednn)
     evict_down_to(onednn, 0);
     mapping_close(&onednn->scratch);
     free(onednn);
+}
+
+int64_t onednn_max_bytes(int threads)
+{
+    return START_UP_BYTES + threads * GENERATOR_SCRATCH_BYTES +
+           ONEDNN_MAX_VARIANTS * (VARIANT_BYTES + threads * VARIANT_THREAD_BYTES);
 }
 
 struct onednn_offer onednn_offer(const struct onednn *onednn, const struct kernel *native)

@@ -5,7 +5,7 @@
 
 #include "daemon/gemm/kernel.h"
 
-/* Generated kernels kept at once, besides those that jobs are using. */
+/* Generated kernels kept at once. If jobs are using them all, another is refused. */
 #define ONEDNN_MAX_VARIANTS 192
 
 struct onednn;
@@ -24,6 +24,9 @@ struct onednn_offer {
  * nothing yet. Returns NULL when out of memory. */
 struct onednn *onednn_create(enum isa isa, unsigned features, int threads);
 void onednn_destroy(struct onednn *onednn);
+
+/* The memory that one takes with all its kernels generated. */
+int64_t onednn_max_bytes(int threads);
 
 struct onednn_offer onednn_offer(const struct onednn *onednn, const struct kernel *native);
 

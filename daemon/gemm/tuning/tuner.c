@@ -40,6 +40,12 @@ struct tuner *tuner_create(const struct toolkit *toolkit, int rounds)
     return tuner;
 }
 
+int64_t tuner_max_bytes(void)
+{
+    const int64_t tree_node_bytes = 64;
+    return (int64_t)sizeof(struct tuner) + TUNER_MAX_KINDS * tree_node_bytes;
+}
+
 static void keep(void *record)
 {
     (void)record;

@@ -41,6 +41,9 @@ struct choice {
 struct tuner *tuner_create(const struct toolkit *toolkit, int rounds);
 void tuner_destroy(struct tuner *tuner);
 
+/* The memory that one takes when its table is full. */
+int64_t tuner_max_bytes(void);
+
 /* A job that will not run `alone` gets the best plan so far, since its time would mean nothing. It
  * is not split over K either: the jobs beside it fill the pool. */
 struct choice tuner_choose(struct tuner *tuner, const struct packed_weight *weight, int64_t m,
