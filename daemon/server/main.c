@@ -104,6 +104,7 @@ int main(int argc, char **argv)
                   choose_isa(&options, &amx, &failure) && settle(&placement, &options, &failure) &&
                   serve(&options, &placement, &inheritance, &amx, &failure);
     inheritance_clear(&inheritance);
+    free(options.limits.shares);
     if (!served)
         log_line("%s", failure.message);
     return served ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -8,6 +8,7 @@
 #include <ctype.h>
 #include <getopt.h>
 #include <limits.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -18,6 +19,9 @@ enum {
     DEFAULT_GRACE_SECONDS = 600,
     MAX_SECONDS = 24 * 60 * 60
 };
+
+#define LEAST_SHARE 0.01
+#define GREATEST_SHARE 100.0
 
 #define REFUSE(...) (log_line(__VA_ARGS__), exit(EXIT_USAGE))
 
@@ -32,9 +36,10 @@ static const char usage[] =
     "  --memory-limit SIZE  for packed weights, such as 512M or 1.5G\n"
     "                       (default: 80% of the node's memory, or of the cgroup's if that is "
     "less)\n"
-    "  --user-limit WHAT=N  for each user: connections, blocks, block-bytes, weights, "
-    "weight-bytes\n"
-    "                       or ops; it may be repeated\n"
+    "  --user-limit WHAT=N  for each user: connections, blocks, block-bytes, weights,\n"
+    "                       weight-bytes, ops or holds; it may be repeated\n"
+    "  --user-share USER=N  a user's share of the pool, from 0.01 to 100, by name or ID; it may\n"
+    "                       be repeated (default: 1)\n"
     "  --drain-seconds N    on SIGTERM, go on with accepted work for this long (default: 2)\n"
     "  --grace-seconds N    after a restart, keep transient weights for this long (default: 600)\n"
     "  --isa NAME           auto, amx, avx512, avx2 or portable (default: auto)\n"
@@ -72,7 +77,7 @@ static int64_t parse_size(const char *option, const char *text)
 static void parse_user_limit(struct limits *limits, const char *text)
 {
     size_t length = strcspn(text, "=");
-    for (enum resource resource = 0; text[length] && resource < RESOURCE_COUNT; resource++) {
+    for (enum resource resource = 0; text[length] && resource < RESOURCE_LIMITED; resource++) {
         const char *name = resource_name(resource);
         if (strlen(name) != length || strncmp(text, name, length) != 0)
             continue;
@@ -84,8 +89,37 @@ static void parse_user_limit(struct limits *limits, const char *text)
         return;
     }
     REFUSE("--user-limit \"%s\" is not WHAT=N, with one of connections, blocks, block-bytes, "
-           "weights, weight-bytes and ops",
+           "weights, weight-bytes, ops and holds",
            text);
+}
+
+static uid_t parse_user(const char *text)
+{
+    char *end;
+    unsigned long number = strtoul(text, &end, 10);
+    if (isdigit((unsigned char)*text) && *end == '\0' && number < (uid_t)-1)
+        return (uid_t)number;
+    const struct passwd *entry = getpwnam(text);
+    if (!entry)
+        REFUSE("--user-share: there is no user \"%s\"; give a name or a user ID", text);
+    return entry->pw_uid;
+}
+
+static void parse_user_share(struct limits *limits, const char *text)
+{
+    const char *equals = strrchr(text, '=');
+    char *end = NULL;
+    double share = equals ? strtod(equals + 1, &end) : 0;
+    if (!(share >= LEAST_SHARE && share <= GREATEST_SHARE) || *end != '\0')
+        REFUSE("--user-share \"%s\" is not USER=N, with N from %g to %g", text, LEAST_SHARE,
+               GREATEST_SHARE);
+    char user[LOGIN_NAME_MAX];
+    snprintf(user, sizeof user, "%.*s", (int)(equals - text), text);
+
+    limits->shares = reallocarray(limits->shares, limits->share_count + 1, sizeof *limits->shares);
+    if (!limits->shares)
+        REFUSE("there is no memory for --user-share");
+    limits->shares[limits->share_count++] = (struct user_share){parse_user(user), share};
 }
 
 static enum isa parse_isa(const char *text)
@@ -134,6 +168,9 @@ static void parse_option(struct options *options, int letter, const char *value)
     case 'u':
         parse_user_limit(&options->limits, value);
         break;
+    case 'w':
+        parse_user_share(&options->limits, value);
+        break;
     case 'd':
         options->drain_seconds = parse_integer("--drain-seconds", value, 0, MAX_SECONDS);
         break;
@@ -174,6 +211,7 @@ struct options options_parse(int argc, char **argv)
         {"cpus", required_argument, NULL, 'c'},
         {"memory-limit", required_argument, NULL, 'm'},
         {"user-limit", required_argument, NULL, 'u'},
+        {"user-share", required_argument, NULL, 'w'},
         {"drain-seconds", required_argument, NULL, 'd'},
         {"grace-seconds", required_argument, NULL, 'g'},
         {"isa", required_argument, NULL, 'i'},

@@ -10,7 +10,7 @@
 struct options {
     const char *socket_path; /* NULL: the node's default */
     struct placement_request placement;
-    struct limits limits; /* 0 for a default */
+    struct limits limits; /* 0 for a default; the shares are the caller's to free */
     int drain_seconds, grace_seconds;
     bool isa_is_forced;
     enum compression compression;

@@ -4,6 +4,7 @@
 #include "daemon/server/report.h"
 #include "proto/dtype.h"
 
+#include <stdio.h>
 #include <unistd.h>
 
 static json_t *describe_kernels(const struct toolkit *toolkit)
@@ -38,8 +39,19 @@ static json_t *describe_errno(int number)
 static json_t *describe_user_limits(const struct limits *limits)
 {
     json_t *object = json_object();
-    for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++)
+    for (enum resource resource = 0; resource < RESOURCE_LIMITED; resource++)
         json_object_set_new(object, resource_name(resource), json_integer(limits->user[resource]));
+    return object;
+}
+
+static json_t *describe_user_shares(const struct limits *limits)
+{
+    json_t *object = json_object();
+    for (size_t i = 0; i < limits->share_count; i++) {
+        char uid[sizeof "4294967295"];
+        snprintf(uid, sizeof uid, "%u", limits->shares[i].uid);
+        json_object_set_new(object, uid, json_real(limits->shares[i].share));
+    }
     return object;
 }
 
@@ -90,6 +102,8 @@ bool handle_status(const struct request *request, struct failure *failure)
         {"shared_bytes", json_integer(ledger->used[RESOURCE_BLOCK_BYTES])},
         {"shared_limit", json_integer(ledger->limits.daemon[RESOURCE_BLOCK_BYTES])},
         {"user_limits", describe_user_limits(&ledger->limits)},
+        {"user_shares", describe_user_shares(&ledger->limits)},
+        {"holds", json_integer(ledger->used[RESOURCE_HOLDS])},
         {"ring_requests", json_integer(server->commons.ring_requests)},
         {"ops", json_integer(meter->ops)},
         {"merged_ops", json_integer(meter->merged_ops)},

@@ -21,7 +21,7 @@ _Static_assert(RESOURCE_BLOCK_BYTES == RESOURCE_BLOCKS + 1 &&
 static const struct terms {
     const char *name, *unit, *way_out;
     int64_t daemon, daemon_percent, user, user_percent;
-} terms[RESOURCE_COUNT] = {
+} terms[RESOURCE_LIMITED] = {
     [RESOURCE_CONNECTIONS] = {"connections", "connections", "share one between threads",
                               .daemon = UNLIMITED, .user = 4096},
     [RESOURCE_BLOCKS] = {"blocks", "shared blocks", "use fewer and larger ones",
@@ -34,6 +34,8 @@ static const struct terms {
                                .daemon_percent = 80, .user_percent = 100},
     [RESOURCE_OPS] = {"ops", "unfinished ops", "collect a ticket and retry", .daemon = UNLIMITED,
                       .user = 1 << 20},
+    [RESOURCE_HOLDS] = {"holds", "holds on weights", "release some", .daemon = UNLIMITED,
+                        .user = 1 << 22},
 };
 
 const char *resource_name(enum resource resource)
@@ -48,7 +50,7 @@ static int64_t percent_of(int64_t whole, int64_t percent)
 
 void limits_complete(struct limits *limits, int64_t memory_bytes)
 {
-    for (enum resource r = 0; r < RESOURCE_COUNT; r++) {
+    for (enum resource r = 0; r < RESOURCE_LIMITED; r++) {
         if (limits->daemon[r] == 0)
             limits->daemon[r] = terms[r].daemon + percent_of(memory_bytes, terms[r].daemon_percent);
         if (limits->user[r] == 0)
@@ -69,6 +71,9 @@ struct account *ledger_account(struct ledger *ledger, uid_t uid, struct failure 
     if (!fresh)
         return NULL;
     *fresh = (struct account){.uid = uid, .share = 1, .ledger = ledger};
+    for (size_t i = 0; i < ledger->limits.share_count; i++)
+        if (ledger->limits.shares[i].uid == uid)
+            fresh->share = ledger->limits.shares[i].share;
     struct account **found = tsearch(fresh, &ledger->accounts, compare_users);
     if (!found)
         failure_from_errno(failure, "open an account for the user");

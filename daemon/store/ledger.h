@@ -14,6 +14,12 @@ enum resource {
     RESOURCE_WEIGHTS,
     RESOURCE_WEIGHT_BYTES,
     RESOURCE_OPS, /* unfinished */
+    RESOURCE_HOLDS,
+    RESOURCE_LIMITED, /* those above have limits of their own */
+
+    /* The heap that a connection keeps beyond its ops, such as unsent replies. It cannot be
+     * refused, so it is only added, and leaves less for the rest. */
+    RESOURCE_BUFFER_BYTES = RESOURCE_LIMITED,
     RESOURCE_COUNT
 };
 
@@ -23,14 +29,22 @@ enum {
     LEDGER_MAX_WEIGHTS = 32768
 };
 
+struct user_share {
+    uid_t uid;
+    double share;
+};
+
 struct limits {
-    int64_t daemon[RESOURCE_COUNT], user[RESOURCE_COUNT];
+    int64_t daemon[RESOURCE_LIMITED], user[RESOURCE_LIMITED];
+    struct user_share *shares; /* borrowed; a user's last entry counts, and without one it is 1 */
+    size_t share_count;
 };
 
 struct ledger {
     struct limits limits;
     _Atomic int64_t used[RESOURCE_COUNT];
-    void *accounts; /* a tsearch tree */
+    int64_t foreign_bytes; /* of kept weights that this version cannot open */
+    void *accounts;        /* a tsearch tree */
 };
 
 struct account {

@@ -30,6 +30,10 @@ static void bad_flags_are_explained(void **state)
         {"--user-limit", "weight=1", 2, "with one of connections, blocks"},
         {"--user-limit", "ops=0", 2, "is not a whole number from 1"},
         {"--user-limit", "block-bytes=many", 2, "is not a size"},
+        {"--user-share", "root", 2, "--user-share \"root\" is not USER=N"},
+        {"--user-share", "root=0", 2, "with N from 0.01 to 100"},
+        {"--user-share", "root=2x", 2, "is not USER=N"},
+        {"--user-share", "no such=2", 2, "there is no user \"no such\""},
         {"--drain-seconds", "-1", 2, "--drain-seconds \"-1\" is not a whole number"},
         {"--version", NULL, 0, "amxgemmd " AMXGEMM_VERSION_TEXT},
         {"--memory-limit", "-1G", 2, "is not a size"},
@@ -57,6 +61,19 @@ static void sizes_are_in_powers_of_1024(void **state)
         service_restart(service, (struct daemon_setup){.flags = {"--memory-limit", sizes[i].text}});
         assert_int_equal(daemon_figure(&service->daemon, "memory_limit"), sizes[i].bytes);
     }
+}
+
+static void shares_go_by_name_or_id_and_the_last_counts(void **state)
+{
+    struct service *service = *state;
+    service_restart(service,
+                    (struct daemon_setup){.flags = {"--user-share=0=3", "--user-share=60001=0.5",
+                                                    "--user-share=root=4"}});
+    json_t *status = daemon_status(&service->daemon);
+    double root, other;
+    require(json_unpack(status, "{s:{s:F,s:F!}}", "user_shares", "0", &root, "60001", &other) == 0);
+    assert_true(root == 4 && other == 0.5);
+    json_decref(status);
 }
 
 static void every_thread_stays_on_the_listed_cpus(void **state)
@@ -146,6 +163,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SERVICE_TEST(bad_flags_are_explained),
         SERVICE_TEST(sizes_are_in_powers_of_1024),
+        SERVICE_TEST(shares_go_by_name_or_id_and_the_last_counts),
         SERVICE_TEST(every_thread_stays_on_the_listed_cpus),
         SERVICE_TEST(the_socket_is_removed_on_sigterm),
         SERVICE_TEST(a_dead_daemons_socket_is_taken_over),
