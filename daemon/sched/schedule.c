@@ -26,6 +26,8 @@ static void request_turn(struct schedule *schedule, struct lane *lane, int64_t n
 static void finish(struct schedule *schedule, struct task *task)
 {
     struct lane *lane = task->lane;
+    if (task == TAILQ_FIRST(&lane->tasks) && lane->member.state == MEMBER_WAITING)
+        policy_withdraw(&schedule->policy, &lane->member);
     TAILQ_REMOVE(&lane->tasks, task, link);
     if (TAILQ_EMPTY(&lane->tasks))
         LIST_REMOVE(lane, link);
@@ -62,10 +64,43 @@ void schedule_add(struct schedule *schedule, struct task *task, int64_t now_ns)
         skip_needless(schedule, lane, now_ns);
 }
 
+void schedule_sweep(struct schedule *schedule, struct lane *lane, int64_t now_ns)
+{
+    for (struct task *task = TAILQ_FIRST(&lane->tasks), *next; task; task = next) {
+        next = TAILQ_NEXT(task, link);
+        if (task->kind != TASK_OPS || !atomic_load(&task->cancelled))
+            continue;
+        if (task->pass)
+            schedule->has_cancelled_pass = true;
+        else if (task != schedule->running)
+            finish(schedule, task);
+    }
+    request_turn(schedule, lane, now_ns);
+}
+
+static struct task *find_cancelled_pass(struct schedule *schedule)
+{
+    if (!schedule->has_cancelled_pass)
+        return NULL;
+    struct lane *lane;
+    struct task *task;
+    LIST_FOREACH (lane, &schedule->lanes, link)
+        TAILQ_FOREACH (task, &lane->tasks, link)
+            if (task->pass && pass_is_cancelled(task->pass))
+                return task;
+    schedule->has_cancelled_pass = false;
+    return NULL;
+}
+
 struct task *schedule_next(struct schedule *schedule, int64_t now_ns, bool *linger)
 {
     for (;;) {
         struct decision decision = policy_decide(&schedule->policy, now_ns);
+        struct task *cancelled = find_cancelled_pass(schedule);
+        if (cancelled) {
+            *linger = false;
+            return cancelled;
+        }
         *linger = decision.linger;
         if (!decision.lead)
             return NULL;
@@ -76,8 +111,9 @@ struct task *schedule_next(struct schedule *schedule, int64_t now_ns, bool *ling
     }
 }
 
-void schedule_begin_turn(struct schedule *schedule, const struct task *lead)
+void schedule_begin_turn(struct schedule *schedule, struct task *lead)
 {
+    schedule->running = lead;
     policy_board(&schedule->policy, &lead->lane->member);
     for (size_t i = 0; lead->pass && i < lead->pass->task_count; i++) {
         const struct task *task = lead->pass->tasks[i];
@@ -90,6 +126,7 @@ void schedule_end_turn(struct schedule *schedule, struct task *lead, bool comple
                        int64_t began_ns, int64_t now_ns)
 {
     policy_alight(&schedule->policy, now_ns - began_ns, completed, now_ns);
+    schedule->running = NULL;
     if (!completed)
         return;
     struct pass *pass = lead->pass;
@@ -98,7 +135,7 @@ void schedule_end_turn(struct schedule *schedule, struct task *lead, bool comple
     if (pass)
         pass_disband(pass);
     for (size_t i = 0; i < count; i++)
-        if (tasks[i]->done == tasks[i]->batch.count)
+        if (tasks[i]->done == tasks[i]->batch.count || atomic_load(&tasks[i]->cancelled))
             finish(schedule, tasks[i]);
     for (size_t i = 0; i < count; i++)
         request_turn(schedule, tasks[i]->lane, now_ns);

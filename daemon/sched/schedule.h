@@ -7,6 +7,8 @@
 struct schedule {
     struct lane_list lanes;
     struct task_queue finished; /* for the caller to take away */
+    struct task *running;       /* the lead of the turn under way, or NULL */
+    bool has_cancelled_pass;    /* a hint: a paused pass may be wanted by nobody */
     struct policy policy;
 };
 
@@ -16,12 +18,16 @@ void schedule_init(struct schedule *schedule);
 /* Queues a task in task->lane. */
 void schedule_add(struct schedule *schedule, struct task *task, int64_t now_ns);
 
+/* Finishes a lane's cancelled ops, wherever they are in it. Those in a pass finish when it ends,
+ * which is next if all of its tasks are cancelled. It may be called during a turn. */
+void schedule_sweep(struct schedule *schedule, struct lane *lane, int64_t now_ns);
+
 /* Returns the task that leads the next turn. With NULL, `linger` says whether any are waiting.
  * Tasks that need no turn, being cancelled or only markers, finish on the way. */
 struct task *schedule_next(struct schedule *schedule, int64_t now_ns, bool *linger);
 
 /* A turn is the lead's chore, a step in checking its weights, or some or all of lead->pass. */
-void schedule_begin_turn(struct schedule *schedule, const struct task *lead);
+void schedule_begin_turn(struct schedule *schedule, struct task *lead);
 void schedule_end_turn(struct schedule *schedule, struct task *lead, bool completed,
                        int64_t began_ns, int64_t now_ns);
 

@@ -84,12 +84,65 @@ static void a_list_with_an_unchecked_weight_rides_in_no_pass(void **state)
     assert_ptr_equal(walks[2].task.pass, &pass);
 }
 
+static struct schedule *empty_schedule(void)
+{
+    static struct schedule schedule;
+    memset(&schedule, 0, sizeof schedule);
+    schedule_init(&schedule);
+    return &schedule;
+}
+
+static void cancel(struct schedule *schedule, struct task *task)
+{
+    task->cancelled = true;
+    schedule_sweep(schedule, task->lane, 0);
+}
+
+static void a_cancelled_task_waits_neither_for_its_turn_nor_for_earlier_tasks(void **state)
+{
+    (void)state;
+    static struct walk walk;
+    struct schedule *schedule = empty_schedule();
+    start_walk(schedule, &walk, 0, 1);
+    struct task later = {.batch = walk.task.batch, .lane = &walk.lane};
+    schedule_add(schedule, &later, 0);
+
+    cancel(schedule, &later);
+    assert_ptr_equal(TAILQ_FIRST(&schedule->finished), &later);
+    cancel(schedule, &walk.task);
+    assert_ptr_equal(TAILQ_NEXT(&later, link), &walk.task);
+    assert_null(schedule_next(schedule, 0, &(bool){false}));
+}
+
+static void a_paused_pass_that_is_cancelled_ends_next(void **state)
+{
+    (void)state;
+    static struct walk walks[2];
+    static struct pass pass;
+    struct schedule *schedule = empty_schedule();
+    start_walk(schedule, &walks[0], 0, 1);
+    start_walk(schedule, &walks[1], 1, 1);
+    struct task *lead = schedule_next(schedule, 0, &(bool){false});
+    pass_gather(&pass, lead, &schedule->lanes);
+    schedule_begin_turn(schedule, lead);
+    schedule_end_turn(schedule, lead, false, 0, PASS_NS);
+
+    cancel(schedule, lead);
+    assert_true(TAILQ_EMPTY(&schedule->finished));
+    assert_ptr_equal(schedule_next(schedule, PASS_NS, &(bool){false}), lead);
+    schedule_begin_turn(schedule, lead);
+    schedule_end_turn(schedule, lead, true, PASS_NS, PASS_NS);
+    assert_ptr_equal(TAILQ_FIRST(&schedule->finished), lead);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(walks_of_few_rows_fall_into_step),
         cmocka_unit_test(walks_of_many_rows_just_take_turns),
         cmocka_unit_test(a_list_with_an_unchecked_weight_rides_in_no_pass),
+        cmocka_unit_test(a_cancelled_task_waits_neither_for_its_turn_nor_for_earlier_tasks),
+        cmocka_unit_test(a_paused_pass_that_is_cancelled_ends_next),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
