@@ -11,6 +11,17 @@ union control {
     char bytes[CMSG_SPACE(sizeof(int))];
 };
 
+bool wire_import(void *ours, size_t our_bytes, const void *theirs, size_t their_bytes)
+{
+    for (size_t at = our_bytes; at < their_bytes; at++)
+        if (((const char *)theirs)[at] != 0)
+            return false;
+    size_t common = our_bytes < their_bytes ? our_bytes : their_bytes;
+    memcpy(ours, theirs, common);
+    memset((char *)ours + common, 0, our_bytes - common);
+    return true;
+}
+
 ssize_t wire_send(int socket, const struct wire_message *message, int flags)
 {
     struct iovec parts[] = {

@@ -1,8 +1,9 @@
 /* The messages between clients and the daemon, and the codec that both ends use.
  *
  * Each SOCK_SEQPACKET packet is one message: a header, a fixed body, and for some a tail. The
- * structs have no hidden padding, and are frozen: the protocol grows by new types and versions.
- * docs/protocol.md gives the meaning of each exchange. */
+ * structs have no hidden padding. A released field never moves: a body or an op grows by appended
+ * fields, which are zero when the sender does not know them. docs/protocol.md gives the meaning of
+ * each exchange. */
 #ifndef PROTO_WIRE_H
 #define PROTO_WIRE_H
 
@@ -24,37 +25,37 @@ enum {
     WIRE_MAX_ROWS = 8192,
     WIRE_MAX_TRANSFER_BYTES = 64 * 1024 * 1024, /* in a strip, or of rows read back */
     WIRE_HASH_BYTES = 16,
+    WIRE_MIN_OP_BYTES = 160,
 };
 
+/* Numbers 2 and 4 are retired. */
 enum wire_type {
-    /*                     body             tail      reply */
-    WIRE_HELLO = 1,  /*  wire_hello                 uint64 version */
-    WIRE_ATTACH,     /*  wire_attach                                 with a memfd */
-    WIRE_DETACH,     /*  uint64 segment */
-    WIRE_REGISTER,   /*  wire_register    name      wire_registered */
-    WIRE_STRIP,      /*  wire_strip                 uint64 weight, for the last strip */
-    WIRE_ABANDON,    /*  uint64 upload */
-    WIRE_LOOKUP,     /*                   name      wire_weight */
-    WIRE_DESCRIBE,   /*  uint64 weight              wire_weight */
-    WIRE_UNREGISTER, /*  uint64 weight */
-    WIRE_READ_ROWS,  /*  wire_read_rows   int64s */
-    WIRE_SUBMIT,     /*  wire_submit      wire_ops */
-    WIRE_CANCEL,     /*  uint64 tag                 none is sent */
-    WIRE_STATUS,     /*                             JSON */
-    WIRE_LIST,       /*  uint64 cursor              JSON */
-    WIRE_PLANS,      /*  uint64 cursor              JSON */
-    WIRE_PRIORITY,   /*  int64 priority */
-    WIRE_RING,       /*                                              with a memfd; see ring.h */
-    WIRE_BELL,       /*                             none is sent; the daemon sends these too */
-    WIRE_HASH,       /*  wire_hash */
-    WIRE_LEND,       /*  wire_lend                                   with a memfd */
-    WIRE_RESUBMIT,   /*  wire_resubmit    wire_ops */
-    WIRE_HOLD,       /*  uint64 weight */
-    WIRE_DROP,       /*  uint64 weight */
-    WIRE_METRICS,    /*                             JSON */
-    WIRE_CLIENTS,    /*  uint64 cursor              JSON */
-    WIRE_RELEASE,    /*  uint64 weight */
-    WIRE_REGISTER_SCALED, /*  wire_register_scaled  name  wire_registered */
+    /*                       body             tail      reply */
+    WIRE_HELLO = 1,  /*   wire_hello                 uint64 version */
+    WIRE_DETACH = 3, /*   uint64 segment */
+    WIRE_STRIP = 5,  /*   wire_strip                 uint64 weight, for the last strip */
+    WIRE_ABANDON,    /*   uint64 upload */
+    WIRE_LOOKUP,     /*                    name      wire_weight */
+    WIRE_DESCRIBE,   /*   uint64 weight              wire_weight */
+    WIRE_UNREGISTER, /*   uint64 weight */
+    WIRE_READ_ROWS,  /*   wire_read_rows   int64s */
+    WIRE_SUBMIT,     /*   wire_submit      wire_ops */
+    WIRE_CANCEL,     /*   uint64 tag                 none is sent */
+    WIRE_STATUS,     /*                              JSON */
+    WIRE_LIST,       /*   uint64 cursor              JSON */
+    WIRE_PLANS,      /*   uint64 cursor              JSON */
+    WIRE_PRIORITY,   /*   int64 priority */
+    WIRE_RING,       /*                                           with a memfd; see ring.h */
+    WIRE_BELL,       /*                              none is sent; the daemon sends these too */
+    WIRE_HASH,       /*   wire_hash */
+    WIRE_ATTACH,     /*   wire_attach                             with a memfd */
+    WIRE_RESUBMIT,   /*   wire_resubmit    wire_ops */
+    WIRE_HOLD,       /*   uint64 weight */
+    WIRE_DROP,       /*   uint64 weight */
+    WIRE_METRICS,    /*                              JSON */
+    WIRE_CLIENTS,    /*   uint64 cursor              JSON */
+    WIRE_RELEASE,    /*   uint64 weight */
+    WIRE_REGISTER,   /*   wire_register    name      wire_registered */
     WIRE_TYPE_END,
 
     WIRE_DONE = 0x100, /* the reply that ends a request; on failure its tail is the reason */
@@ -64,22 +65,31 @@ enum wire_type {
 
 struct wire_header {
     uint32_t type;
-    uint32_t status; /* an amxgemm_status in a reply, else 0 */
-    uint64_t tag;    /* chosen by the client, and repeated in replies */
+    union {
+        uint32_t status;     /* of a reply: an amxgemm_status */
+        uint32_t body_bytes; /* of a request; 0 stands for the size that its type first had */
+    };
+    uint64_t tag; /* chosen by the client, and repeated in replies */
 };
 
 struct wire_hello {
     uint32_t oldest_version, newest_version;
+    uint64_t heartbeat_ms; /* how often to send a bell while the client waits for work; 0: never */
+};
+
+/* Bits of wire_attach.flags. */
+enum {
+    /* The client frees the pages after detaching, so that it knows when it may use them again. */
+    WIRE_ATTACH_CLIENT_FREES = 1,
+    /* The daemon may detach and free the segment while it is idle; see cache.h. */
+    WIRE_ATTACH_CACHE = 2
 };
 
 struct wire_attach {
     uint64_t segment; /* chosen by the client; not 0 */
     uint64_t bytes;
-};
-
-struct wire_lend {
-    struct wire_attach attach;
     uint64_t offset; /* in the memfd, and a multiple of 4,096 */
+    uint64_t flags;
 };
 
 /* A row-major matrix in a segment. Its shape follows from the message that it is part of. */
@@ -94,10 +104,6 @@ struct wire_register {
     uint32_t dtype;
     uint32_t flags;
     uint8_t content_hash[WIRE_HASH_BYTES]; /* zeroes if it is not known yet */
-};
-
-struct wire_register_scaled {
-    struct wire_register weight;
     struct scaling scaling;
 };
 
@@ -125,11 +131,6 @@ struct wire_weight {
     uint32_t dtype;
     uint32_t flags;
     uint8_t content_hash[WIRE_HASH_BYTES];
-};
-
-/* The whole reply, of which a client may read only the first part. */
-struct wire_description {
-    struct wire_weight weight;
     struct scaling scaling;
 };
 
@@ -143,7 +144,7 @@ enum {
 };
 
 struct wire_submit {
-    uint32_t op_bytes; /* the size of wire_op or of wire_fused_op */
+    uint32_t op_bytes; /* the size of wire_op, as the sender knows it */
     uint32_t flags;
 };
 
@@ -158,18 +159,10 @@ struct wire_op {
     struct wire_matrix a, c;
     uint32_t a_dtype, c_dtype;
     float alpha, beta;
-};
-
-/* A matrix in segment 0 is absent. */
-struct wire_fused_op {
-    struct wire_op op;
-    struct wire_matrix a_scales, bias, mul;
+    struct wire_matrix a_scales, bias, mul; /* absent if in segment 0 */
     uint32_t activation;
     int32_t a_zero_point;
 };
-
-_Static_assert(sizeof(struct wire_fused_op) == 2 * sizeof(struct wire_op),
-               "a tail of either is measured in wire_ops");
 
 /* A message to send. It borrows what it points to. */
 struct wire_message {
@@ -185,6 +178,10 @@ struct wire_envelope {
     bool descriptor_lost; /* one was sent, but this process had no room for it */
     bool truncated;
 };
+
+/* Copies a struct that may have grown, between its sender's release and ours, in either direction.
+ * Returns false if it sets a field that we lack. */
+bool wire_import(void *ours, size_t our_bytes, const void *theirs, size_t their_bytes);
 
 /* Both take MSG_* flags, carry on after signals, and return what sendmsg and recvmsg do. */
 ssize_t wire_send(int socket, const struct wire_message *message, int flags);

@@ -62,11 +62,11 @@ static bool map(struct block *block, int descriptor)
 }
 
 static struct wire_message loan_of(const amxgemm_client *client, const struct block *block,
-                                   struct wire_lend *body)
+                                   struct wire_attach *body)
 {
-    *body = (struct wire_lend){{block->segment, block->bytes}, block->offset};
+    *body = (struct wire_attach){block->segment, block->bytes, block->offset, 0};
     return (struct wire_message){
-        .header.type = WIRE_LEND,
+        .header = {.type = WIRE_ATTACH, .body_bytes = sizeof *body},
         .body = body,
         .body_bytes = sizeof *body,
         .descriptor = &client->backing.descriptor,
@@ -81,7 +81,7 @@ amxgemm_status block_lend_all(amxgemm_client *client, int64_t deadline)
     TAILQ_FOREACH (block, &client->lent_blocks, in_client) {
         backing_punch(&client->backing, gap, block->offset - gap);
         gap = block->offset + mapped_bytes(block);
-        struct wire_lend body;
+        struct wire_attach body;
         amxgemm_status status =
             dial_exchange(&client->dial, loan_of(client, block, &body), deadline);
         if (status != AMXGEMM_OK)
@@ -106,7 +106,7 @@ static void list_as_lent(amxgemm_client *client, struct block *block)
 static amxgemm_status lend(amxgemm_client *client, struct block *block)
 {
     for (;;) {
-        struct wire_lend body;
+        struct wire_attach body;
         struct call call = {.message = loan_of(client, block, &body)};
         amxgemm_status status = call_make(client, &call);
         client_lock(client);

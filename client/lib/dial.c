@@ -77,9 +77,10 @@ amxgemm_status dial_begin(struct dial *dial)
     fcntl(dial->socket, F_SETFL, 0);
 
     /* If this fails, the daemon has hung up already, and has left its reason. */
-    struct wire_hello hello = {WIRE_OLDEST_VERSION, WIRE_VERSION};
-    struct wire_message message = {
-        .header.type = WIRE_HELLO, .body = &hello, .body_bytes = sizeof hello};
+    struct wire_hello hello = {WIRE_OLDEST_VERSION, WIRE_VERSION, 0};
+    struct wire_message message = {.header = {.type = WIRE_HELLO, .body_bytes = sizeof hello},
+                                   .body = &hello,
+                                   .body_bytes = sizeof hello};
     wire_send(dial->socket, &message, 0);
     return AMXGEMM_OK;
 }

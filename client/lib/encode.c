@@ -48,7 +48,7 @@ static amxgemm_status check_overlaps(const struct argument *arguments,
 }
 
 static amxgemm_status encode_op(amxgemm_client *client, const amxgemm_op *theirs,
-                                struct wire_fused_op *wire, struct footprint *footprint,
+                                struct wire_op *wire, struct footprint *footprint,
                                 struct copies *copies)
 {
     amxgemm_op op;
@@ -58,9 +58,13 @@ static amxgemm_status encode_op(amxgemm_client *client, const amxgemm_op *theirs
         (status = shape_get(client, op.weight, &weight)))
         return status;
 
-    *wire = (struct wire_fused_op){
-        .op = {op.weight, op.m, .a_dtype = op.a_dtype, .c_dtype = op.c_dtype, .alpha = op.alpha,
-               .beta = op.beta},
+    *wire = (struct wire_op){
+        .weight = op.weight,
+        .m = op.m,
+        .a_dtype = op.a_dtype,
+        .c_dtype = op.c_dtype,
+        .alpha = op.alpha,
+        .beta = op.beta,
         .activation = op.activation,
         .a_zero_point = op.a_zero_point,
     };
@@ -84,8 +88,7 @@ static amxgemm_status encode_op(amxgemm_client *client, const amxgemm_op *theirs
 }
 
 amxgemm_status encode_ops(amxgemm_client *client, const amxgemm_op *ops, size_t count,
-                          struct wire_fused_op *wire, struct footprint *footprints,
-                          struct copies *copies)
+                          struct wire_op *wire, struct footprint *footprints, struct copies *copies)
 {
     amxgemm_status status = argument_check_size(ops, sizeof *ops, "amxgemm_op");
     for (size_t i = 0; status == AMXGEMM_OK && i < count; i++) {

@@ -9,7 +9,7 @@
  * matrices in ordinary memory: it adds those to `copies`, which needs room for ROLES *
  * count. */
 amxgemm_status encode_ops(amxgemm_client *client, const amxgemm_op *ops, size_t count,
-                          struct wire_fused_op *wire, struct footprint *footprints,
+                          struct wire_op *wire, struct footprint *footprints,
                           struct copies *copies);
 
 #endif

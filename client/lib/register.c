@@ -11,11 +11,11 @@ enum {
 };
 
 /* While another process uploads under this name, the daemon says BUSY. */
-static amxgemm_status offer(amxgemm_client *client, const struct wire_register_scaled *request,
+static amxgemm_status offer(amxgemm_client *client, const struct wire_register *request,
                             const char *name, struct wire_registered *reply)
 {
     struct wire_message message = {
-        .header.type = WIRE_REGISTER_SCALED,
+        .header.type = WIRE_REGISTER,
         .body = request,
         .body_bytes = sizeof *request,
         .tail = name,
@@ -30,7 +30,7 @@ static amxgemm_status offer(amxgemm_client *client, const struct wire_register_s
 }
 
 static amxgemm_status register_source(amxgemm_client *client, const struct source *source,
-                                      const struct wire_register_scaled *request, const char *name,
+                                      const struct wire_register *request, const char *name,
                                       bool hash_follows, amxgemm_weight_id *id)
 {
     for (int losses = 0;; sleep_ms(LONGEST_RETRY_MS)) {
@@ -56,14 +56,14 @@ static amxgemm_status register_source(amxgemm_client *client, const struct sourc
 /* A new name is hashed while it is uploaded, which hides the cost. A name that is taken is hashed
  * first, since its content is most likely the same, and then nothing is uploaded. */
 static amxgemm_status register_named(amxgemm_client *client, const struct source *source,
-                                     struct wire_register_scaled request, const char *name,
+                                     struct wire_register request, const char *name,
                                      amxgemm_weight_id *id)
 {
-    struct wire_register_scaled as_new = request;
-    as_new.weight.flags &= ~(uint32_t)AMXGEMM_REPLACE;
+    struct wire_register as_new = request;
+    as_new.flags &= ~(uint32_t)AMXGEMM_REPLACE;
     amxgemm_status status = register_source(client, source, &as_new, name, true, id);
     if (status != AMXGEMM_ERR_EXISTS ||
-        (status = hasher_hash_whole(source, strips_channels(source), request.weight.content_hash)))
+        (status = hasher_hash_whole(source, strips_channels(source), request.content_hash)))
         return status;
     return register_source(client, source, &request, name, false, id);
 }
@@ -82,9 +82,11 @@ amxgemm_status amxgemm_register(amxgemm_client *client, const amxgemm_weight_des
         (status = desc_import(client, &source, &ours)))
         return status;
 
-    struct wire_register_scaled request = {
-        .weight = {.n = ours.n, .k = ours.k, .dtype = source.store_as, .flags = ours.flags},
-        .scaling = source.stored};
+    struct wire_register request = {.n = ours.n,
+                                    .k = ours.k,
+                                    .dtype = source.store_as,
+                                    .flags = ours.flags,
+                                    .scaling = source.stored};
     if (!ours.name)
         return register_source(client, &source, &request, NULL, false, out);
     uint64_t generation = client->generation;

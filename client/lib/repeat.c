@@ -3,7 +3,7 @@
 #include "client/lib/repeat.h"
 
 struct list {
-    const struct wire_fused_op *ops;
+    const struct wire_op *ops;
     const struct footprint *footprints;
     size_t count;
 };
@@ -18,13 +18,13 @@ static bool reads_the_same(const struct list *list, size_t reader, const struct 
                            const struct extent *extent)
 {
     for (size_t writer = 0; writer < reader; writer++) {
-        const struct wire_matrix *c = &list->ops[writer].op.c;
+        const struct wire_matrix *c = &list->ops[writer].c;
         if (c->segment == place->segment && c->offset == place->offset &&
             covers(&list->footprints[writer].of[ROLE_C], extent))
             return true;
     }
     for (size_t writer = reader; writer < list->count; writer++) {
-        const struct wire_matrix *c = &list->ops[writer].op.c;
+        const struct wire_matrix *c = &list->ops[writer].c;
         if (c->segment == place->segment &&
             extents_overlap(extent, &list->footprints[writer].of[ROLE_C],
                             (int64_t)(c->offset - place->offset)))
@@ -33,14 +33,14 @@ static bool reads_the_same(const struct list *list, size_t reader, const struct 
     return true;
 }
 
-bool repeat_is_safe(const struct wire_fused_op *ops, const struct footprint *footprints,
-                    size_t count, uint64_t restorable)
+bool repeat_is_safe(const struct wire_op *ops, const struct footprint *footprints, size_t count,
+                    uint64_t restorable)
 {
     const struct list list = {ops, footprints, count};
     for (size_t i = 0; i < count; i++) {
         for (enum role role = 0; role < ROLES; role++) {
             const struct wire_matrix *place = role_place(&ops[i], role);
-            bool is_read = role != ROLE_C || ops[i].op.beta != 0;
+            bool is_read = role != ROLE_C || ops[i].beta != 0;
             if (is_read && place->segment != restorable &&
                 !reads_the_same(&list, i, place, &footprints[i].of[role]))
                 return false;

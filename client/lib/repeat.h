@@ -19,15 +19,14 @@ struct footprint {
     struct extent of[ROLES];
 };
 
-static inline struct wire_matrix *role_place(const struct wire_fused_op *op, enum role role)
+static inline struct wire_matrix *role_place(const struct wire_op *op, enum role role)
 {
-    const struct wire_matrix *places[ROLES] = {&op->op.a, &op->op.c, &op->a_scales, &op->bias,
-                                               &op->mul};
+    const struct wire_matrix *places[ROLES] = {&op->a, &op->c, &op->a_scales, &op->bias, &op->mul};
     return (struct wire_matrix *)places[role];
 }
 
 /* Matrices in the segment `restorable` do not count, since they can be copied there again. */
-bool repeat_is_safe(const struct wire_fused_op *ops, const struct footprint *footprints,
-                    size_t count, uint64_t restorable);
+bool repeat_is_safe(const struct wire_op *ops, const struct footprint *footprints, size_t count,
+                    uint64_t restorable);
 
 #endif

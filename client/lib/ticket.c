@@ -24,7 +24,7 @@ static struct ticket *create(amxgemm_client *client, size_t count)
         free(ticket);
         capacity = count;
         size_t bytes_per_op =
-            sizeof(struct wire_fused_op) + sizeof(struct footprint) + ROLES * sizeof(struct copy);
+            sizeof(struct wire_op) + sizeof(struct footprint) + ROLES * sizeof(struct copy);
         ticket = malloc(sizeof *ticket + count * bytes_per_op);
     }
     if (!ticket)
@@ -96,15 +96,14 @@ static amxgemm_status send_ops(amxgemm_client *client, const amxgemm_op *ops, si
         destroy(client, ticket);
         return status;
     }
-    ticket->body.submit =
-        (struct wire_submit){.op_bytes = sizeof(struct wire_fused_op), .flags = flags};
+    ticket->body.submit = (struct wire_submit){.op_bytes = sizeof(struct wire_op), .flags = flags};
     ticket->call.rewind = rewind_ops;
     ticket->call.message = (struct wire_message){
         .header.type = WIRE_SUBMIT,
         .body = &ticket->body,
         .body_bytes = sizeof ticket->body.submit,
         .tail = ticket->ops,
-        .tail_bytes = count * sizeof(struct wire_fused_op),
+        .tail_bytes = count * sizeof(struct wire_op),
     };
     call_send(client, &ticket->call);
     *out = ticket;

@@ -14,7 +14,7 @@ struct ticket {
     struct wire_resubmit body;
     struct footprint *footprints;
     struct copies copies;
-    struct wire_fused_op ops[]; /* and after them, the footprints and the copies' items */
+    struct wire_op ops[]; /* and after them, the footprints and the copies' items */
 };
 
 /* With the lock held: the oldest ticket that amxgemm_wait_any could collect, or NULL. */

@@ -18,11 +18,10 @@ amxgemm_status amxgemm_lookup(amxgemm_client *client, const char *name, amxgemm_
 
     struct wire_message message = {
         .header.type = WIRE_LOOKUP, .tail = name, .tail_bytes = strlen(name)};
-    struct wire_description reply = {0};
+    struct wire_weight weight = {0};
     uint64_t generation = client->generation;
-    if ((status = call_run(client, message, &reply, &(size_t){sizeof reply})))
+    if ((status = call_run(client, message, &weight, &(size_t){sizeof weight})))
         return status;
-    const struct wire_weight weight = reply.weight;
     if (weight.flags & AMXGEMM_TRANSIENT)
         hold_remember(client, weight.id, generation);
 
@@ -32,7 +31,7 @@ amxgemm_status amxgemm_lookup(amxgemm_client *client, const char *name, amxgemm_
     out->id = weight.id;
     out->n = weight.n;
     out->k = weight.k;
-    out->group_size = reply.scaling.group_size;
+    out->group_size = weight.scaling.group_size;
     out->packed_bytes = weight.packed_bytes;
     out->dtype = weight.dtype;
     out->flags = weight.flags;

@@ -16,7 +16,7 @@ union packet {
     struct {
         struct wire_header header;
         struct wire_submit body;
-        struct wire_op ops[RING_MAX_PACKET_BYTES / sizeof(struct wire_op)];
+        char ops[RING_MAX_PACKET_BYTES];
     } submit;
 };
 
@@ -29,7 +29,7 @@ struct port *port_open(struct lane *lane, struct tenant *tenant, int socket, int
     struct port *port = failure_calloc(sizeof *port, failure);
     if (!port)
         return NULL;
-    const struct wire_lend whole = {.attach.bytes = sizeof(struct ring)};
+    const struct wire_attach whole = {.bytes = sizeof(struct ring)};
     port->segment = segment_open(tenant->account, tenant->commons->reaper, &whole, memfd, failure);
     if (!port->segment) {
         free(port);
@@ -86,7 +86,7 @@ static bool reply(struct port *port, struct wire_message message)
 /* `failure` is NULL for a success. */
 static bool conclude(struct port *port, uint64_t tag, const struct failure *failure)
 {
-    struct wire_message message = {.header = {WIRE_DONE, AMXGEMM_OK, tag}};
+    struct wire_message message = {.header = {.type = WIRE_DONE, .tag = tag}};
     if (failure) {
         port->tenant->commons->refusals[failure->status]++;
         message.header.status = failure->status;
@@ -99,7 +99,7 @@ static bool conclude(struct port *port, uint64_t tag, const struct failure *fail
 static bool acknowledge(struct port *port, const struct port_call *call)
 {
     const int64_t *stamp = &call->task.batch.stamp;
-    return reply(port, (struct wire_message){.header = {WIRE_ACCEPTED, AMXGEMM_OK, call->tag},
+    return reply(port, (struct wire_message){.header = {.type = WIRE_ACCEPTED, .tag = call->tag},
                                              .body = stamp,
                                              .body_bytes = sizeof *stamp});
 }
@@ -128,10 +128,10 @@ static bool make_room(struct port_call *call, size_t count, struct failure *fail
 }
 
 static bool admit(struct port *port, struct port_call *call, const union packet *packet,
-                  size_t units, struct failure *failure)
+                  size_t tail_bytes, struct failure *failure)
 {
     size_t count;
-    if (!batch_count(&packet->submit.body, units, &count, failure) ||
+    if (!batch_count(&packet->submit.body, tail_bytes, &count, failure) ||
         !make_room(call, count, failure) || !tenant_enqueue(port->tenant, (int64_t)count, failure))
         return false;
     if (batch_admit(&call->task.batch, port->tenant, &packet->submit.body, packet->submit.ops,
@@ -141,7 +141,7 @@ static bool admit(struct port *port, struct port_call *call, const union packet 
     return false;
 }
 
-static struct task *submit(struct port *port, const union packet *packet, size_t units)
+static struct task *submit(struct port *port, const union packet *packet, size_t tail_bytes)
 {
     struct port_call *call = port->calls;
     while (call->in_use)
@@ -152,7 +152,7 @@ static struct task *submit(struct port *port, const union packet *packet, size_t
     counter_add(&port->tenant->commons->ring_requests, 1);
 
     struct failure failure;
-    if (!admit(port, call, packet, units, &failure)) {
+    if (!admit(port, call, packet, tail_bytes, &failure)) {
         if (conclude(port, call->tag, &failure))
             port_wake(port);
         return NULL;
@@ -171,9 +171,11 @@ static void cancel(struct port *port, uint64_t tag)
             atomic_store(&call->task.cancelled, true);
 }
 
+/* Both requests have a body of eight bytes. */
 static bool is_a(const union packet *packet, enum wire_type type)
 {
-    return packet->header.type == type && packet->header.status == 0;
+    return packet->header.type == type &&
+           (packet->header.body_bytes == 0 || packet->header.body_bytes == sizeof(uint64_t));
 }
 
 struct task *port_receive(struct port *port)
@@ -183,14 +185,14 @@ struct task *port_receive(struct port *port)
     if (bytes == 0)
         return NULL;
 
-    ssize_t op_bytes = bytes - (ssize_t)offsetof(union packet, submit.ops);
+    ssize_t tail_bytes = bytes - (ssize_t)offsetof(union packet, submit.ops);
     if (bytes == sizeof packet.cancel && is_a(&packet, WIRE_CANCEL))
         cancel(port, packet.cancel.tag);
-    else if (op_bytes <= 0 || op_bytes % sizeof(struct wire_op) != 0 || !is_a(&packet, WIRE_SUBMIT))
+    else if (tail_bytes <= 0 || !is_a(&packet, WIRE_SUBMIT))
         expel(port, "holds garbage");
     else if (port->call_count == RING_MAX_CALLS)
         expel(port, "holds too many requests");
     else
-        return submit(port, &packet, op_bytes / sizeof(struct wire_op));
+        return submit(port, &packet, tail_bytes);
     return NULL;
 }

@@ -1,8 +1,13 @@
 /* The table of messages. Each is checked whole against its row before its handler sees it. */
 #include "daemon/server/request.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <jansson.h>
+
+enum {
+    MAX_BODY_BYTES = 128 /* of any type that we know */
+};
 
 enum tail {
     NO_TAIL,
@@ -18,7 +23,7 @@ static const struct {
     [NO_TAIL] = {"extra bytes", 1, 0},
     [NAME] = {"bytes of name", 1, WIRE_MAX_NAME_BYTES},
     [ROWS] = {"rows", sizeof(int64_t), WIRE_MAX_ROWS},
-    [OPS] = {"ops or halves of fused ops", sizeof(struct wire_op), 2 * WIRE_MAX_OPS},
+    [OPS] = {"bytes of ops", 1, WIRE_MAX_REQUEST_BYTES}, /* see batch_count */
 };
 
 static const struct form {
@@ -26,11 +31,10 @@ static const struct form {
     request_handler *handler;
     size_t body_bytes;
     enum tail tail;
+    size_t first_body_bytes; /* in the release that brought the type, if the body has grown since */
 } forms[WIRE_TYPE_END] = {
-    [WIRE_HELLO] = {"hello", handle_hello, sizeof(struct wire_hello), NO_TAIL},
-    [WIRE_ATTACH] = {"attach", handle_attach, sizeof(struct wire_attach), NO_TAIL},
+    [WIRE_HELLO] = {"hello", handle_hello, sizeof(struct wire_hello), NO_TAIL, 8},
     [WIRE_DETACH] = {"detach", handle_detach, sizeof(uint64_t), NO_TAIL},
-    [WIRE_REGISTER] = {"register", handle_register, sizeof(struct wire_register), NAME},
     [WIRE_STRIP] = {"strip", handle_strip, sizeof(struct wire_strip), NO_TAIL},
     [WIRE_ABANDON] = {"abandon", handle_abandon, sizeof(uint64_t), NO_TAIL},
     [WIRE_LOOKUP] = {"lookup", handle_lookup, 0, NAME},
@@ -46,15 +50,14 @@ static const struct form {
     [WIRE_RING] = {"ring", handle_ring, 0, NO_TAIL},
     [WIRE_BELL] = {"bell", handle_bell, 0, NO_TAIL},
     [WIRE_HASH] = {"hash", handle_hash, sizeof(struct wire_hash), NO_TAIL},
-    [WIRE_LEND] = {"lend", handle_lend, sizeof(struct wire_lend), NO_TAIL},
+    [WIRE_ATTACH] = {"attach", handle_attach, sizeof(struct wire_attach), NO_TAIL, 24},
     [WIRE_RESUBMIT] = {"resubmit", handle_resubmit, sizeof(struct wire_resubmit), OPS},
     [WIRE_HOLD] = {"hold", handle_hold, sizeof(uint64_t), NO_TAIL},
     [WIRE_DROP] = {"drop", handle_drop, sizeof(uint64_t), NO_TAIL},
     [WIRE_METRICS] = {"metrics", handle_metrics, 0, NO_TAIL},
     [WIRE_CLIENTS] = {"clients", handle_clients, sizeof(uint64_t), NO_TAIL},
     [WIRE_RELEASE] = {"release", handle_release, sizeof(uint64_t), NO_TAIL},
-    [WIRE_REGISTER_SCALED] = {"register_scaled", handle_register_scaled,
-                              sizeof(struct wire_register_scaled), NAME},
+    [WIRE_REGISTER] = {"register", handle_register, sizeof(struct wire_register), NAME},
 };
 
 const char *request_type_name(enum wire_type type)
@@ -75,18 +78,30 @@ static bool take_name(struct request *request, char *text, size_t bytes, struct 
     return true;
 }
 
-static bool take_contents(struct request *request, const struct form *form, char *contents,
-                          size_t bytes, struct failure *failure)
+/* `body` receives the body as we know it, whichever release sent it. */
+static bool take_contents(struct request *request, const struct form *form, void *body,
+                          char *packet, size_t bytes, struct failure *failure)
 {
+    const struct wire_header *header = (const struct wire_header *)packet;
+    size_t least_bytes = form->first_body_bytes ? form->first_body_bytes : form->body_bytes;
+    size_t body_bytes = header->body_bytes ? header->body_bytes : least_bytes;
+    size_t tail_offset = sizeof *header + body_bytes;
     size_t item_bytes = tails[form->tail].item_bytes;
-    if (bytes < form->body_bytes || (bytes - form->body_bytes) % item_bytes != 0)
-        return FAIL(failure, AMXGEMM_ERR_INVALID, "the message is cut off after %zu bytes",
-                    sizeof(struct wire_header) + bytes);
+    if (body_bytes < least_bytes || body_bytes % sizeof(uint64_t) != 0)
+        return FAIL(failure, AMXGEMM_ERR_INVALID,
+                    "a body of %zu bytes is not a multiple of 8 from %zu up", body_bytes,
+                    least_bytes);
+    if (bytes < tail_offset || (bytes - tail_offset) % item_bytes != 0)
+        return FAIL(failure, AMXGEMM_ERR_INVALID, "the message is cut off after %zu bytes", bytes);
+    assert(form->body_bytes <= MAX_BODY_BYTES);
+    if (!wire_import(body, form->body_bytes, header + 1, body_bytes))
+        return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
+                    "the %s message sets a field that this daemon lacks; upgrade it", form->name);
 
-    char *tail = contents + form->body_bytes;
-    request->body = contents;
+    char *tail = packet + tail_offset;
+    request->body = body;
     request->tail = tail;
-    request->tail_count = (bytes - form->body_bytes) / item_bytes;
+    request->tail_count = (bytes - tail_offset) / item_bytes;
     if (request->tail_count > tails[form->tail].max_count)
         return FAIL(failure, form->tail == NO_TAIL ? AMXGEMM_ERR_INVALID : AMXGEMM_ERR_LIMIT,
                     "the message has %zu %s; the limit is %zu", request->tail_count,
@@ -103,16 +118,16 @@ static bool dispatch(struct request *request, char *packet, size_t bytes, struct
     if (request->envelope->truncated)
         return FAIL(failure, AMXGEMM_ERR_LIMIT, "the message is over the limit of %d bytes",
                     WIRE_MAX_REQUEST_BYTES);
-    if (header->type >= WIRE_TYPE_END || !forms[header->type].handler || header->status != 0)
-        return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
-                    "message type %" PRIu32 " with status %" PRIu32 " is unknown", header->type,
-                    header->status);
+    if (header->type >= WIRE_TYPE_END || !forms[header->type].handler)
+        return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED, "message type %" PRIu32 " is unknown",
+                    header->type);
     if ((header->type == WIRE_HELLO) != (request->connection->version == 0))
         return FAIL(failure, AMXGEMM_ERR_INVALID, "the handshake must come first, and only once");
 
     const struct form *form = &forms[header->type];
     request->connection->server->requests[header->type]++;
-    return take_contents(request, form, packet + sizeof *header, bytes - sizeof *header, failure) &&
+    alignas(uint64_t) char body[MAX_BODY_BYTES];
+    return take_contents(request, form, body, packet, bytes, failure) &&
            form->handler(request, failure);
 }
 

@@ -9,7 +9,7 @@ struct request {
     struct connection *connection;
     struct tenant *tenant;
     uint64_t tag;
-    const void *body; /* of the type that wire.h lists */
+    const void *body; /* of the type that wire.h lists, and of its size today */
     const void *tail;
     size_t tail_count; /* of its items */
     const char *name;  /* the tail as terminated UTF-8, if it is a name and not empty */
@@ -20,6 +20,7 @@ struct request {
 void request_handle(struct connection *connection, char *packet, size_t bytes,
                     const struct wire_envelope *envelope);
 
+/* NULL for a retired number. */
 const char *request_type_name(enum wire_type type);
 
 /* Replies with success, and returns true. */
@@ -35,10 +36,10 @@ static inline uint64_t request_number(const struct request *request)
 typedef bool request_handler(const struct request *request, struct failure *failure);
 
 /* session.c */
-request_handler handle_hello, handle_priority, handle_attach, handle_lend, handle_detach;
+request_handler handle_hello, handle_priority, handle_attach, handle_detach;
 request_handler handle_ring, handle_bell;
 /* weights.c */
-request_handler handle_register, handle_register_scaled, handle_strip, handle_hash, handle_abandon;
+request_handler handle_register, handle_strip, handle_hash, handle_abandon;
 request_handler handle_lookup, handle_describe, handle_unregister, handle_drop;
 request_handler handle_hold, handle_release;
 /* compute.c */

@@ -36,23 +36,11 @@ static bool check_descriptor(const struct request *request, struct failure *fail
     return true;
 }
 
-static bool attach(const struct request *request, const struct wire_lend *part, bool is_lent,
-                   struct failure *failure)
-{
-    return check_descriptor(request, failure) &&
-           tenant_attach(request->tenant, part, is_lent, request->envelope->descriptor, failure) &&
-           request_reply(request, NULL, 0);
-}
-
 bool handle_attach(const struct request *request, struct failure *failure)
 {
-    const struct wire_attach *body = request->body;
-    return attach(request, &(struct wire_lend){.attach = *body}, false, failure);
-}
-
-bool handle_lend(const struct request *request, struct failure *failure)
-{
-    return attach(request, request->body, true, failure);
+    return check_descriptor(request, failure) &&
+           tenant_attach(request->tenant, request->body, request->envelope->descriptor, failure) &&
+           request_reply(request, NULL, 0);
 }
 
 bool handle_detach(const struct request *request, struct failure *failure)

@@ -121,7 +121,8 @@ static json_t *count_requests(const struct server *server)
         int64_t count = server->requests[type];
         if (type == WIRE_SUBMIT)
             count += server->commons.ring_requests;
-        json_object_set_new(counts, request_type_name(type), json_integer(count));
+        if (request_type_name(type))
+            json_object_set_new(counts, request_type_name(type), json_integer(count));
     }
     return counts;
 }

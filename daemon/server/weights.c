@@ -8,23 +8,11 @@ struct packing {
     struct upload_strip strip;
 };
 
-static bool begin_upload(const struct request *request, const struct wire_register_scaled *offer,
-                         struct failure *failure)
-{
-    struct wire_registered reply;
-    return upload_begin(request->tenant, offer, request->name, &reply, failure) &&
-           request_reply(request, &reply, sizeof reply);
-}
-
 bool handle_register(const struct request *request, struct failure *failure)
 {
-    const struct wire_register *body = request->body;
-    return begin_upload(request, &(struct wire_register_scaled){.weight = *body}, failure);
-}
-
-bool handle_register_scaled(const struct request *request, struct failure *failure)
-{
-    return begin_upload(request, request->body, failure);
+    struct wire_registered reply;
+    return upload_begin(request->tenant, request->body, request->name, &reply, failure) &&
+           request_reply(request, &reply, sizeof reply);
 }
 
 static void pack_strip(struct task *task, struct pool *pool)
@@ -71,16 +59,16 @@ bool handle_abandon(const struct request *request, struct failure *failure)
 static bool describe(const struct request *request, const struct weight *weight)
 {
     const struct content *content = weight->content;
-    struct wire_description reply = {.scaling = content->packed.scaling};
-    reply.weight = (struct wire_weight){
+    struct wire_weight reply = {
         .id = weight->id,
         .n = content->identity.n,
         .k = content->identity.k,
         .packed_bytes = content->bytes,
         .dtype = content->identity.dtype,
         .flags = weight->title.flags,
+        .scaling = content->packed.scaling,
     };
-    memcpy(reply.weight.content_hash, content->identity.hash, sizeof content->identity.hash);
+    memcpy(reply.content_hash, content->identity.hash, sizeof content->identity.hash);
     return request_reply(request, &reply, sizeof reply);
 }
 

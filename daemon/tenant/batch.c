@@ -8,17 +8,15 @@
 
 const struct failure batch_cancelled = {AMXGEMM_ERR_INTERRUPTED, "the request was cancelled"};
 
-bool batch_count(const struct wire_submit *submit, size_t units, size_t *count,
+bool batch_count(const struct wire_submit *submit, size_t bytes, size_t *count,
                  struct failure *failure)
 {
-    bool is_fused = submit->op_bytes == sizeof(struct wire_fused_op);
-    if ((!is_fused && submit->op_bytes != sizeof(struct wire_op)) ||
-        submit->flags & ~WIRE_SUBMIT_ACKNOWLEDGE)
+    if (submit->op_bytes < WIRE_MIN_OP_BYTES || submit->flags & ~WIRE_SUBMIT_ACKNOWLEDGE)
         return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
                     "ops of %" PRIu32 " bytes with flags %#" PRIx32 " are not supported",
                     submit->op_bytes, submit->flags);
-    *count = is_fused ? units / 2 : units;
-    if (is_fused && units % 2 != 0)
+    *count = bytes / submit->op_bytes;
+    if (bytes % submit->op_bytes != 0)
         return FAIL(failure, AMXGEMM_ERR_INVALID, "the list's last op is cut off");
     if (*count == 0)
         return FAIL(failure, AMXGEMM_ERR_INVALID, "the list has no ops");
@@ -31,8 +29,10 @@ static bool admit_ops(struct batch *batch, const struct tenant *tenant, const ch
                       size_t op_bytes, size_t count, struct failure *failure)
 {
     for (size_t i = 0; i < count; i++) {
-        struct wire_fused_op op = {0};
-        memcpy(&op, ops + i * op_bytes, op_bytes);
+        struct wire_op op;
+        if (!wire_import(&op, sizeof op, ops + i * op_bytes, op_bytes))
+            return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
+                        "op %zu sets a field that this daemon lacks; upgrade it", i);
         struct failure cause;
         batch->count = i + 1;
         if (op_admit(&batch->ops[i], tenant, &op, &cause)) {

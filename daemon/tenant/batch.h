@@ -15,8 +15,8 @@ struct batch {
 /* The answer to any request that was stopped early. */
 extern const struct failure batch_cancelled;
 
-/* How many ops there are in a tail of the size of so many wire_ops. */
-bool batch_count(const struct wire_submit *submit, size_t units, size_t *count,
+/* How many ops there are in a tail of this size. */
+bool batch_count(const struct wire_submit *submit, size_t bytes, size_t *count,
                  struct failure *failure);
 
 /* Admits all of the ops or none, into batch->ops, which has room for them. The request must be in

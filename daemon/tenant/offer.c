@@ -36,15 +36,15 @@ static bool check_request(const struct wire_register *request, const char *name,
     return true;
 }
 
-static bool check_scaling(const struct wire_register_scaled *request, struct failure *failure)
+static bool check_scaling(const struct wire_register *request, struct failure *failure)
 {
-    return scaling_is_valid(request->scaling, request->weight.dtype, request->weight.k) ||
+    return scaling_is_valid(request->scaling, request->dtype, request->k) ||
            FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
                 "group_size %" PRIu32 " with traits %#" PRIx32
                 " is not supported for %s; use s8 or "
                 "s4, and a multiple of %d below k",
-                request->scaling.group_size, request->scaling.traits,
-                dtype_name(request->weight.dtype), SCALING_GROUP_UNIT);
+                request->scaling.group_size, request->scaling.traits, dtype_name(request->dtype),
+                SCALING_GROUP_UNIT);
 }
 
 static bool has_hash(const struct identity *identity)
@@ -96,18 +96,16 @@ static bool consider_namesake(struct offer *offer, const struct tenant *tenant, 
 }
 
 bool offer_consider(struct offer *offer, const struct tenant *tenant,
-                    const struct wire_register_scaled *scaled, const char *name,
-                    struct failure *failure)
+                    const struct wire_register *request, const char *name, struct failure *failure)
 {
-    const struct wire_register *request = &scaled->weight;
     bool is_public = request->flags & AMXGEMM_PUBLIC;
-    if (!check_request(request, name, failure) || !check_scaling(scaled, failure) ||
+    if (!check_request(request, name, failure) || !check_scaling(request, failure) ||
         (is_public && !access_check_publish(tenant, failure)))
         return false;
 
     *offer = (struct offer){
         .identity = {request->n, request->k, .dtype = request->dtype,
-                     .encoding = label_encoding(scaled->scaling)},
+                     .encoding = label_encoding(request->scaling)},
         .title = {tenant->account->uid, request->flags & (name ? TITLE_FLAGS : AMXGEMM_PUBLIC),
                   name},
     };

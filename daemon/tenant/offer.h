@@ -12,7 +12,6 @@ struct offer {
 
 /* `name` may be NULL, and the title borrows it. */
 bool offer_consider(struct offer *offer, const struct tenant *tenant,
-                    const struct wire_register_scaled *scaled, const char *name,
-                    struct failure *failure);
+                    const struct wire_register *request, const char *name, struct failure *failure);
 
 #endif

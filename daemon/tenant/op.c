@@ -27,34 +27,33 @@ static bool check_types(const struct wire_op *op, amxgemm_dtype weight, struct f
     return true;
 }
 
-static bool check_options(const struct wire_fused_op *fused, struct failure *failure)
+static bool check_options(const struct wire_op *op, struct failure *failure)
 {
-    uint32_t a_dtype = fused->op.a_dtype;
+    uint32_t a_dtype = op->a_dtype;
     int32_t least = a_dtype == AMXGEMM_S8 ? INT8_MIN : 0;
     int32_t most = is_byte(a_dtype) ? least + UINT8_MAX : 0;
-    if (fused->a_zero_point < least || fused->a_zero_point > most)
+    if (op->a_zero_point < least || op->a_zero_point > most)
         return FAIL(failure, AMXGEMM_ERR_INVALID,
                     "a_zero_point %" PRId32 " is outside %" PRId32 " to %" PRId32
                     ", for a_dtype %s",
-                    fused->a_zero_point, least, most, dtype_name(a_dtype));
-    if (fused->activation > AMXGEMM_ACT_SILU)
+                    op->a_zero_point, least, most, dtype_name(a_dtype));
+    if (op->activation > AMXGEMM_ACT_SILU)
         return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED, "activation %" PRIu32 " is unknown",
-                    fused->activation);
+                    op->activation);
     return true;
 }
 
-static bool check_bare_sum(const struct wire_fused_op *fused, const struct packed_weight *weight,
+static bool check_bare_sum(const struct wire_op *op, const struct packed_weight *weight,
                            struct failure *failure)
 {
-    const struct wire_op *op = &fused->op;
     if (op->alpha != 1 || op->beta != 0)
         return FAIL(failure, AMXGEMM_ERR_INVALID,
                     "c_dtype s32 is the bare sum, so alpha %g and beta %g must be 1 and 0; use f32",
                     op->alpha, op->beta);
-    const char *extra = fused->a_scales.segment                       ? "a_scales"
-                        : fused->bias.segment                         ? "bias"
-                        : fused->activation                           ? "an activation"
-                        : fused->mul.segment                          ? "mul"
+    const char *extra = op->a_scales.segment                          ? "a_scales"
+                        : op->bias.segment                            ? "bias"
+                        : op->activation                              ? "an activation"
+                        : op->mul.segment                             ? "mul"
                         : weight->scaling.traits & SCALING_HAS_SCALES ? "a weight with scales"
                         : weight->scaling.group_size                  ? "a weight in groups"
                                                                       : NULL;
@@ -64,12 +63,11 @@ static bool check_bare_sum(const struct wire_fused_op *fused, const struct packe
 
 /* An exact sum must fit 32 bits. A zero point gives A the reach of u8; and if the weight has them
  * too, the epilogue has room for that, unless C itself is s32. */
-static bool check_sizes(const struct wire_fused_op *fused, const struct packed_weight *weight,
+static bool check_sizes(const struct wire_op *op, const struct packed_weight *weight,
                         struct failure *failure)
 {
-    const struct wire_op *op = &fused->op;
-    int64_t max_k = engine_max_k(fused->a_zero_point ? AMXGEMM_U8 : op->a_dtype);
-    const char *reason = fused->a_zero_point ? " with a_zero_point" : "";
+    int64_t max_k = engine_max_k(op->a_zero_point ? AMXGEMM_U8 : op->a_dtype);
+    const char *reason = op->a_zero_point ? " with a_zero_point" : "";
     if (op->c_dtype == AMXGEMM_S32 && weight->scaling.traits & SCALING_HAS_ZERO_POINTS) {
         max_k = INT32_MAX / (UINT8_MAX * UINT8_MAX);
         reason = " with zero points and c_dtype s32";
@@ -85,9 +83,8 @@ static bool check_sizes(const struct wire_fused_op *fused, const struct packed_w
 }
 
 static bool resolve_matrices(struct admitted_op *admitted, const struct tenant *tenant,
-                             const struct wire_fused_op *fused, struct failure *failure)
+                             const struct wire_op *op, struct failure *failure)
 {
-    const struct wire_op *op = &fused->op;
     const int64_t n = admitted->weight->n;
     struct operand a = {0}, c = {0}, a_scales = {0}, bias = {0}, mul = {0};
     const struct {
@@ -97,9 +94,9 @@ static bool resolve_matrices(struct admitted_op *admitted, const struct tenant *
     } matrices[OP_MATRICES] = {
         {&op->a, {&names_of_a, op->m, admitted->weight->k, 0, op->a_dtype}, &a},
         {&op->c, {&names_of_c, op->m, n, 0, op->c_dtype}, &c},
-        {&fused->a_scales, {&names_of_a_scales, op->m, 1, 0, AMXGEMM_F32}, &a_scales},
-        {&fused->bias, {&names_of_bias, 1, n, 0, AMXGEMM_F32}, &bias},
-        {&fused->mul, {&names_of_mul, op->m, n, 0, op->c_dtype}, &mul},
+        {&op->a_scales, {&names_of_a_scales, op->m, 1, 0, AMXGEMM_F32}, &a_scales},
+        {&op->bias, {&names_of_bias, 1, n, 0, AMXGEMM_F32}, &bias},
+        {&op->mul, {&names_of_mul, op->m, n, 0, op->c_dtype}, &mul},
     };
     for (int i = 0; i < OP_MATRICES; i++) {
         struct operand *operand = matrices[i].operand;
@@ -119,8 +116,8 @@ static bool resolve_matrices(struct admitted_op *admitted, const struct tenant *
         .c_dtype = op->c_dtype,
         .alpha = op->alpha,
         .beta = op->beta,
-        .activation = fused->activation,
-        .a_zero_point = fused->a_zero_point,
+        .activation = op->activation,
+        .a_zero_point = op->a_zero_point,
         .a_scales = a_scales.data, /* dense, whatever its ld, which can only ask for more room */
         .bias = bias.data,
         .mul = mul.data,
@@ -129,20 +126,19 @@ static bool resolve_matrices(struct admitted_op *admitted, const struct tenant *
     return true;
 }
 
-bool op_admit(struct admitted_op *admitted, const struct tenant *tenant,
-              const struct wire_fused_op *fused, struct failure *failure)
+bool op_admit(struct admitted_op *admitted, const struct tenant *tenant, const struct wire_op *op,
+              struct failure *failure)
 {
-    const struct wire_op *op = &fused->op;
     *admitted = (struct admitted_op){0};
     const struct weight *weight = access_find_id(tenant, op->weight, failure);
     if (!weight)
         return false;
     struct content *content = admitted->content = content_hold(weight->content);
     admitted->weight = number_is_floating(op->a_dtype) ? &content->for_floats : &content->packed;
-    return check_types(op, content->packed.dtype, failure) && check_options(fused, failure) &&
-           (op->c_dtype != AMXGEMM_S32 || check_bare_sum(fused, admitted->weight, failure)) &&
-           check_sizes(fused, admitted->weight, failure) &&
-           resolve_matrices(admitted, tenant, fused, failure);
+    return check_types(op, content->packed.dtype, failure) && check_options(op, failure) &&
+           (op->c_dtype != AMXGEMM_S32 || check_bare_sum(op, admitted->weight, failure)) &&
+           check_sizes(op, admitted->weight, failure) &&
+           resolve_matrices(admitted, tenant, op, failure);
 }
 
 void op_release(struct admitted_op *admitted)

@@ -19,8 +19,8 @@ struct admitted_op {
 };
 
 /* With the commons' lock held. Whether or not it succeeds, the op must then be released. */
-bool op_admit(struct admitted_op *admitted, const struct tenant *tenant,
-              const struct wire_fused_op *fused, struct failure *failure);
+bool op_admit(struct admitted_op *admitted, const struct tenant *tenant, const struct wire_op *op,
+              struct failure *failure);
 void op_release(struct admitted_op *admitted);
 
 #endif

@@ -29,11 +29,11 @@ static bool check_descriptor(int descriptor, struct failure *failure)
     return true;
 }
 
-static bool check_part(const struct wire_lend *part, int descriptor, struct failure *failure)
+static bool check_part(const struct wire_attach *part, int descriptor, struct failure *failure)
 {
     struct stat file = {0};
     fstat(descriptor, &file);
-    uint64_t bytes = part->attach.bytes;
+    uint64_t bytes = part->bytes;
     uint64_t size = file.st_size;
     if (part->offset % PAGE_BYTES != 0)
         return FAIL(failure, AMXGEMM_ERR_INVALID,
@@ -48,11 +48,12 @@ static bool check_part(const struct wire_lend *part, int descriptor, struct fail
 }
 
 struct segment *segment_open(struct account *account, struct reaper *reaper,
-                             const struct wire_lend *part, int descriptor, struct failure *failure)
+                             const struct wire_attach *part, int descriptor,
+                             struct failure *failure)
 {
     if (!check_descriptor(descriptor, failure) || !check_part(part, descriptor, failure))
         return NULL;
-    int64_t bytes = round_up(smaller((int64_t)part->attach.bytes, INT64_MAX / 2), PAGE_BYTES);
+    int64_t bytes = round_up(smaller((int64_t)part->bytes, INT64_MAX / 2), PAGE_BYTES);
     if (!account_charge_item(account, RESOURCE_BLOCKS, bytes, failure))
         return NULL;
 
@@ -66,8 +67,9 @@ struct segment *segment_open(struct account *account, struct reaper *reaper,
         return NULL;
     }
     *segment = (struct segment){
-        .id = part->attach.segment,
-        .bytes = part->attach.bytes,
+        .id = part->segment,
+        .bytes = part->bytes,
+        .flags = part->flags,
         .mapping = mapping,
         .account = account,
         .reaper = reaper,

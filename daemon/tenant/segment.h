@@ -10,7 +10,7 @@
 struct segment {
     uint64_t id; /* the client's name for it */
     uint64_t bytes;
-    bool is_lent; /* its pages are ours to free once the client has detached it */
+    uint64_t flags; /* WIRE_ATTACH_* */
     struct mapping mapping;
     struct account *account;
     struct reaper *reaper;
@@ -20,7 +20,8 @@ struct segment {
 /* Maps part of a memfd, with one reference. The descriptor stays the caller's. The segment is
  * charged in full, because the client can leave any of its pages for us to allocate. */
 struct segment *segment_open(struct account *account, struct reaper *reaper,
-                             const struct wire_lend *part, int descriptor, struct failure *failure);
+                             const struct wire_attach *part, int descriptor,
+                             struct failure *failure);
 struct segment *segment_hold(struct segment *segment);
 void segment_release(struct segment *segment);
 

@@ -60,10 +60,12 @@ void tenant_clear(struct tenant *tenant)
     account_add(tenant->account, RESOURCE_CONNECTIONS, -1);
 }
 
-bool tenant_attach(struct tenant *tenant, const struct wire_lend *part, bool is_lent,
-                   int descriptor, struct failure *failure)
+bool tenant_attach(struct tenant *tenant, const struct wire_attach *attach, int descriptor,
+                   struct failure *failure)
 {
-    const struct wire_attach *attach = &part->attach;
+    if (attach->flags & ~(uint64_t)(WIRE_ATTACH_CLIENT_FREES | WIRE_ATTACH_CACHE))
+        return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED, "flags %#" PRIx64 " are not supported",
+                    attach->flags);
     if (attach->segment == 0 || find_segment(tenant, attach->segment))
         return FAIL(failure, AMXGEMM_ERR_INVALID, "segment number %" PRIu64 " is not free",
                     attach->segment);
@@ -73,10 +75,9 @@ bool tenant_attach(struct tenant *tenant, const struct wire_lend *part, bool is_
                     TENANT_MAX_SEGMENTS);
 
     struct segment *segment =
-        segment_open(tenant->account, tenant->commons->reaper, part, descriptor, failure);
+        segment_open(tenant->account, tenant->commons->reaper, attach, descriptor, failure);
     if (!segment)
         return false;
-    segment->is_lent = is_lent;
     pthread_mutex_lock(&tenant->commons->lock);
     bool indexed = tsearch(segment, &tenant->segments, compare_segments) != NULL;
     pthread_mutex_unlock(&tenant->commons->lock);
@@ -101,7 +102,7 @@ bool tenant_detach(struct tenant *tenant, uint64_t segment_id, struct failure *f
     pthread_mutex_unlock(&tenant->commons->lock);
     tenant->segment_count--;
     tenant->segment_bytes -= segment->mapping.bytes;
-    segment->mapping.is_scrap = segment->is_lent;
+    segment->mapping.is_scrap = !(segment->flags & WIRE_ATTACH_CLIENT_FREES);
     segment_release(segment);
     return true;
 }

@@ -61,8 +61,8 @@ bool tenant_init(struct tenant *tenant, struct commons *commons, uid_t uid,
 /* Gives up the tenant's segments and holds. Accepted work keeps what it uses. */
 void tenant_clear(struct tenant *tenant);
 
-bool tenant_attach(struct tenant *tenant, const struct wire_lend *part, bool is_lent,
-                   int descriptor, struct failure *failure);
+bool tenant_attach(struct tenant *tenant, const struct wire_attach *attach, int descriptor,
+                   struct failure *failure);
 bool tenant_detach(struct tenant *tenant, uint64_t segment_id, struct failure *failure);
 
 /* Counts a request until it is finished, or refuses it with BUSY. Any thread may call. */

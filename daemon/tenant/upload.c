@@ -83,8 +83,8 @@ static struct upload *start_upload(struct tenant *tenant, const struct offer *of
     return upload;
 }
 
-bool upload_begin(struct tenant *tenant, const struct wire_register_scaled *request,
-                  const char *name, struct wire_registered *reply, struct failure *failure)
+bool upload_begin(struct tenant *tenant, const struct wire_register *request, const char *name,
+                  struct wire_registered *reply, struct failure *failure)
 {
     struct offer offer;
     if (!offer_consider(&offer, tenant, request, name, failure))

@@ -18,8 +18,8 @@ struct upload_strip {
 
 /* Finds that the store has this content under this name (which may be NULL), or starts an upload.
  */
-bool upload_begin(struct tenant *tenant, const struct wire_register_scaled *request,
-                  const char *name, struct wire_registered *reply, struct failure *failure);
+bool upload_begin(struct tenant *tenant, const struct wire_register *request, const char *name,
+                  struct wire_registered *reply, struct failure *failure);
 
 bool upload_set_hash(struct tenant *tenant, const struct wire_hash *request,
                      struct failure *failure);

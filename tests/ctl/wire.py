@@ -6,7 +6,7 @@ import socket
 import struct
 
 HEADER = struct.Struct("<IIQ")
-HELLO, ATTACH, REGISTER, STRIP = 1, 2, 4, 5
+HELLO, ATTACH, REGISTER, STRIP = 1, 20, 27, 5
 STATUS, LIST, METRICS, CLIENTS, DONE = 13, 14, 24, 25, 0x100
 OK, UNSUPPORTED = 0, 2
 F32 = 1
@@ -22,7 +22,7 @@ class Client:
         zeroes = os.memfd_create("zeroes", os.MFD_ALLOW_SEALING)
         os.ftruncate(zeroes, SEGMENT_BYTES)
         fcntl.fcntl(zeroes, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
-        self.call(ATTACH, struct.pack("<QQ", SEGMENT, SEGMENT_BYTES), [zeroes])
+        self.call(ATTACH, struct.pack("<QQQ", SEGMENT, SEGMENT_BYTES, 0), [zeroes])
         os.close(zeroes)
 
     def __enter__(self):
@@ -39,6 +39,6 @@ class Client:
 
     def register(self, name, flags=0):
         """A 1 x 1 weight. An empty name leaves it unnamed."""
-        offer = struct.pack("<qqII16s", 1, 1, F32, flags, b"any hash") + name.encode()
+        offer = struct.pack("<qqII16s8x", 1, 1, F32, flags, b"any hash") + name.encode()
         _, upload = struct.unpack("<QQ", self.call(REGISTER, offer))
         self.call(STRIP, struct.pack("<QqqQQq", upload, 0, 1, SEGMENT, 0, 0))

@@ -12,7 +12,7 @@ enum {
 
 struct list {
     size_t count;
-    struct wire_fused_op ops[MAX_OPS];
+    struct wire_op ops[MAX_OPS];
     struct footprint footprints[MAX_OPS];
 };
 
@@ -24,7 +24,7 @@ static struct extent extent_of(int64_t rows, int64_t row_bytes, int64_t stride_b
 static void add(struct list *list, uint64_t a, struct extent a_extent, uint64_t c,
                 struct extent c_extent, float beta)
 {
-    list->ops[list->count].op =
+    list->ops[list->count] =
         (struct wire_op){.a = {SEGMENT, a, 0}, .c = {SEGMENT, c, 0}, .beta = beta};
     list->footprints[list->count++] = (struct footprint){{a_extent, c_extent}};
 }
@@ -48,11 +48,10 @@ static void run(const struct list *list, size_t count, uint64_t *memory)
         uint64_t value = op + 1;
         for (int64_t i = 0; i < footprint->of[ROLE_A].rows * footprint->of[ROLE_A].row_bytes; i++)
             value =
-                (value + *cell_of(memory, list->ops[op].op.a.offset, &footprint->of[ROLE_A], i)) *
-                odd;
+                (value + *cell_of(memory, list->ops[op].a.offset, &footprint->of[ROLE_A], i)) * odd;
         for (int64_t i = 0; i < footprint->of[ROLE_C].rows * footprint->of[ROLE_C].row_bytes; i++) {
-            uint64_t *cell = cell_of(memory, list->ops[op].op.c.offset, &footprint->of[ROLE_C], i);
-            *cell = (value + i + (list->ops[op].op.beta != 0 ? *cell : 0)) * odd;
+            uint64_t *cell = cell_of(memory, list->ops[op].c.offset, &footprint->of[ROLE_C], i);
+            *cell = (value + i + (list->ops[op].beta != 0 ? *cell : 0)) * odd;
         }
     }
 }

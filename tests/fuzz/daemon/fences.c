@@ -8,13 +8,13 @@
 
 WRAP(segment_open);
 struct segment *wrapped_segment_open(struct account *account, struct reaper *reaper,
-                                     const struct wire_lend *part, int descriptor,
+                                     const struct wire_attach *part, int descriptor,
                                      struct failure *failure)
 {
     struct segment *segment = real_segment_open(account, reaper, part, descriptor, failure);
     if (segment)
-        ASAN_POISON_MEMORY_REGION(segment->mapping.base + part->attach.bytes,
-                                  segment->mapping.bytes - part->attach.bytes);
+        ASAN_POISON_MEMORY_REGION(segment->mapping.base + part->bytes,
+                                  segment->mapping.bytes - part->bytes);
     return segment;
 }
 

@@ -102,33 +102,36 @@ enum {
 };
 
 /* Adds a request, whose body has the given type and initialiser. */
-#define REQUEST(argument, type, body_type, ...)                                                    \
-    (request(argument, type), script_append(&(body_type){__VA_ARGS__}, sizeof(body_type)))
+#define REQUEST(who, type, body_type, ...)                                                         \
+    (packet((struct cue){.action = SEND, .argument = (who)}, type, sizeof(body_type)),             \
+     script_append(&(body_type){__VA_ARGS__}, sizeof(body_type)))
 
 static void act(enum action action, enum who who)
 {
     script_add((struct cue){.action = action, .argument = who}, NULL, 0);
 }
 
-static void packet(struct cue cue, enum wire_type type)
+static void packet(struct cue cue, enum wire_type type, uint32_t body_bytes)
 {
-    script_add(cue, &(struct wire_header){.type = type, .tag = TAG}, sizeof(struct wire_header));
+    struct wire_header header = {.type = type, .body_bytes = body_bytes, .tag = TAG};
+    script_add(cue, &header, sizeof header);
 }
 
 static void request(int argument, enum wire_type type)
 {
-    packet((struct cue){.action = SEND, .argument = argument}, type);
+    packet((struct cue){.action = SEND, .argument = argument}, type, 0);
 }
 
 static void greet(enum who who)
 {
-    REQUEST(who, WIRE_HELLO, struct wire_hello, WIRE_OLDEST_VERSION, WIRE_VERSION);
-    REQUEST(who + CLIENTS * BLOCK_MEMFD, WIRE_ATTACH, struct wire_attach, SEGMENT, SEGMENT_BYTES);
+    REQUEST(who, WIRE_HELLO, struct wire_hello, WIRE_OLDEST_VERSION, WIRE_VERSION, 0);
+    REQUEST(who + CLIENTS * BLOCK_MEMFD, WIRE_ATTACH, struct wire_attach, SEGMENT,
+            .bytes = SEGMENT_BYTES);
 }
 
 static void offer(enum who who, const char *name, amxgemm_dtype dtype, uint32_t flags, uint8_t hash)
 {
-    REQUEST(who, WIRE_REGISTER, struct wire_register, N, K, dtype, flags, {hash});
+    REQUEST(who, WIRE_REGISTER, struct wire_register, N, K, dtype, flags, .content_hash = {hash});
     script_append(name, strlen(name));
 }
 
@@ -148,20 +151,21 @@ static void start_with_weight(enum who who, const char *name, amxgemm_dtype dtyp
 
 static void append_op(amxgemm_dtype a_dtype, amxgemm_dtype c_dtype)
 {
-    struct wire_op op = {1, 2, {SEGMENT, 0, 0}, {SEGMENT, C_OFFSET, N}, a_dtype, c_dtype, 1, 0};
+    struct wire_op op = {1,       2,       {SEGMENT, 0, 0}, {SEGMENT, C_OFFSET, N},
+                         a_dtype, c_dtype, .alpha = 1};
     script_append(&op, sizeof op);
 }
 
 static void append_f32_op(uint64_t weight, int64_t m, uint64_t c_offset, int64_t ldc)
 {
-    struct wire_op op = {
-        weight, m, {SEGMENT, 0, 0}, {SEGMENT, c_offset, ldc}, AMXGEMM_F32, AMXGEMM_F32, 2, 1};
+    struct wire_op op = {weight,      m, {SEGMENT, 0, 0}, {SEGMENT, c_offset, ldc}, AMXGEMM_F32,
+                         AMXGEMM_F32, 2, .beta = 1};
     script_append(&op, sizeof op);
 }
 
 static void start_list(struct cue cue, uint32_t flags)
 {
-    packet(cue, WIRE_SUBMIT);
+    packet(cue, WIRE_SUBMIT, 0);
     script_append(&(struct wire_submit){sizeof(struct wire_op), flags}, sizeof(struct wire_submit));
 }
 
@@ -186,19 +190,18 @@ static void seed_products(amxgemm_dtype dtype, amxgemm_dtype a_dtype, amxgemm_dt
 static void seed_fusion(amxgemm_dtype dtype, uint32_t group_size, amxgemm_dtype a_dtype)
 {
     const struct wire_matrix start = {SEGMENT, 0, 0};
-    REQUEST(FIRST, WIRE_HELLO, struct wire_hello, WIRE_OLDEST_VERSION, WIRE_VERSION);
+    REQUEST(FIRST, WIRE_HELLO, struct wire_hello, WIRE_OLDEST_VERSION, WIRE_VERSION, 0);
     REQUEST(FIRST + CLIENTS * BLOCK_MEMFD, WIRE_ATTACH, struct wire_attach, SEGMENT,
-            CLIENT_BLOCK_BYTES);
-    REQUEST(FIRST, WIRE_REGISTER_SCALED, struct wire_register_scaled, {N, 70, dtype, 0, {0}},
+            .bytes = CLIENT_BLOCK_BYTES);
+    REQUEST(FIRST, WIRE_REGISTER, struct wire_register, N, 70, dtype, 0, {0},
             {group_size, SCALING_HAS_SCALES | SCALING_HAS_ZERO_POINTS});
     strip(FIRST, 1, 0, N);
     act(SETTLE, FIRST);
     request(FIRST, WIRE_SUBMIT);
-    script_append(&(struct wire_submit){sizeof(struct wire_fused_op), 0},
-                  sizeof(struct wire_submit));
-    struct wire_op op = {1, 2, start, {SEGMENT, C_OFFSET, 0}, a_dtype, AMXGEMM_F16, 2, 1};
-    script_append(&(struct wire_fused_op){op, start, start, start, AMXGEMM_ACT_GELU, 0},
-                  sizeof(struct wire_fused_op));
+    script_append(&(struct wire_submit){sizeof(struct wire_op), 0}, sizeof(struct wire_submit));
+    struct wire_op op = {1,     2,     start, {SEGMENT, C_OFFSET, 0}, a_dtype, AMXGEMM_F16, 2, 1,
+                         start, start, start, AMXGEMM_ACT_GELU,       0};
+    script_append(&op, sizeof op);
     REQUEST(FIRST, WIRE_READ_ROWS, struct wire_read_rows, 1, start);
     script_append(&(int64_t){N - 1}, sizeof(int64_t));
     script_end();
@@ -222,9 +225,9 @@ static void seed_long_ops(void)
 {
     const int64_t half = CLIENT_BLOCK_BYTES / 2;
     start_with_weight(SECOND, "", AMXGEMM_F32, 0);
-    REQUEST(FIRST, WIRE_HELLO, struct wire_hello, WIRE_OLDEST_VERSION, WIRE_VERSION);
+    REQUEST(FIRST, WIRE_HELLO, struct wire_hello, WIRE_OLDEST_VERSION, WIRE_VERSION, 0);
     REQUEST(FIRST + CLIENTS * BLOCK_MEMFD, WIRE_ATTACH, struct wire_attach, SEGMENT,
-            CLIENT_BLOCK_BYTES);
+            .bytes = CLIENT_BLOCK_BYTES);
     REQUEST(FIRST, WIRE_REGISTER, struct wire_register, .n = 1, .k = 1, .dtype = AMXGEMM_F32);
     strip(FIRST, 2, 0, 1);
     act(SETTLE, FIRST);
@@ -278,7 +281,7 @@ static void seed_ring(void)
     start_with_weight(FIRST, "w", AMXGEMM_BF16, 0);
     request(FIRST + CLIENTS * RING_MEMFD, WIRE_RING);
     submit((struct cue){WRITE_TO_RING, FIRST, .repeats = 1}, AMXGEMM_BF16, AMXGEMM_F32);
-    packet((struct cue){.action = WRITE_TO_RING, .argument = FIRST}, WIRE_CANCEL);
+    packet((struct cue){.action = WRITE_TO_RING, .argument = FIRST}, WIRE_CANCEL, 0);
     script_append(&(uint64_t){TAG}, sizeof(uint64_t));
     start_list((struct cue){.action = WRITE_TO_RING, .argument = FIRST}, 0);
     append_op(AMXGEMM_F32, AMXGEMM_F32);
@@ -294,7 +297,7 @@ static void seed_ring(void)
 static void seed_the_rest(void)
 {
     start_with_weight(ROOT, "w", AMXGEMM_F32, 0);
-    REQUEST(ROOT + CLIENTS * BLOCK_MEMFD, WIRE_LEND, struct wire_lend, {2, 100}, PAGE_BYTES);
+    REQUEST(ROOT + CLIENTS * BLOCK_MEMFD, WIRE_ATTACH, struct wire_attach, 2, 100, PAGE_BYTES, 0);
     REQUEST(ROOT, WIRE_DETACH, uint64_t, 2);
     REQUEST(ROOT, WIRE_PRIORITY, int64_t, -1);
     REQUEST(ROOT, WIRE_DESCRIBE, uint64_t, 1);

@@ -75,8 +75,8 @@ void fuzz_set_up(void)
         add_weight(&fixtures[i], (char[]){(char)('a' + i), '\0'});
     int memfd = world_memfd(PAGE_BYTES, F_SEAL_SHRINK);
     for (size_t i = 0; i < COUNT(segment_sizes); i++) {
-        struct wire_lend part = {.attach = {i + 1, segment_sizes[i]}};
-        REQUIRE(tenant_attach(&tenant, &part, false, memfd, &failure));
+        struct wire_attach part = {.segment = i + 1, .bytes = segment_sizes[i]};
+        REQUIRE(tenant_attach(&tenant, &part, memfd, &failure));
     }
     close(memfd);
     ring_memfd = world_memfd(sizeof(struct ring), F_SEAL_SHRINK);
@@ -248,7 +248,7 @@ static struct submission submission(uint64_t weight, amxgemm_dtype a_dtype, amxg
     return (struct submission){
         {.type = WIRE_SUBMIT, .tag = 1},
         {sizeof(struct wire_op), WIRE_SUBMIT_ACKNOWLEDGE},
-        {weight, 2, {1, 0, 0}, {1, 2048, 40}, a_dtype, c_dtype, 1, 0},
+        {weight, 2, {1, 0, 0}, {1, 2048, 40}, a_dtype, c_dtype, .alpha = 1},
     };
 }
 
@@ -260,10 +260,12 @@ static void act(enum action action, int times)
 static void seed_fused(void)
 {
     struct submission packet = submission(2, AMXGEMM_U8, AMXGEMM_F16);
-    struct wire_fused_op fused = {packet.op, {2, 0, 0}, {1, 512, 0}, {1, 1024, 0}, 1, 3};
-    packet.body.op_bytes = sizeof fused;
-    script_add((struct cue){.action = WRITE}, &packet, offsetof(struct submission, op));
-    script_append(&fused, sizeof fused);
+    packet.op.a_scales = (struct wire_matrix){2, 0, 0};
+    packet.op.bias = (struct wire_matrix){1, 512, 0};
+    packet.op.mul = (struct wire_matrix){1, 1024, 0};
+    packet.op.activation = AMXGEMM_ACT_RELU;
+    packet.op.a_zero_point = 3;
+    script_add((struct cue){.action = WRITE}, &packet, sizeof packet);
     act(RECEIVE, 1);
     script_end();
 }

@@ -28,7 +28,7 @@ bool reply_check(const char *packet, size_t bytes)
     } else if (header.status != AMXGEMM_OK) {
         REQUIRE(header.status < TENANT_STATUSES);
         REQUIRE(body_bytes > 0 && !memchr(body, '\0', body_bytes));
-    } else if (body_bytes > sizeof(struct wire_description)) {
+    } else if (body_bytes > sizeof(struct wire_weight)) {
         check_report(body, body_bytes);
     }
     return header.type == WIRE_DONE;

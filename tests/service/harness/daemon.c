@@ -166,7 +166,7 @@ json_t *daemon_report(const struct daemon *daemon, enum wire_type type)
     uint64_t cursor = 0;
     struct wire_message message = RAW_MESSAGE(type, &cursor);
     if (type == WIRE_STATUS || type == WIRE_METRICS)
-        message.body_bytes = 0;
+        message = (struct wire_message){.header.type = type};
     int socket = raw_connect(daemon->socket.text);
     json_t *report = json_loads(raw_call_ok(socket, message).text, 0, NULL);
     close(socket);

@@ -27,7 +27,7 @@ int raw_dial(const char *path)
 int raw_connect(const char *path)
 {
     int socket = raw_dial(path);
-    struct wire_hello hello = {1, 1};
+    struct wire_hello hello = {1, 1, 0};
     raw_call_ok(socket, RAW_MESSAGE(WIRE_HELLO, &hello));
     return socket;
 }
@@ -81,7 +81,7 @@ int raw_memfd(size_t bytes, int seals)
 int raw_attach(int socket, uint64_t segment, size_t bytes)
 {
     int memfd = raw_memfd(bytes, F_SEAL_SHRINK);
-    struct wire_attach attach = {segment, bytes};
+    struct wire_attach attach = {.segment = segment, .bytes = bytes};
     struct wire_message message = RAW_MESSAGE(WIRE_ATTACH, &attach);
     message.descriptor = &memfd;
     raw_call_ok(socket, message);

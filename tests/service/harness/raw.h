@@ -17,8 +17,9 @@ struct raw_reply {
 
 /* A message whose body is *pointer. */
 #define RAW_MESSAGE(message_type, pointer)                                                         \
-    ((struct wire_message){                                                                        \
-        .header.type = (message_type), .body = (pointer), .body_bytes = sizeof *(pointer)})
+    ((struct wire_message){.header = {.type = (message_type), .body_bytes = sizeof *(pointer)},    \
+                           .body = (pointer),                                                      \
+                           .body_bytes = sizeof *(pointer)})
 
 struct wire_message raw_with_tail(struct wire_message message, const void *tail, size_t bytes);
 

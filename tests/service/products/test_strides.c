@@ -67,8 +67,8 @@ static void shared_rows_may_be_gigabytes_apart(void **state)
     struct matrix a = spread_random(service, span, AMXGEMM_BF16, K);
     struct matrix c = spread_random(service, span + C_OFFSET, AMXGEMM_F32, N);
     struct wire_submit submit = {.op_bytes = sizeof(struct wire_op)};
-    struct wire_op op = {
-        problem.op.weight, M, {1, 0, a.ld}, {1, C_OFFSET, c.ld}, a.dtype, c.dtype, 1, 0};
+    struct wire_op op = {problem.op.weight, M,       {1, 0, a.ld}, {1, C_OFFSET, c.ld},
+                         a.dtype,           c.dtype, .alpha = 1};
     raw_call_ok(socket, raw_with_tail(RAW_MESSAGE(WIRE_SUBMIT, &submit), &op, sizeof op));
     assert_true(product_is_right(&(struct product){&a, &problem.w, &c, .alpha = 1}));
 

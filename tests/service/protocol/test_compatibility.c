@@ -43,37 +43,31 @@ static void wire_structs_keep_their_layout(void **state)
         FIELD(struct wire_header, status, 4, 4),
         FIELD(struct wire_header, tag, 8, 8),
 
-        WHOLE(struct wire_hello, 8),
         FIELD(struct wire_hello, oldest_version, 0, 4),
         FIELD(struct wire_hello, newest_version, 4, 4),
+        FIELD(struct wire_hello, heartbeat_ms, 8, 8),
 
-        WHOLE(struct wire_attach, 16),
         FIELD(struct wire_attach, segment, 0, 8),
         FIELD(struct wire_attach, bytes, 8, 8),
-
-        WHOLE(struct wire_lend, 24),
-        FIELD(struct wire_lend, attach, 0, 16),
-        FIELD(struct wire_lend, offset, 16, 8),
+        FIELD(struct wire_attach, offset, 16, 8),
+        FIELD(struct wire_attach, flags, 24, 8),
 
         WHOLE(struct wire_matrix, 24),
         FIELD(struct wire_matrix, segment, 0, 8),
         FIELD(struct wire_matrix, offset, 8, 8),
         FIELD(struct wire_matrix, ld, 16, 8),
 
-        WHOLE(struct wire_register, 40),
+        WHOLE(struct wire_register, 48),
         FIELD(struct wire_register, n, 0, 8),
         FIELD(struct wire_register, k, 8, 8),
         FIELD(struct wire_register, dtype, 16, 4),
         FIELD(struct wire_register, flags, 20, 4),
         FIELD(struct wire_register, content_hash, 24, 16),
+        FIELD(struct wire_register, scaling, 40, 8),
 
         WHOLE(struct scaling, 8),
         FIELD(struct scaling, group_size, 0, 4),
         FIELD(struct scaling, traits, 4, 4),
-
-        WHOLE(struct wire_register_scaled, 48),
-        FIELD(struct wire_register_scaled, weight, 0, 40),
-        FIELD(struct wire_register_scaled, scaling, 40, 8),
 
         WHOLE(struct wire_registered, 16),
         FIELD(struct wire_registered, weight, 0, 8),
@@ -89,7 +83,7 @@ static void wire_structs_keep_their_layout(void **state)
         FIELD(struct wire_hash, upload, 0, 8),
         FIELD(struct wire_hash, content_hash, 8, 16),
 
-        WHOLE(struct wire_weight, 56),
+        WHOLE(struct wire_weight, 64),
         FIELD(struct wire_weight, id, 0, 8),
         FIELD(struct wire_weight, n, 8, 8),
         FIELD(struct wire_weight, k, 16, 8),
@@ -97,10 +91,7 @@ static void wire_structs_keep_their_layout(void **state)
         FIELD(struct wire_weight, dtype, 32, 4),
         FIELD(struct wire_weight, flags, 36, 4),
         FIELD(struct wire_weight, content_hash, 40, 16),
-
-        WHOLE(struct wire_description, 64),
-        FIELD(struct wire_description, weight, 0, 56),
-        FIELD(struct wire_description, scaling, 56, 8),
+        FIELD(struct wire_weight, scaling, 56, 8),
 
         WHOLE(struct wire_read_rows, 32),
         FIELD(struct wire_read_rows, weight, 0, 8),
@@ -114,7 +105,7 @@ static void wire_structs_keep_their_layout(void **state)
         FIELD(struct wire_resubmit, submit, 0, 8),
         FIELD(struct wire_resubmit, stamp, 8, 8),
 
-        WHOLE(struct wire_op, 80),
+        WHOLE(struct wire_op, 160),
         FIELD(struct wire_op, weight, 0, 8),
         FIELD(struct wire_op, m, 8, 8),
         FIELD(struct wire_op, a, 16, 24),
@@ -123,14 +114,11 @@ static void wire_structs_keep_their_layout(void **state)
         FIELD(struct wire_op, c_dtype, 68, 4),
         FIELD(struct wire_op, alpha, 72, 4),
         FIELD(struct wire_op, beta, 76, 4),
-
-        WHOLE(struct wire_fused_op, 160),
-        FIELD(struct wire_fused_op, op, 0, 80),
-        FIELD(struct wire_fused_op, a_scales, 80, 24),
-        FIELD(struct wire_fused_op, bias, 104, 24),
-        FIELD(struct wire_fused_op, mul, 128, 24),
-        FIELD(struct wire_fused_op, activation, 152, 4),
-        FIELD(struct wire_fused_op, a_zero_point, 156, 4),
+        FIELD(struct wire_op, a_scales, 80, 24),
+        FIELD(struct wire_op, bias, 104, 24),
+        FIELD(struct wire_op, mul, 128, 24),
+        FIELD(struct wire_op, activation, 152, 4),
+        FIELD(struct wire_op, a_zero_point, 156, 4),
 
         WHOLE(struct ring, 66304),
         FIELD(struct ring, requests, 0, 33152),
@@ -146,12 +134,13 @@ static void wire_structs_keep_their_layout(void **state)
 static void messages_keep_their_numbers(void **state)
 {
     (void)state;
-    assert_numbered_from(1, WIRE_HELLO, WIRE_ATTACH, WIRE_DETACH, WIRE_REGISTER, WIRE_STRIP,
-                         WIRE_ABANDON, WIRE_LOOKUP, WIRE_DESCRIBE, WIRE_UNREGISTER, WIRE_READ_ROWS,
-                         WIRE_SUBMIT, WIRE_CANCEL, WIRE_STATUS, WIRE_LIST, WIRE_PLANS,
-                         WIRE_PRIORITY, WIRE_RING, WIRE_BELL, WIRE_HASH, WIRE_LEND, WIRE_RESUBMIT,
-                         WIRE_HOLD, WIRE_DROP, WIRE_METRICS, WIRE_CLIENTS, WIRE_RELEASE,
-                         WIRE_REGISTER_SCALED);
+    assert_int_equal(WIRE_HELLO, 1);
+    assert_int_equal(WIRE_DETACH, 3);
+    assert_numbered_from(5, WIRE_STRIP, WIRE_ABANDON, WIRE_LOOKUP, WIRE_DESCRIBE, WIRE_UNREGISTER,
+                         WIRE_READ_ROWS, WIRE_SUBMIT, WIRE_CANCEL, WIRE_STATUS, WIRE_LIST,
+                         WIRE_PLANS, WIRE_PRIORITY, WIRE_RING, WIRE_BELL, WIRE_HASH, WIRE_ATTACH,
+                         WIRE_RESUBMIT, WIRE_HOLD, WIRE_DROP, WIRE_METRICS, WIRE_CLIENTS,
+                         WIRE_RELEASE, WIRE_REGISTER);
     assert_numbered_from(0, RING_ASLEEP, RING_POLLING, RING_OCCUPIED);
     assert_int_equal(RING_RECORD_UNIT, 64);
     assert_int_equal(RING_MAX_PACKET_BYTES, 16384);
@@ -160,6 +149,7 @@ static void messages_keep_their_numbers(void **state)
     assert_int_equal(SCALING_HAS_SCALES, 1);
     assert_int_equal(SCALING_HAS_ZERO_POINTS, 2);
     assert_int_equal(WIRE_SUBMIT_ACKNOWLEDGE, 1);
+    assert_numbered_from(1, WIRE_ATTACH_CLIENT_FREES, WIRE_ATTACH_CACHE);
     assert_int_equal(WIRE_OLDEST_VERSION, 1);
 }
 

@@ -41,9 +41,9 @@ static void the_handshake_comes_first_and_settles_on_a_common_version(void **sta
 {
     const struct service *service = *state;
     int socket = raw_dial(service->daemon.socket.text);
-    struct wire_hello too_old = {0, 0};
-    struct wire_hello too_new = {900, 999};
-    struct wire_hello wide = {1, 999};
+    struct wire_hello too_old = {0, 0, 0};
+    struct wire_hello too_new = {900, 999, 0};
+    struct wire_hello wide = {1, 999, 0};
     assert_raw_fails(socket, blank(WIRE_STATUS, 0), INVALID, "the handshake must come first");
     assert_raw_fails(socket, blank(WIRE_HELLO, 7), INVALID, "cut off");
     assert_raw_fails(socket, RAW_MESSAGE(WIRE_HELLO, &too_old), UNSUPPORTED, "versions 0 to 0");
@@ -58,27 +58,24 @@ static void the_handshake_comes_first_and_settles_on_a_common_version(void **sta
 static void a_message_of_the_wrong_length_is_refused(void **state)
 {
     static const struct {
-        size_t body_bytes, item_bytes, max_items;
-    } forms[WIRE_TYPE_END] = {
-        [WIRE_ATTACH] = {.body_bytes = 16},     [WIRE_DETACH] = {.body_bytes = 8},
-        [WIRE_REGISTER] = {40, 1, 1024},        [WIRE_STRIP] = {.body_bytes = 48},
-        [WIRE_ABANDON] = {.body_bytes = 8},     [WIRE_LOOKUP] = {0, 1, 1024},
-        [WIRE_DESCRIBE] = {.body_bytes = 8},    [WIRE_UNREGISTER] = {.body_bytes = 8},
-        [WIRE_READ_ROWS] = {32, 8, 8192},       [WIRE_SUBMIT] = {8, 80, 2048},
-        [WIRE_CANCEL] = {.body_bytes = 8},      [WIRE_STATUS] = {.body_bytes = 0},
-        [WIRE_LIST] = {.body_bytes = 8},        [WIRE_PLANS] = {.body_bytes = 8},
-        [WIRE_PRIORITY] = {.body_bytes = 8},    [WIRE_RING] = {.body_bytes = 0},
-        [WIRE_BELL] = {.body_bytes = 0},        [WIRE_HASH] = {.body_bytes = 24},
-        [WIRE_LEND] = {.body_bytes = 24},       [WIRE_RESUBMIT] = {16, 80, 2048},
-        [WIRE_HOLD] = {.body_bytes = 8},        [WIRE_DROP] = {.body_bytes = 8},
-        [WIRE_METRICS] = {.body_bytes = 0},     [WIRE_CLIENTS] = {.body_bytes = 8},
-        [WIRE_REGISTER_SCALED] = {48, 1, 1024}, [WIRE_RELEASE] = {.body_bytes = 8},
+        enum wire_type type;
+        size_t body_bytes, item_bytes, max_items; /* as first released */
+    } forms[] = {
+        {WIRE_DETACH, 8, 0, 0},        {WIRE_STRIP, 48, 0, 0},   {WIRE_ABANDON, 8, 0, 0},
+        {WIRE_LOOKUP, 0, 1, 1024},     {WIRE_DESCRIBE, 8, 0, 0}, {WIRE_UNREGISTER, 8, 0, 0},
+        {WIRE_READ_ROWS, 32, 8, 8192}, {WIRE_CANCEL, 8, 0, 0},   {WIRE_STATUS, 0, 0, 0},
+        {WIRE_LIST, 8, 0, 0},          {WIRE_PLANS, 8, 0, 0},    {WIRE_PRIORITY, 8, 0, 0},
+        {WIRE_RING, 0, 0, 0},          {WIRE_BELL, 0, 0, 0},     {WIRE_HASH, 24, 0, 0},
+        {WIRE_ATTACH, 24, 0, 0},       {WIRE_HOLD, 8, 0, 0},     {WIRE_DROP, 8, 0, 0},
+        {WIRE_METRICS, 0, 0, 0},       {WIRE_CLIENTS, 8, 0, 0},  {WIRE_RELEASE, 8, 0, 0},
+        {WIRE_REGISTER, 48, 1, 1024},
     };
     int socket = connect_with_segment(*state);
-    for (uint32_t type = WIRE_ATTACH; type < WIRE_TYPE_END; type++) {
-        size_t body = forms[type].body_bytes;
-        size_t item = forms[type].item_bytes;
-        size_t longest = body + item * forms[type].max_items;
+    for (size_t i = 0; i < COUNT(forms); i++) {
+        enum wire_type type = forms[i].type;
+        size_t body = forms[i].body_bytes;
+        size_t item = forms[i].item_bytes;
+        size_t longest = body + item * forms[i].max_items;
         if (body > 0)
             assert_raw_fails(socket, blank(type, body - 1), INVALID, "cut off");
         if (item > 1)
@@ -88,6 +85,12 @@ static void a_message_of_the_wrong_length_is_refused(void **state)
         else
             assert_raw_fails(socket, blank(type, body + 1), INVALID, "1 extra bytes");
     }
+    assert_raw_fails(socket, blank(WIRE_SUBMIT, 7), INVALID, "cut off");
+    assert_raw_fails(socket, blank(WIRE_RESUBMIT, 15), INVALID, "cut off");
+    struct wire_message list = RAW_MESSAGE(WIRE_SUBMIT, (&(struct wire_submit){160, 0}));
+    assert_raw_fails(socket, raw_with_tail(list, zeroes, 159), INVALID, "cut off");
+    assert_raw_fails(socket, raw_with_tail(list, zeroes, (size_t)1025 * 160), LIMIT,
+                     "the limit is");
     assert_raw_fails(socket, blank(WIRE_SUBMIT, sizeof zeroes), LIMIT, "limit of 196608 bytes");
 
     require(send(socket, zeroes, 15, 0) == 15);
@@ -100,11 +103,9 @@ static void a_message_of_the_wrong_length_is_refused(void **state)
 static void unknown_types_numbers_and_names_are_refused(void **state)
 {
     int socket = connect_with_segment(*state);
-    const uint32_t unknown[] = {0, WIRE_TYPE_END, WIRE_DONE, UINT32_MAX};
+    const uint32_t unknown[] = {0, 2, 4, WIRE_TYPE_END, WIRE_DONE, UINT32_MAX};
     for (size_t i = 0; i < COUNT(unknown); i++)
         assert_raw_fails(socket, blank(unknown[i], 0), UNSUPPORTED, "is unknown");
-    struct wire_message with_status = {.header = {.type = WIRE_STATUS, .status = 1}};
-    assert_raw_fails(socket, with_status, UNSUPPORTED, "with status 1");
 
     assert_raw_fails(socket, blank(WIRE_DETACH, 8), INVALID, "segment 0 is not attached");
     assert_raw_fails(socket, blank(WIRE_DESCRIBE, 8), NOT_FOUND, "no weight has ID");
@@ -116,6 +117,34 @@ static void unknown_types_numbers_and_names_are_refused(void **state)
     raw_send(socket, blank(WIRE_CANCEL, 8));
     raw_call_ok(socket, blank(WIRE_ABANDON, 8));
     close(socket);
+}
+
+static void a_longer_body_or_op_is_accepted_unless_it_sets_an_unknown_field(void **state)
+{
+    struct problem problem = service_small_problem(*state);
+    int socket = connect_with_segment(*state);
+    struct {
+        struct wire_register known;
+        uint64_t appended;
+    } offer = {{.n = 1, .k = 1, .dtype = AMXGEMM_F32}, 0};
+    struct wire_message message = raw_with_tail(RAW_MESSAGE(WIRE_REGISTER, &offer), "w", 1);
+    assert_int_not_equal(raw_call_ok(socket, message).registered.upload, 0);
+    offer.appended = 1;
+    assert_raw_fails(socket, message, UNSUPPORTED, "sets a field that this daemon lacks");
+    message.header.body_bytes = 40;
+    assert_raw_fails(socket, message, INVALID, "a body of 40 bytes");
+
+    struct {
+        struct wire_op known;
+        uint64_t appended;
+    } op = {{problem.op.weight, .a_dtype = AMXGEMM_F32, .c_dtype = AMXGEMM_F32}, 0};
+    struct wire_submit submit = {.op_bytes = sizeof op};
+    message = raw_with_tail(RAW_MESSAGE(WIRE_SUBMIT, &submit), &op, sizeof op);
+    raw_call_ok(socket, message);
+    op.appended = 1;
+    assert_raw_fails(socket, message, UNSUPPORTED, "op 0 sets a field that this daemon lacks");
+    close(socket);
+    problem_destroy(&problem);
 }
 
 static void a_bad_offer_or_strip_is_refused(void **state)
@@ -157,7 +186,7 @@ static void a_bad_offer_or_strip_is_refused(void **state)
 static void a_bad_list_is_refused(void **state)
 {
     static const struct mistake bad_lists[] = {
-        MISTAKE(struct wire_submit, op_bytes, 88, UNSUPPORTED, "ops of 88 bytes"),
+        MISTAKE(struct wire_submit, op_bytes, 80, UNSUPPORTED, "ops of 80 bytes"),
         MISTAKE(struct wire_submit, flags, 2, UNSUPPORTED, "flags 0x2"),
     };
     static const struct mistake bad_ops[] = {
@@ -225,6 +254,7 @@ int main(void)
         SERVICE_TEST(the_handshake_comes_first_and_settles_on_a_common_version),
         SERVICE_TEST(a_message_of_the_wrong_length_is_refused),
         SERVICE_TEST(unknown_types_numbers_and_names_are_refused),
+        SERVICE_TEST(a_longer_body_or_op_is_accepted_unless_it_sets_an_unknown_field),
         SERVICE_TEST(a_bad_offer_or_strip_is_refused),
         SERVICE_TEST(a_bad_list_is_refused),
         SERVICE_TEST(a_bad_reading_of_rows_is_refused),

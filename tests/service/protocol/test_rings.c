@@ -137,13 +137,12 @@ static void a_bad_op_is_refused_and_the_ring_carries_on(void **state)
 
 static void write_garbage(struct raw_ring *ring, int kind, struct random *random)
 {
-    static const char zeroes[sizeof(struct wire_submit) + sizeof(struct wire_op) + 1];
+    static const char zeroes[sizeof(struct wire_submit) + sizeof(struct wire_op)];
     const struct wire_message packets[] = {
         {.header.type = WIRE_STATUS},
         {.header.type = WIRE_CANCEL, .body = zeroes, .body_bytes = 7},
         {.header.type = WIRE_SUBMIT, .body = zeroes, .body_bytes = sizeof(struct wire_submit)},
-        {.header.type = WIRE_SUBMIT, .body = zeroes, .body_bytes = sizeof zeroes},
-        {.header = {WIRE_SUBMIT, .status = 1}, .body = zeroes, .body_bytes = sizeof zeroes - 1},
+        {.header = {WIRE_SUBMIT, .body_bytes = 1}, .body = zeroes, .body_bytes = sizeof zeroes},
     };
     if (kind < (int)COUNT(packets)) {
         require(ring_write(&ring->end, &packets[kind]));
@@ -194,7 +193,7 @@ static void so_does_sending_without_reading(void **state)
     ring = raw_ring_open(service);
     kill(service->daemon.pid, SIGSTOP); /* or it might answer them as fast as they come */
     child_await_stop(service->daemon.pid);
-    for (int i = 0; i < 6 * RING_MAX_CALLS; i++)
+    for (int i = 0; i < 4 * RING_MAX_CALLS; i++)
         require(write_empty_op(&ring, problem.op.weight));
     kill(service->daemon.pid, SIGCONT);
     assert_expelled(&ring);

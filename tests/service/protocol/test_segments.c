@@ -40,12 +40,14 @@ static void memory_that_can_shrink_is_refused(void **state)
 
 static void memory_shorter_than_declared_is_refused(void **state)
 {
-    check_refused(*state, raw_memfd(PAGE, F_SEAL_SHRINK), (struct wire_attach){2, 8192},
+    check_refused(*state, raw_memfd(PAGE, F_SEAL_SHRINK),
+                  (struct wire_attach){.segment = 2, .bytes = 8192},
                   "declared as 8192 bytes from 0, but its memfd has 4096");
-    check_refused(*state, raw_memfd(PAGE, F_SEAL_SHRINK), (struct wire_attach){2, UINT64_MAX},
+    check_refused(*state, raw_memfd(PAGE, F_SEAL_SHRINK),
+                  (struct wire_attach){.segment = 2, .bytes = UINT64_MAX},
                   "declared as 18446744073709551615 bytes");
-    check_refused(*state, raw_memfd(PAGE, F_SEAL_SHRINK), (struct wire_attach){2, 0},
-                  "declared as 0 bytes");
+    check_refused(*state, raw_memfd(PAGE, F_SEAL_SHRINK),
+                  (struct wire_attach){.segment = 2, .bytes = 0}, "declared as 0 bytes");
 }
 
 static void memory_that_cannot_be_written_is_refused(void **state)
@@ -68,15 +70,15 @@ static void hugetlb_memory_is_refused(void **state)
     if (memfd < 0 || ftruncate(memfd, (off_t)bytes) != 0)
         skip_because("this kernel has no 2 MiB hugetlb memfds");
     require(fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK) == 0);
-    check_refused(*state, memfd, (struct wire_attach){2, bytes}, "hugetlb");
+    check_refused(*state, memfd, (struct wire_attach){.segment = 2, .bytes = bytes}, "hugetlb");
 }
 
 static void a_segment_needs_a_free_number_and_a_descriptor(void **state)
 {
     const struct service *service = *state;
     for (uint64_t taken = 0; taken <= 1; taken++)
-        check_refused(service, raw_memfd(PAGE, F_SEAL_SHRINK), (struct wire_attach){taken, PAGE},
-                      "is not free");
+        check_refused(service, raw_memfd(PAGE, F_SEAL_SHRINK),
+                      (struct wire_attach){.segment = taken, .bytes = PAGE}, "is not free");
     int socket = raw_connect(service->daemon.socket.text);
     assert_raw_fails(socket, RAW_MESSAGE(WIRE_ATTACH, &one_page), INVALID, "without a descriptor");
     close(socket);

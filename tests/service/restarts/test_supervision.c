@@ -18,7 +18,7 @@ static void a_client_that_came_before_the_daemon_is_served(void **state)
     struct service *service = *state;
     daemon_stop(&service->daemon);
     int socket = raw_dial(service->setup.socket); /* the daemon has left the file alone */
-    struct wire_hello hello = {WIRE_VERSION, WIRE_VERSION};
+    struct wire_hello hello = {WIRE_VERSION, WIRE_VERSION, 0};
     raw_send(socket, RAW_MESSAGE(WIRE_HELLO, &hello));
     service_revive(service, SIGKILL);
     assert_int_equal(raw_receive(socket).number, WIRE_VERSION);
