@@ -2,7 +2,7 @@
 #ifndef BENCH_BENCH_H
 #define BENCH_BENCH_H
 
-#include "bench/workload.h"
+#include "bench/harness/workload.h"
 #include "daemon/gemm/tuning/candidates.h"
 #include "daemon/platform/pool.h"
 
@@ -26,9 +26,9 @@ struct bench {
     const char *compress; /* for the daemon; NULL leaves it its default */
     int threads;
     int pairs;
-    int seed; /* of the tuning suite's shapes, and of the walks through a model */
+    int seed; /* of the tuning suite's shapes, and of where decoding starts in a model */
     bool quick;
-    bool has_peers;        /* whether the players for oneMKL and OpenBLAS are built */
+    bool has_peers;        /* whether the workers for oneMKL and OpenBLAS are built */
     uint64_t named_suites; /* a bit for each row of main.c's table; 0 for all */
     const char *suite;     /* the one that is running */
     const char *type;      /* NULL for all */
@@ -65,7 +65,7 @@ static inline bool bench_selects(const char *selection, const char *name)
 /* Each prints a table, and adds the same to bench->results. */
 void bench_speed(const struct bench *bench);
 void bench_narrow(const struct bench *bench);
-void bench_libraries(const struct bench *bench);
+void bench_peers(const struct bench *bench);
 void bench_cycles(const struct bench *bench);
 void bench_tuning(const struct bench *bench);
 void bench_memory(const struct bench *bench);
@@ -117,11 +117,5 @@ static inline double bench_number(const json_t *row, const char *field)
 {
     return json_number_value(json_object_get(row, field));
 }
-
-/* Sorts the values. */
-double bench_median(double *values, int count);
-
-/* The median of the ratios within pairs; 0 if the denominators are. */
-double bench_median_ratio(const double *numerators, const double *denominators, int pairs);
 
 #endif

@@ -20,11 +20,12 @@
 # It prints a table, and writes the same as JSON to $(BUILD)/bench/results.json. If gemma or
 # decode ran, it draws them in $(BUILD)/bench/chart.svg.
 #
+# make bench-chart          draws the last run's results again
 # make amx-report           the tests and the benchmark, as $(BUILD)/amx-report.md; same options
 
-BENCH_SHARED := $(patsubst %,$(BUILD)/obj/bench/%.o,die model player tally workload) \
+BENCH_SHARED := $(patsubst %,$(BUILD)/obj/bench/harness/%.o,histogram worker workload) \
 	$(BUILD)/obj/daemon/platform/mapping.o
-BENCH_OBJECTS := $(filter-out %/onednn_peer.o,$(call objects_in,bench tests/manager))
+BENCH_OBJECTS := $(call objects_in,bench bench/harness bench/suites tests/manager)
 
 $(BUILD)/bench/bench: $(BENCH_OBJECTS) $(ENGINE_OBJECTS) $(PROTO_OBJECTS) $(BUILD)/libamxgemm.a
 	$(call link,-ljansson -lm $(ENGINE_LIBRARIES))
@@ -33,7 +34,7 @@ $(BUILD)/bench/bench: $(BENCH_OBJECTS) $(ENGINE_OBJECTS) $(PROTO_OBJECTS) $(BUIL
 ONEDNN_FLAGS = $(if $(ONEDNN),-isystem $(ONEDNN)/include -L$(ONEDNN)/lib \
 	-Xlinker -rpath=$(abspath $(ONEDNN))/lib)
 .PHONY: $(BUILD)/bench/onednn_peer
-$(BUILD)/bench/onednn_peer: bench/onednn_peer.c $(BENCH_SHARED)
+$(BUILD)/bench/onednn_peer: bench/peers/onednn.c $(BENCH_SHARED)
 	@$(if $(ONEDNN),test -e $(ONEDNN)/lib/libdnnl.so || \
 		{ echo "ONEDNN=$(ONEDNN) has no lib/libdnnl.so" >&2; exit 1; })
 	$(call link,$(C_DIALECT) $(INCLUDES) $(WARNINGS) $< $(ONEDNN_FLAGS) -ldnnl -lm)
@@ -43,8 +44,8 @@ BLAS_PEERS := $(BUILD)/bench/mkl_peer $(BUILD)/bench/openblas_peer
 BLAS_LIBRARY_mkl := mkl_rt
 BLAS_LIBRARY_openblas := openblas
 .PHONY: $(BLAS_PEERS)
-$(BLAS_PEERS): $(BUILD)/bench/%_peer: $(BUILD)/obj/bench/blas/%_peer.o \
-		$(BUILD)/obj/bench/blas/matrices.o $(BENCH_SHARED)
+$(BLAS_PEERS): $(BUILD)/bench/%_peer: $(BUILD)/obj/bench/peers/%.o \
+		$(BUILD)/obj/bench/peers/blas.o $(BENCH_SHARED)
 	@test -e $(PEERS)/lib/lib$(BLAS_LIBRARY_$*).so || \
 		{ echo "PEERS=$(PEERS) has no lib/lib$(BLAS_LIBRARY_$*).so" >&2; exit 1; }
 	$(call link,-L$(PEERS)/lib -Xlinker -rpath=$(abspath $(PEERS))/lib -l$(BLAS_LIBRARY_$*) -lm)
@@ -55,13 +56,18 @@ BENCH_FLAGS = $(if $(QUICK),--quick) $(addprefix --suite=,$(SUITE)) $(addprefix 
 	$(addprefix --clients=,$(CLIENTS)) $(addprefix --weights=,$(WEIGHTS)) \
 	$(addprefix --compress=,$(COMPRESS)) $(if $(PEERS),--peers)
 
-.PHONY: amx-report bench bench-programs
+.PHONY: amx-report bench bench-chart bench-programs
 bench-programs: all $(BUILD)/bench/bench $(BUILD)/bench/onednn_peer $(if $(PEERS),$(BLAS_PEERS))
 
 bench:
 	@.ci/packages install build
 	@$(MAKE) $(PARALLEL) bench-programs
 	@$(BUILD)/bench/bench $(BENCH_FLAGS) $(BUILD)
+	@! grep -qE '"suite": "(gemma|decode)"' $(BUILD)/bench/results.json || $(MAKE) bench-chart
+
+bench-chart:
+	@.ci/packages install chart
+	@/usr/bin/python3 -B bench/chart.py $(BUILD)/bench/results.json $(BUILD)/bench/chart.svg
 
 amx-report:
 	@mkdir -p $(BUILD)

@@ -1,8 +1,7 @@
 /* The benchmark's command line. bench.mk describes the options. */
 #include "bench/bench.h"
-#include "bench/chart.h"
-#include "bench/die.h"
-#include "bench/model.h"
+#include "bench/harness/die.h"
+#include "bench/harness/workload.h"
 #include "daemon/gemm/compression/policy.h"
 #include "daemon/platform/amx.h"
 #include "daemon/platform/placement.h"
@@ -30,14 +29,14 @@ static const struct suite {
     void (*run)(const struct bench *bench);
     const char *type; /* that it runs unless TYPE is given; NULL for several */
     bool takes_type;  /* if not, a TYPE other than its own leaves it out */
-    int pairs;        /* unless PAIRS or QUICK is given; fewer where turns are long */
+    int pairs;        /* unless PAIRS or QUICK is given; fewer where trials are long */
 } suites[] = {
     {"memory", bench_memory, NULL, false, DEFAULT_PAIRS},
     {"gemma", bench_speed, NULL, true, DEFAULT_PAIRS},
     {"decode", bench_speed, NULL, true, DEFAULT_PAIRS},
     {"narrow", bench_narrow, "u8s8", false, DEFAULT_PAIRS},
     {"awkward", bench_speed, NULL, true, 5},
-    {"peers", bench_libraries, NULL, true, DEFAULT_PAIRS},
+    {"peers", bench_peers, NULL, true, DEFAULT_PAIRS},
     {"cycles", bench_cycles, "u8s8", false, DEFAULT_PAIRS},
     {"quantised", bench_quantised, "bf16", false, 5},
     {"fusion", bench_fusion, "u8s8", true, DEFAULT_PAIRS},
@@ -69,28 +68,6 @@ struct workload bench_typed_shape(const char *type, int64_t m, int64_t k, int64_
     workload.k = k;
     workload.n = n;
     return workload;
-}
-
-static int compare_doubles(const void *left, const void *right)
-{
-    double a = *(const double *)left;
-    double b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-double bench_median(double *values, int count)
-{
-    qsort(values, count, sizeof *values, compare_doubles);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}
-
-double bench_median_ratio(const double *numerators, const double *denominators, int pairs)
-{
-    double ratios[BENCH_MAX_PAIRS] = {0};
-    for (int pair = 0; pair < pairs; pair++)
-        if (denominators[pair] > 0)
-            ratios[pair] = numerators[pair] / denominators[pair];
-    return bench_median(ratios, pairs);
 }
 
 /* Reads a positive number that ends in `terminator`, and steps past both. */
@@ -261,9 +238,6 @@ static void write_results(const struct bench *bench)
     if (json_dump_file(bench->results, path, JSON_INDENT(1) | JSON_REAL_PRECISION(4)) != 0)
         die("cannot write %s: %m", path);
     printf("\nThe same as JSON: %s\n", path);
-    snprintf(path, sizeof path, "%s/bench/chart.svg", bench->build);
-    if (chart_write(bench->results, path))
-        printf("The same as a chart: %s\n", path);
 }
 
 int main(int argc, char **argv)
