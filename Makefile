@@ -3,7 +3,7 @@
 # make test     the test suite                         (see tests/tests.mk)
 # make bench    speed against oneDNN                   (see bench/bench.mk)
 # make lint     clang-format, clang-tidy and ruff      (see .ci/lint.mk)
-# make install  under PREFIX; also uninstall and deb   (see systemd/install.mk)
+# make install  under PREFIX; also uninstall and deb   (see packaging/install.mk)
 #
 # All but the first and the last install the Debian packages that they lack. BUILD=dir builds
 # elsewhere, SANITIZE=address,undefined instruments, and WERROR=1 makes warnings errors.
@@ -115,5 +115,5 @@ clean:
 	rm -rf $(BUILD)
 
 include tests/tests.mk bench/bench.mk .ci/lint.mk
-include systemd/install.mk tests/install/install.mk tests/system/system.mk
+include packaging/install.mk tests/install/install.mk tests/system/system.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -25,6 +25,7 @@ LINES = {
 STYLE = {
     **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], INK),
     **{f"axes.spines.{side}": False for side in ["left", "right", "top", "bottom"]},
+    "font.sans-serif": ["DejaVu Sans"],
     "svg.fonttype": "none",  # text stays text
     "svg.hashsalt": "amxgemmd",  # the same results give the same file
 }
@@ -53,12 +54,12 @@ def draw(results: dict[str, Any], lines: dict[str, dict[int, float]]) -> Figure:
     axes.set_xscale("log", base=2)
     axes.set_xticks(rows, [str(m) for m in rows])
     axes.set_xlabel("M, the rows of A")
-    axes.yaxis.set_major_formatter("{x:g}x")
+    axes.yaxis.set_major_formatter("{x:.3}x")
     axes.tick_params(which="both", length=0)
     axes.grid(axis="y", color=INK, alpha=0.25)
-    axes.legend(frameon=False, handlelength=3)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncol=4, frameon=False, handlelength=3)
     setting = f"{results['isa']}, {results['threads']} threads; geometric mean of the layers"
-    axes.set_title(f"Speed over {results['peer']} ({setting})", loc="left", fontsize="medium")
+    axes.set_title(f"Speed over {results['peer']} ({setting})", loc="left", size="medium", pad=28)
     return figure
 
 

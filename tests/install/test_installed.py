@@ -74,6 +74,10 @@ def test_the_librarys_manual_has_every_exported_function(tree):
     assert sorted(described) == sorted(exported)
 
 
+def test_the_changelog_comes_with_the_docs(tree):
+    assert tree.find("CHANGELOG.md").parent == tree.find("operations.md").parent
+
+
 def test_everyone_can_read_the_files(tree):
     assert [path for path in (tree / "").rglob("*") if not path.stat().st_mode & stat.S_IROTH] == []
 

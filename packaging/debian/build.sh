@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: systemd/debian/build.sh STAGE VERSION PACKAGE
+# Usage: packaging/debian/build.sh STAGE VERSION PACKAGE
 # Turns STAGE, into which `make install` has put the files, into the Debian package PACKAGE.
 set -euo pipefail
 umask 022
@@ -18,12 +18,12 @@ add_documents() {
     local maintainer
     maintainer=$(sed -n 's/^Maintainer: //p' "$here/control")
     printf 'amxgemmd (%s) unstable; urgency=medium\n\n  * %s\n\n -- %s  %s\n' "$version" \
-        "The history is in the source repository." "$maintainer" \
+        "See CHANGELOG.md, in this folder." "$maintainer" \
         "$(date -uR ${SOURCE_DATE_EPOCH:+-d "@$SOURCE_DATE_EPOCH"})" \
         >usr/share/doc/amxgemmd/changelog
     gzip -9n usr/share/doc/amxgemmd/changelog usr/share/man/*/*
     install -Dm644 "$here/lintian-overrides" usr/share/lintian/overrides/amxgemmd
-    install -Dm644 "$here/../amxgemmd.conf" etc/amxgemmd/amxgemmd.conf
+    install -Dm644 "$here/../../systemd/amxgemmd.conf" etc/amxgemmd/amxgemmd.conf
 }
 
 # dpkg-shlibdeps insists on a source package's control file, though it needs nothing from it.

@@ -27,13 +27,13 @@ $(call $1,data,$(BUILD)/libamxgemm.a,$(LIBDIR)/libamxgemm.a)
 $(call $1,data,$(BUILD)/$(SONAME),$(LIBDIR)/libamxgemm.so.$(VERSION))
 $(call $1,link,libamxgemm.so.$(VERSION),$(LIBDIR)/$(SONAME))
 $(call $1,link,$(SONAME),$(LIBDIR)/libamxgemm.so)
-$(call $1,template,systemd/amxgemm.pc.in,$(LIBDIR)/pkgconfig/amxgemm.pc)
+$(call $1,template,packaging/amxgemm.pc.in,$(LIBDIR)/pkgconfig/amxgemm.pc)
 $(call $1,data,systemd/sysusers.conf,$(SYSUSERSDIR)/amxgemmd.conf)
 $(foreach unit,$(UNITS),
 $(call $1,template,systemd/$(unit),$(UNITDIR)/$(unit)))
 $(foreach page,$(MANUALS),
 $(call $1,template,$(BUILD)/man/$(page),$(MANDIR)/man$(subst .,,$(suffix $(page)))/$(page)))
-$(foreach page,$(wildcard docs/*.md docs/*.svg),
+$(foreach page,CHANGELOG.md $(wildcard docs/*.md docs/*.svg),
 $(call $1,data,$(page),$(DOCDIR)/$(notdir $(page))))
 endef
 
@@ -67,4 +67,4 @@ deb:
 	@rm -rf $(BUILD)/deb
 	@$(MAKE) install DESTDIR=$(BUILD)/deb PREFIX=/usr LIBDIR=/usr/lib/x86_64-linux-gnu \
 		UNITDIR=/lib/systemd/system >/dev/null
-	@systemd/debian/build.sh $(BUILD)/deb $(VERSION) $(DEB)
+	@packaging/debian/build.sh $(BUILD)/deb $(VERSION) $(DEB)
