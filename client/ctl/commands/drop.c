@@ -1,5 +1,5 @@
 /* amxgemmctl drop: drops weights by name or by ID, whoever is using them. */
-#include "client/ctl/commands/catalog.h"
+#include "client/ctl/query.h"
 #include "client/ctl/terminal.h"
 #include "client/lib/call.h"
 

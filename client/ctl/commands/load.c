@@ -1,7 +1,7 @@
 /* amxgemmctl load: registers all of a checkpoint's matrices, or none of them. */
-#include "client/ctl/commands/catalog.h"
 #include "client/ctl/commands/selection.h"
 #include "client/ctl/interrupt.h"
+#include "client/ctl/query.h"
 #include "client/ctl/readers/mapped_file.h"
 #include "client/ctl/readers/values.h"
 #include "client/ctl/terminal.h"

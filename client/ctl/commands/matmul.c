@@ -1,6 +1,6 @@
 /* amxgemmctl matmul: multiplies one .npy file by a weight, into another. */
+#include "client/ctl/files.h"
 #include "client/ctl/options.h"
-#include "client/ctl/output_file.h"
 #include "client/ctl/readers/mapped_file.h"
 #include "client/ctl/readers/npy.h"
 #include "client/ctl/readers/reader.h"

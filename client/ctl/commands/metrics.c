@@ -1,7 +1,106 @@
-/* amxgemmctl metrics: which of the daemon's figures becomes which metric. */
-#include "client/ctl/commands/prometheus.h"
-#include "client/ctl/output_file.h"
+/* amxgemmctl metrics: the daemon's figures, for Prometheus. */
+#include "client/ctl/files.h"
 #include "client/ctl/query.h"
+#include "client/ctl/terminal.h"
+
+#include <inttypes.h>
+#include <stdint.h>
+#include <stdio.h>
+
+/* ---- The text format, version 0.0.4 ---------------------------------------------------------- */
+
+/* How many of a number make one of its base unit. Whole numbers are printed exactly this way. */
+enum scale {
+    ONES = 1,
+    THOUSANDTHS = 1000,
+    MILLIONTHS = 1000 * 1000,
+    BILLIONTHS = 1000 * 1000 * 1000,
+};
+
+enum family_type {
+    COUNTER,
+    GAUGE,
+    HISTOGRAM
+};
+
+struct family {
+    const char *name; /* without the daemon's prefix */
+    enum family_type type;
+    enum scale scale;
+    const char *help; /* with no backslash or newline */
+};
+
+/* Lists of these end with a NULL name. A value may be any text. */
+struct label {
+    const char *name, *value;
+};
+
+struct exposition {
+    FILE *stream;
+    /* On every series, so that one collector can take the files of all of a server's daemons. */
+    int numa_node;
+};
+
+struct decimal {
+    char text[sizeof "18446744073709551615.000000000"];
+};
+
+#define PREFIX "amxgemmd_"
+
+static const char *const type_names[] = {
+    [COUNTER] = "counter", [GAUGE] = "gauge", [HISTOGRAM] = "histogram"};
+
+/* Must come once, before the family's samples. */
+static void prometheus_begin(const struct exposition *out, const struct family *family)
+{
+    fprintf(out->stream, "# HELP " PREFIX "%s %s\n", family->name, family->help);
+    fprintf(out->stream, "# TYPE " PREFIX "%s %s\n", family->name, type_names[family->type]);
+}
+
+/* The format escapes three characters, and would pass other controls on to terminals and
+ * dashboards. So those become the text \xNN, as they do in `list`. */
+static void print_label_value(FILE *stream, const char *text)
+{
+    while (*text) {
+        int bytes = terminal_safe_bytes(text);
+        if (*text == '\n')
+            fputs("\\n", stream);
+        else if (*text == '"' || *text == '\\')
+            fprintf(stream, "\\%c", *text);
+        else if (bytes == 0)
+            fprintf(stream, "\\\\x%02x", (unsigned char)*text);
+        else
+            fwrite(text, 1, bytes, stream);
+        text += bytes ? bytes : 1;
+    }
+}
+
+/* `suffix` is for a histogram's parts, and otherwise empty. `labels` may be NULL. */
+static void prometheus_sample(const struct exposition *out, const struct family *family,
+                              const char *suffix, const struct label *labels, const char *value)
+{
+    fprintf(out->stream, PREFIX "%s%s{numa_node=\"%d\"", family->name, suffix, out->numa_node);
+    for (; labels && labels->name; labels++) {
+        fprintf(out->stream, ",%s=\"", labels->name);
+        print_label_value(out->stream, labels->value);
+        fputc('"', out->stream);
+    }
+    fprintf(out->stream, "} %s\n", value);
+}
+
+static struct decimal prometheus_number(uint64_t number, enum scale scale)
+{
+    struct decimal decimal = {0};
+    char *end = decimal.text + sprintf(decimal.text, "%" PRIu64, number / scale);
+    uint64_t rest = number % scale;
+    if (rest > 0)
+        *end++ = '.';
+    for (; rest > 0; rest = rest * 10 % scale)
+        *end++ = (char)('0' + rest * 10 / scale);
+    return decimal;
+}
+
+/* ---- Which figure becomes which metric ------------------------------------------------------- */
 
 /* Tables of these end with a NULL field. */
 struct metric {

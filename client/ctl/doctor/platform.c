@@ -3,7 +3,7 @@
  * The daemon is behind a Unix socket, so this process has the same kernel and CPU to look at. What
  * depends on the process, such as a seccomp filter, can come only from the daemon's report. */
 #include "client/ctl/doctor/checks.h"
-#include "client/ctl/kernel_file.h"
+#include "client/ctl/files.h"
 #include "client/ctl/terminal.h"
 
 #include <cpuid.h>

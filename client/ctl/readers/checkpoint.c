@@ -3,7 +3,7 @@
 
 #include "client/ctl/readers/mapped_file.h"
 #include "client/ctl/readers/reader.h"
-#include "client/ctl/readers/shard_index.h"
+#include "client/ctl/readers/safetensors.h"
 
 #include <dirent.h>
 #include <fnmatch.h>
@@ -148,9 +148,9 @@ static bool add_file(struct checkpoint *checkpoint, const char *path, struct pro
 
 /* ---- Indexes -------------------------------------------------------------------------------- */
 
-/* Strikes a shard's tensors off `awaited`, and discards stale copies of other shards' tensors. */
-static void tick_off(struct tensor_list *tensors, const char *shard_name, const json_t *weight_map,
-                     json_t *awaited)
+/* Removes a shard's tensors from `awaited`, and discards stale copies of other shards' tensors. */
+static void mark_found(struct tensor_list *tensors, const char *shard_name,
+                       const json_t *weight_map, json_t *awaited)
 {
     size_t kept = 0;
     for (size_t i = 0; i < tensors->count; i++) {
@@ -180,7 +180,7 @@ static bool add_indexed_shards(struct checkpoint *checkpoint, const char *folder
         struct shard *shard = add_shard(checkpoint, path, problem);
         if (!shard)
             return false;
-        tick_off(&shard->tensors, shard_name, weight_map, awaited);
+        mark_found(&shard->tensors, shard_name, weight_map, awaited);
 
         const char *name;
         json_t *home;

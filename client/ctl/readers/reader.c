@@ -1,9 +1,69 @@
-/* Chooses a file's reader by its content. */
+/* Chooses a file's reader by its content, and says what the file is if there is none. */
 #include "client/ctl/readers/reader.h"
 
-#include "client/ctl/readers/impostor.h"
-
 #include <inttypes.h>
+
+enum {
+    SEARCHED_BYTES = 1024, /* covers the name of an archive's first member */
+    SHORTEST_FILE = 10     /* a .safetensors file of no tensors */
+};
+
+#define ZIP "PK\x03\x04"
+#define PICKLE                                                                                     \
+    "this is a pickle checkpoint (PyTorch .bin or .pt), which can run code when read; "            \
+    "use the model's .safetensors files, or convert it with safetensors.torch.save_file"
+#define BEFORE_GGUF "this is a GGML file, the format before GGUF; use the model's GGUF file"
+#define UTF16 "this is UTF-16 text; if it is a shard index, save it as UTF-8"
+
+/* Files that are mistaken for weights, by their first bytes. The first row that matches wins. */
+static const struct known_format {
+    const char *start;
+    const char *contains; /* near the start; may be NULL */
+    const char *description;
+} known_formats[] = {
+    {"version https://git-lfs", NULL,
+     "this is a Git LFS pointer, not the file that it stands for; run `git lfs pull`"},
+    {"lmgg", NULL, BEFORE_GGUF},
+    {"fmgg", NULL, BEFORE_GGUF},
+    {"tjgg", NULL, BEFORE_GGUF},
+    {ZIP, ".npy", "this is an .npz archive; unzip it and use the .npy files inside"},
+    {ZIP, ".pkl", PICKLE},
+    {ZIP, NULL,
+     "this is a zip archive; unzip it, or if it is a pickle checkpoint, convert it to "
+     ".safetensors"},
+    {"\x80\x02", NULL, PICKLE},
+    {"\x80\x03", NULL, PICKLE},
+    {"\x80\x04", NULL, PICKLE},
+    {"\x80\x05", NULL, PICKLE},
+    {"\x1f\x8b", NULL, "this is a gzip file; decompress it first"},
+    {"\x89HDF", NULL, "this is an HDF5 file; convert it to .safetensors or .npy"},
+    {"<", NULL,
+     "this is an HTML or XML page, probably the error page of a failed download; "
+     "check the address and your access, and download it again"},
+    {"\xff\xfe", NULL, UTF16},
+    {"\xfe\xff", NULL, UTF16},
+    {0},
+};
+
+static bool matches(const struct known_format *format, struct bytes file)
+{
+    size_t searched = file.count < SEARCHED_BYTES ? file.count : SEARCHED_BYTES;
+    return bytes_start_with(file, format->start) &&
+           (!format->contains ||
+            memmem(file.start, searched, format->contains, strlen(format->contains)));
+}
+
+const char *reader_diagnose(struct bytes file)
+{
+    if (file.count == 0)
+        return "the file is empty; download or copy it again";
+    for (const struct known_format *format = known_formats; format->start; format++)
+        if (matches(format, bytes_trim_start(file)))
+            return format->description;
+    if (file.count < SHORTEST_FILE)
+        return "the file is cut off before the end of any header; download or copy it again";
+    return NULL;
+}
 
 static const struct reader *const readers[] = {&gguf_reader, &npy_reader, &safetensors_reader,
                                                NULL};
@@ -21,9 +81,9 @@ bool reader_parse(struct bytes file, struct tensor_list *tensors, struct problem
     const struct reader *reader = reader_for(file);
     if (reader)
         return reader->parse(file, tensors, problem);
-    const char *impostor = impostor_describe(file);
+    const char *diagnosis = reader_diagnose(file);
     return PROBLEM(problem, "%s",
-                   impostor ? impostor : "this is not a .safetensors, GGUF or .npy file");
+                   diagnosis ? diagnosis : "this is not a .safetensors, GGUF or .npy file");
 }
 
 bool reader_check_reaches(struct bytes file, uint64_t end, struct problem *problem)

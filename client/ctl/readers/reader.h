@@ -4,6 +4,7 @@
 #ifndef CTL_READERS_READER_H
 #define CTL_READERS_READER_H
 
+#include "client/ctl/readers/bytes.h"
 #include "client/ctl/readers/tensor.h"
 
 struct reader {
@@ -29,5 +30,9 @@ bool reader_parse(struct bytes file, struct tensor_list *tensors, struct problem
 /* For readers: check that the file reaches `end`, or that it stops exactly there. */
 bool reader_check_reaches(struct bytes file, uint64_t end, struct problem *problem);
 bool reader_check_ends_at(struct bytes file, uint64_t end, struct problem *problem);
+
+/* For a file that no reader recognises: a fixed sentence on what it is and the way out, or NULL if
+ * it is nothing known. */
+const char *reader_diagnose(struct bytes file);
 
 #endif

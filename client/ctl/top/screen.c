@@ -1,4 +1,4 @@
-/* Drives the terminal with the few escape sequences that all of xterm's kin share. */
+/* Drives the terminal with the few escape sequences that every xterm-like terminal has. */
 #include "client/ctl/top/screen.h"
 
 #include "client/ctl/problem.h"

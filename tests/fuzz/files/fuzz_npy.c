@@ -39,9 +39,10 @@ void fuzz_write_seeds(void)
     seed_array(version_1, "[('x', '<f4')]", "False", "(1,)", 4);
 
     /* What people have in hand instead. libFuzzer finds the rest from the comparisons. */
-    const char *const impostors[] = {"PK\x03\x04 weight.npy", "\xef\xbb\xbf <html>", "\x80\x02"};
-    for (size_t i = 0; i < COUNT(impostors); i++)
-        fuzz_seed(impostors[i], strlen(impostors[i]));
+    const char *const other_formats[] = {"PK\x03\x04 weight.npy", "\xef\xbb\xbf <html>",
+                                         "\x80\x02"};
+    for (size_t i = 0; i < COUNT(other_formats); i++)
+        fuzz_seed(other_formats[i], strlen(other_formats[i]));
 }
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t bytes, size_t capacity, unsigned seed)

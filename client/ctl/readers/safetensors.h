@@ -1,8 +1,8 @@
 /* Reads model.safetensors.index.json, which says which file holds each tensor of a model.
  *
- * Like a reader, it sees only memory and trusts none of it. */
-#ifndef CTL_READERS_SHARD_INDEX_H
-#define CTL_READERS_SHARD_INDEX_H
+ * Like safetensors_reader, which is in reader.h, it sees only memory and trusts none of it. */
+#ifndef CTL_READERS_SAFETENSORS_H
+#define CTL_READERS_SAFETENSORS_H
 
 #include "client/ctl/problem.h"
 #include "client/ctl/readers/bytes.h"

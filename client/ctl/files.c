@@ -1,8 +1,9 @@
-/* Writes beside the target, and renames over it. */
-#include "client/ctl/output_file.h"
+/* Writes output files atomically, and reads values from the kernel. */
+#include "client/ctl/files.h"
 
 #include "client/ctl/interrupt.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -76,4 +77,17 @@ bool output_file_finish(struct output_file *file, struct problem *problem)
     if (!placed)
         unlink(file->temporary);
     return placed;
+}
+
+struct kernel_file kernel_file_read(const char *path)
+{
+    struct kernel_file file = {0};
+    FILE *stream = fopen(path, "re");
+    if (!stream)
+        return file;
+    size_t bytes = fread(file.text, 1, sizeof file.text - 1, stream);
+    fclose(stream);
+    if (bytes > 0 && file.text[bytes - 1] == '\n')
+        file.text[bytes - 1] = '\0';
+    return file;
 }
