@@ -1,8 +1,6 @@
 /* Packs A. */
 #include "daemon/gemm/band.h"
 
-#include "daemon/gemm/quantise.h"
-
 /* Enough to be worth another thread's while, and little enough to spread one long tile. */
 #define BYTES_PER_TASK (64 * KIB)
 
@@ -27,12 +25,40 @@ static int64_t tiles_bytes(const struct band *band)
     return band->rows.count * band->plan->chunks * band->plan->kernel->planes * CHUNK_BYTES;
 }
 
+static int64_t factors_bytes(const struct band *band)
+{
+    return band->rows.count * packed_weight_steps(band->weight) *
+           (int64_t)sizeof(struct step_factors);
+}
+
+static int64_t stretches_in(int64_t chunks)
+{
+    return divide_up(chunks * CHUNK_BYTES, MAX_STEP);
+}
+
+int64_t band_row_bytes(const struct kernel *kernel, const struct packed_weight *weight)
+{
+    int64_t bytes = weight->chunks * kernel->planes * CHUNK_BYTES;
+    if (!kernel->is_scaled)
+        return bytes;
+    return bytes + packed_weight_steps(weight) * (int64_t)sizeof(struct step_factors) +
+           stretches_in(weight->chunks) * (MAX_OUTLIERS * (int64_t)sizeof(struct outlier) + 1);
+}
+
 int64_t band_bytes(const struct band *band)
 {
-    int64_t factors =
-        band->weight->in_steps ? band->rows.count * packed_weight_steps(band->weight) : 0;
-    return tiles_bytes(band) +
-           round_up(factors * (int64_t)sizeof(struct step_factors), CHUNK_BYTES);
+    return round_up(band->rows.count * band_row_bytes(band->plan->kernel, band->weight),
+                    CHUNK_BYTES);
+}
+
+struct row_outliers band_outliers(const struct band *band, int64_t row)
+{
+    const int64_t stretches = stretches_in(band->plan->chunks);
+    struct outlier(*lists)[MAX_OUTLIERS] =
+        (void *)(band->data + tiles_bytes(band) + factors_bytes(band));
+    uint8_t *counts = (uint8_t *)(lists + band->rows.count * stretches);
+    const int64_t first = (row - band->rows.first) * stretches;
+    return (struct row_outliers){stretches, counts + first, lists + first};
 }
 
 struct step_factors *band_factors(const struct band *band, int64_t row, int64_t chunk)
@@ -142,8 +168,10 @@ static void pack_row(const struct band *band, struct row_cursor source, struct s
 
 /* The same for a scaled kernel. */
 static void quantise_row(const struct band *band, struct row_cursor source, struct span chunks,
-                         char *to, int64_t stride_bytes, struct step_factors *factors)
+                         char *to, int64_t stride_bytes, int64_t job_row)
 {
+    struct step_factors *factors = band_factors(band, job_row, chunks.first);
+    const struct row_outliers outliers = band_outliers(band, job_row);
     const struct packed_weight *weight = band->weight;
     const amxgemm_dtype a_dtype = source.group->a_dtype;
     const char *row = source.group->a + source.row * source.group->a_stride_bytes;
@@ -152,6 +180,10 @@ static void quantise_row(const struct band *band, struct row_cursor source, stru
         struct quantised stretch;
         quantise_stretch(&stretch, row + first * number_bytes(a_dtype), source.group,
                          smaller(weight->k - first, MAX_STEP), weight->step);
+        outliers.counts[first / MAX_STEP] = (uint8_t)stretch.outlier_count;
+        for (int64_t i = 0; i < stretch.outlier_count; i++)
+            outliers.lists[first / MAX_STEP][i] = (struct outlier){
+                stretch.outliers[i].value, (int32_t)first + stretch.outliers[i].element};
         int64_t elements = smaller(end - first, MAX_STEP);
         for (int64_t at = 0, step = 0; at < elements; at += weight->step)
             *factors++ = stretch.factors[step++];
@@ -178,8 +210,7 @@ static void pack_piece(const struct band *band, int64_t tile_in_band, int64_t se
         char *to = tile + kernel_a_offset(kernel, rows, chunks.count, row, 0);
         int64_t stride_bytes = kernel_a_offset(kernel, rows, chunks.count, 0, 1);
         if (kernel->is_scaled)
-            quantise_row(band, source, chunks, to, stride_bytes,
-                         band_factors(band, first_row + row, chunks.first));
+            quantise_row(band, source, chunks, to, stride_bytes, first_row + row);
         else
             pack_row(band, source, chunks, to, stride_bytes);
     }

@@ -179,6 +179,28 @@ void block_multiply(const struct block_work *work, struct span chunks)
     multiply(work, chunks, (struct outlet){0});
 }
 
+/* After all the steps, and in the order of K, so that no plan changes the order of summation. */
+static void add_outliers(const struct block_work *work, int64_t row)
+{
+    const struct packed_weight *weight = work->band->weight;
+    const struct span panels = work->block.panels;
+    const struct row_outliers outliers = band_outliers(work->band, work->block.rows.first + row);
+    for (int64_t stretch = 0; stretch < outliers.stretches; stretch++) {
+        for (int i = 0; i < outliers.counts[stretch]; i++) {
+            const struct outlier outlier = outliers.lists[stretch][i];
+            work->band->plan->kernel->add_outlier(&(struct outlier_call){
+                .outlier = outlier,
+                .sums = (float *)(work->sums + row * SUMS_STRIDE_BYTES),
+                .panels = panels.count,
+                .w = packed_weight_panel(weight, panels.first),
+                .panel_stride_bytes = weight->panel_bytes,
+                .record = packed_weight_record(weight, panels.first, outlier.element),
+                .record_stride_bytes = weight->records > 0 ? weight->panel_bytes : 0,
+            });
+        }
+    }
+}
+
 void block_store(const struct block_work *work)
 {
     const struct block *block = &work->block;
@@ -189,6 +211,8 @@ void block_store(const struct block_work *work)
     struct row_cursor target = {.group = work->band->groups};
     for (int64_t row = 0; row < block->rows.count; row++) {
         target = row_cursor_skip(target, row == 0 ? block->rows.first : 1);
+        if (work->band->plan->kernel->is_scaled)
+            add_outliers(work, row);
         store_row(weight, target, first_column, columns, work->sums + row * SUMS_STRIDE_BYTES);
     }
 }

@@ -93,6 +93,23 @@ struct kernel_call {
     struct kernel_steps steps;
 };
 
+/* An element of A that was too large to be quantised with its neighbours. */
+struct outlier {
+    float value;
+    int32_t element; /* of K */
+};
+
+/* One row's sums over some panels, and those panels from the start of K. */
+struct outlier_call {
+    struct outlier outlier;
+    float *sums;
+    int64_t panels;
+    const char *w;
+    int64_t panel_stride_bytes;
+    const struct scale_record *record; /* the first panel's, for this element */
+    int64_t record_stride_bytes;
+};
+
 /* A size of tile that a plan will ask of a kernel. */
 struct tile_shape {
     int64_t rows, chunks;
@@ -115,6 +132,9 @@ struct kernel {
     /* NULL, or for a segmented bf16 kernel the same for one tile and one panel, whose `w` is a
      * compressed parcel. It writes the plain panel to `copy`, unless that is NULL. */
     void (*multiply_parcel)(const struct kernel_call *call, char *copy);
+
+    /* For a scaled kernel: adds an outlier's products with the weight's real values, in f32. */
+    void (*add_outlier)(const struct outlier_call *call);
 
     amxgemm_dtype dtype; /* of the weight */
     enum isa isa;

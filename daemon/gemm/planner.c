@@ -4,6 +4,7 @@
  * weight. Parts of K must be added up afterwards. The model prices each in cycles. */
 #include "daemon/gemm/planner.h"
 
+#include "daemon/gemm/band.h"
 #include "daemon/gemm/fetching.h"
 
 #include <math.h>
@@ -80,7 +81,7 @@ static double estimate_cycles(const struct plan *plan, int threads)
 
 struct search {
     int threads;
-    struct workspace_limits limits;
+    int64_t band_rows, parts_bytes; /* the most that the workspace holds */
     struct plan best;
     double best_cycles;
 };
@@ -105,7 +106,7 @@ static void search_parts(struct search *search, struct plan plan)
     int64_t blocks = plan_blocks(&plan);
     int64_t part_bytes = blocks * plan_part_bytes(&plan);
     int64_t most = smaller(search->threads / blocks,
-                           smaller(plan_segments(&plan), search->limits.parts_bytes / part_bytes));
+                           smaller(plan_segments(&plan), search->parts_bytes / part_bytes));
     for (plan.k_parts = most; plan.k_parts > 1; plan.k_parts /= 2)
         consider(search, &plan);
 }
@@ -138,7 +139,7 @@ static int64_t even_part(int64_t total, int64_t limit)
 static void search_rows(struct search *search, struct plan plan, const struct recipe *recipe)
 {
     int64_t segment_bytes = row_bytes(plan.kernel, smaller(plan.segment_chunks, plan.chunks));
-    int64_t band_rows = search->limits.band_bytes / row_bytes(plan.kernel, plan.chunks);
+    int64_t band_rows = search->band_rows;
     int64_t block_rows =
         smaller(smaller(recipe->a_bytes / segment_bytes, PLAN_MAX_BLOCK_ROWS), band_rows);
     int64_t tiles = plan_tiles(&plan);
@@ -160,26 +161,27 @@ static void search_rows(struct search *search, struct plan plan, const struct re
 }
 
 /* Tiles of about one size waste the least, unless even one would overflow the workspace. */
-static int64_t choose_tile_rows(const struct recipe *recipe, int64_t m, int64_t chunks,
-                                int64_t band_bytes)
+static int64_t choose_tile_rows(const struct recipe *recipe, int64_t m, int64_t band_rows)
 {
     int64_t unit = recipe->kernel->row_unit;
-    int64_t most = smaller(recipe->tile_rows, band_bytes / row_bytes(recipe->kernel, chunks));
+    int64_t most = smaller(recipe->tile_rows, band_rows);
     return most < unit ? most : round_up(even_part(m, round_down(most, unit)), unit);
 }
 
 struct plan planner_plan(const struct recipe *recipe, const struct packed_weight *weight, int64_t m,
                          const struct machine *machine)
 {
+    int64_t band_rows = machine->limits.band_bytes / band_row_bytes(recipe->kernel, weight);
     struct plan plan = {
         .kernel = recipe->kernel,
         .m = m,
         .panels = weight->panels,
         .chunks = weight->chunks,
-        .tile_rows = choose_tile_rows(recipe, m, weight->chunks, machine->limits.band_bytes),
+        .tile_rows = choose_tile_rows(recipe, m, band_rows),
         .segment_chunks = recipe->segment_chunks,
     };
-    struct search search = {machine->threads, machine->limits, .best_cycles = INFINITY};
+    struct search search = {machine->threads, band_rows, machine->limits.parts_bytes,
+                            .best_cycles = INFINITY};
     search_rows(&search, plan, recipe);
     search.best.fetching = fetching_choose(recipe->read_style, plan.kernel,
                                            plan_block_rows(&search.best), weight->directory);

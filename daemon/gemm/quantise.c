@@ -1,29 +1,92 @@
-/* Quantises each step by itself, so a row's result depends on no other row, nor an outlier's harm
- * on more than its step. */
+/* Quantises each step by itself, so a row's result depends on no other row.
+ *
+ * One value a thousand times the rest would round its whole step to zero. So such *outliers* are
+ * taken out first, to be multiplied in f32. They are found by rank, since a mean would itself be
+ * swamped by several of them, or in a short row. */
 #include "daemon/gemm/quantise.h"
 
 #include "daemon/platform/arithmetic.h"
 
+#include <float.h>
 #include <math.h>
 
 #define LEVELS 127.0f
 #define LEAST_RANGE 0x1p-120f /* LEVELS over much less would overflow */
 
+/* A lower ratio leaves less error and finds more outliers, each of which costs about as much as 10
+ * quantised elements with AVX2, and more with AMX. At 16, one in 2,000 of a real model's is one. */
+#define OUTLIER_RATIO 16
+
 /* As integers, magnitudes keep their order, and NaN is above them all. */
+static int32_t magnitude_of(float value)
+{
+    return (int32_t)(f32_to_bits(value) & INT32_MAX);
+}
+
 static float find_range(const float *values, int64_t count)
 {
     int32_t greatest = 0;
-    for (int64_t i = 0; i < count; i++) {
-        int32_t magnitude = (int32_t)(f32_to_bits(values[i]) & INT32_MAX);
-        greatest = magnitude > greatest ? magnitude : greatest;
-    }
+    for (int64_t i = 0; i < count; i++)
+        greatest = magnitude_of(values[i]) > greatest ? magnitude_of(values[i]) : greatest;
     return f32_from_bits(greatest);
 }
 
-/* Returns the scale. */
-static float quantise_step(int16_t *restrict to, const float *restrict values, int64_t count)
+static float find_range_below(const float *values, int64_t count, float limit)
 {
-    float range = find_range(values, count);
+    float below[MAX_STEP];
+    for (int64_t i = 0; i < count; i++)
+        below[i] = fabsf(values[i]) < limit ? values[i] : 0;
+    return find_range(below, count);
+}
+
+static int count_reaching(const float *values, int64_t count, float magnitude)
+{
+    int reaching = 0;
+    for (int64_t i = 0; i < count; i++)
+        reaching += fabsf(values[i]) >= magnitude;
+    return reaching;
+}
+
+/* Whether only a few of the values come near this magnitude. Zeroes are left out of the majority,
+ * or every value of a sparse row would be an outlier. */
+static bool is_outlying(const float *values, int64_t count, float magnitude)
+{
+    if (!isfinite(magnitude) || magnitude < LEAST_RANGE)
+        return false;
+    int near = count_reaching(values, count, magnitude / OUTLIER_RATIO);
+    return near <= MAX_OUTLIERS && 2 * near <= count_reaching(values, count, FLT_TRUE_MIN);
+}
+
+/* Leaves zeroes in their places. `range` is an outlier's, and the greatest of all. */
+static void take_outliers(struct quantised *out, float *values, int64_t count, float range)
+{
+    float least;
+    do {
+        least = range;
+        range = find_range_below(values, count, least);
+    } while (is_outlying(values, count, range));
+
+    for (int32_t i = 0; i < count; i++) {
+        if (fabsf(values[i]) < least)
+            continue;
+        out->outliers[out->outlier_count++] = (struct outlier){values[i], i};
+        values[i] = 0;
+    }
+}
+
+/* Gives each step's range, and returns the greatest. */
+static float find_ranges(float *ranges, const float *values, int64_t count, int64_t step)
+{
+    int64_t steps = 0;
+    for (int64_t at = 0; at < count; at += step)
+        ranges[steps++] = find_range(values + at, step);
+    return find_range(ranges, steps);
+}
+
+/* Returns the scale. */
+static float quantise_step(int16_t *restrict to, const float *restrict values, int64_t count,
+                           float range)
+{
     if (!isfinite(range) || range < LEAST_RANGE) {
         for (int64_t i = 0; i < count; i++)
             to[i] = 0;
@@ -43,29 +106,40 @@ static float sum_step(const int16_t *values, int64_t count)
     return (float)sum;
 }
 
+static void quantise_floats(struct quantised *out, float *values, int64_t count, int64_t step)
+{
+    float ranges[MAX_STEP / SCALING_GROUP_UNIT];
+    float range = find_ranges(ranges, values, count, step);
+    if (is_outlying(values, count, range)) {
+        take_outliers(out, values, count, range);
+        find_ranges(ranges, values, count, step);
+    }
+    for (int64_t at = 0, i = 0; at < count; at += step, i++)
+        out->factors[i].scale = quantise_step(out->values + at, values + at, step, ranges[i]);
+}
+
 void quantise_stretch(struct quantised *out, const char *a, const struct row_group *group,
                       int64_t elements, int64_t step)
 {
     const amxgemm_dtype dtype = group->a_dtype;
     int64_t padded = round_up(elements, larger(step, CHUNK_BYTES));
-    float values[MAX_STEP];
+    out->outlier_count = 0;
     if (number_is_floating(dtype)) {
+        float values[MAX_STEP];
         number_widen(values, a, dtype, elements);
         memset(values + elements, 0, (padded - elements) * sizeof *values);
+        quantise_floats(out, values, padded, step);
     } else {
         uint8_t flip = dtype == AMXGEMM_S8 ? 128 : 0;
         int32_t zero = flip + group->a_zero_point;
         for (int64_t i = 0; i < elements; i++)
             out->values[i] = (int16_t)(((uint8_t)a[i] ^ flip) - zero);
         memset(out->values + elements, 0, (padded - elements) * sizeof *out->values);
+        for (int64_t at = 0, i = 0; at < padded; at += step, i++)
+            out->factors[i].scale = 1;
     }
-
-    struct step_factors *factors = out->factors;
-    for (int64_t at = 0; at < padded; at += step, factors++) {
-        factors->scale =
-            number_is_floating(dtype) ? quantise_step(out->values + at, values + at, step) : 1;
-        factors->sum = sum_step(out->values + at, step);
-    }
+    for (int64_t at = 0, i = 0; at < padded; at += step, i++)
+        out->factors[i].sum = sum_step(out->values + at, step);
 }
 
 void quantise_store_chunk(char *restrict to, const int16_t *restrict values, int64_t planes)

@@ -6,14 +6,19 @@
 #include "daemon/gemm/row_group.h"
 #include "proto/scaling.h"
 
-/* A stretch of one row. */
+#define MAX_OUTLIERS INT64_C(32) /* in a stretch */
+
+/* A stretch of one row: MAX_STEP elements of K, or what is left of them. */
 struct quantised {
     int16_t values[MAX_STEP];
     struct step_factors factors[MAX_STEP / SCALING_GROUP_UNIT];
+    int64_t outlier_count;
+    struct outlier outliers[MAX_OUTLIERS]; /* in order, counted from the stretch's first element */
 };
 
 /* Takes up to MAX_STEP elements, and pads them with zeroes to whole chunks and steps. Integers
- * only lose their zero point, after which they need two planes. */
+ * only lose their zero point, after which they need two planes. It reads each element once, so a
+ * client that changes A meanwhile cannot make the values and the outliers disagree. */
 void quantise_stretch(struct quantised *out, const char *a, const struct row_group *group,
                       int64_t elements, int64_t step);
 

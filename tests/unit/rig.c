@@ -90,6 +90,14 @@ struct rig_weight rig_pack(const struct rig *rig, const struct matrix *w, int64_
     return weight;
 }
 
+void rig_plant_outliers(const struct rig *rig, const struct matrix *a, struct random *random)
+{
+    for (int64_t at = random_between(random, 0, 200);
+         rig->kernel->is_scaled && at < a->rows * a->columns; at += random_between(random, 1, 200))
+        matrix_set(a, at / a->columns, at % a->columns,
+                   1000 * matrix_get(a, at / a->columns, at % a->columns));
+}
+
 struct row_group rig_group(const struct matrix *a, const struct matrix *c, float alpha, float beta)
 {
     return (struct row_group){

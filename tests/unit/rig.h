@@ -38,6 +38,9 @@ struct rig_weight rig_pack(const struct rig *rig, const struct matrix *w, int64_
 struct plan rig_plan(const struct rig *rig, const struct rig_weight *weight,
                      const struct row_group *group);
 
+/* Makes about one element in a hundred a thousand times larger, if the kernel quantises A. */
+void rig_plant_outliers(const struct rig *rig, const struct matrix *a, struct random *random);
+
 struct row_group rig_group(const struct matrix *a, const struct matrix *c, float alpha, float beta);
 void rig_run(const struct rig *rig, const struct rig_weight *weight, const struct row_group *groups,
              size_t count);

@@ -13,6 +13,7 @@ static struct baseline baseline_create(const struct rig *rig, int64_t m, int64_t
     struct random random = random_seeded(11);
     struct baseline baseline;
     baseline.a = matrix_random(&random, types.a, m, k);
+    rig_plant_outliers(rig, &baseline.a, &random);
     baseline.w = matrix_random(&random, types.w, n, k);
     baseline.c = matrix_create(types.c, m, n, 0, 0);
     baseline.again = matrix_create(types.c, m, n, n + 3, 1);

@@ -35,6 +35,7 @@ static void check_shape(const struct rig *rig, struct random *random, int64_t m,
 {
     struct matrix a = matrix_random(random, AMXGEMM_F32 + random_between(random, 0, 2), m, k);
     struct matrix w = matrix_random(random, AMXGEMM_S8, n, k);
+    rig_plant_outliers(rig, &a, random);
     assert_same_as_portable(rig, random, &a, &w);
     matrix_destroy(&a);
     matrix_destroy(&w);

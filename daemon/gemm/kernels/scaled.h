@@ -59,6 +59,30 @@ static ALWAYS_INLINE void add_step(const struct kernel_call *call, int64_t step,
     }
 }
 
+/* Of a word of the weight as stored. */
+static ALWAYS_INLINE int32_t element_of(uint32_t word, int element)
+{
+    if (BITS == 8)
+        return (int32_t)(word << (24 - element % 4 * 8)) >> 24;
+    return (int32_t)(word >> (element % 4 * 8 + (element & 4)) & 15) - NIBBLE_OFFSET;
+}
+
+static ALWAYS_INLINE void add_outlier(const struct outlier_call *call)
+{
+    const struct outlier outlier = call->outlier;
+    const char *w = call->w + outlier.element / (32 / BITS) * PANEL_WORD_BYTES;
+    for (int64_t panel = 0; panel < call->panels; panel++, w += call->panel_stride_bytes) {
+        const struct scale_record *record =
+            (const void *)((const char *)call->record + panel * call->record_stride_bytes);
+        float *restrict sums = call->sums + panel * PANEL_COLUMNS;
+        for (int i = 0; i < PANEL_COLUMNS; i++) {
+            int32_t level =
+                element_of(((const uint32_t *)w)[i], outlier.element) - record->zero_points[i];
+            sums[i] += outlier.value * ((float)level * record->scales[i]);
+        }
+    }
+}
+
 /* The fields of struct kernel that follow from this file. */
 #define SCALED_FIELDS                                                                              \
     .dtype = BITS == 8 ? AMXGEMM_S8 : AMXGEMM_S4, .is_scaled = true, .unbroken = true

@@ -140,10 +140,25 @@ static void scaled_amx_multiply(const struct kernel_call *call)
         multiply_segment(call);
 }
 
+__attribute__((target("avx512f"))) static void
+add_outlier_with_avx512(const struct outlier_call *call)
+{
+    add_outlier(call);
+}
+
+static void scaled_amx_add_outlier(const struct outlier_call *call)
+{
+    if (__builtin_cpu_supports("avx512f"))
+        add_outlier_with_avx512(call);
+    else
+        add_outlier(call);
+}
+
 /* A segment of 8 chunks takes at most 24 KiB of L1. Scaling about doubles a row's cycles. */
 #define SCALED_AMX_TILE_FIELDS                                                                     \
-    SCALED_FIELDS, .multiply = scaled_amx_multiply, .isa = ISA_AMX, .features = CPU_AMX,           \
-                   .tile_rows = TILE_ROWS, .row_unit = TILE_HEIGHT, .call_panels = 1,              \
-                   .segment_chunks = 8, .planes = 1, .row_cycles = 4
+    SCALED_FIELDS, .add_outlier = scaled_amx_add_outlier, .multiply = scaled_amx_multiply,         \
+                   .isa = ISA_AMX, .features = CPU_AMX, .tile_rows = TILE_ROWS,                    \
+                   .row_unit = TILE_HEIGHT, .call_panels = 1, .segment_chunks = 8, .planes = 1,    \
+                   .row_cycles = 4
 
 #endif

@@ -46,8 +46,8 @@ static void scaled_portable_multiply(const struct kernel_call *call)
 }
 
 #define SCALED_PORTABLE_TILE_FIELDS                                                                \
-    SCALED_FIELDS, .multiply = scaled_portable_multiply, .isa = ISA_PORTABLE, .tile_rows = 4,      \
-                   .row_unit = 1, .call_panels = 1, .segment_chunks = 16, .planes = 2,             \
-                   .row_cycles = 1024
+    SCALED_FIELDS, .add_outlier = add_outlier, .multiply = scaled_portable_multiply,               \
+                   .isa = ISA_PORTABLE, .tile_rows = 4, .row_unit = 1, .call_panels = 1,           \
+                   .segment_chunks = 16, .planes = 2, .row_cycles = 1024
 
 #endif

@@ -140,6 +140,7 @@ static ALWAYS_INLINE void multiply_pass(const struct kernel_call *call, const st
 }
 
 #define SCALED_VECTOR_TILE_FIELDS                                                                  \
-    SCALED_FIELDS, REGISTER_TILE_FIELDS, .segment_chunks = KERNEL_MAX_SEGMENT_CHUNKS
+    SCALED_FIELDS, REGISTER_TILE_FIELDS, .add_outlier = add_outlier,                               \
+                                         .segment_chunks = KERNEL_MAX_SEGMENT_CHUNKS
 
 #endif

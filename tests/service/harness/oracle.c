@@ -4,7 +4,9 @@
 #include <math.h>
 
 enum {
-    LONGEST_STEP = 256
+    LONGEST_STEP = 256,
+    MOST_OUTLIERS = 32,
+    OUTLIER_RATIO = 16
 };
 
 /* With random signs, a sum's errors stay within a few roundings of its terms' magnitudes. */
@@ -31,6 +33,7 @@ struct operands {
     double *a;       /* M x K: as multiplied, so q if A is quantised */
     double *w;       /* N x K: data - zero_point */
     float *a_scales; /* M x K: a step's scale is at its first element */
+    float *outliers; /* M x K: as they were in A, and 0 elsewhere */
 };
 
 struct sum {
@@ -66,6 +69,27 @@ static float quantise_step(double *values, int64_t count)
     return largest / 127;
 }
 
+static bool is_outlier(const double *values, int64_t count, double value)
+{
+    int near = 0;
+    int nonzero = 0;
+    for (int64_t p = 0; p < count && near <= MOST_OUTLIERS; p++) {
+        if (!isfinite(values[p]))
+            return false;
+        near += OUTLIER_RATIO * fabs(values[p]) >= fabs(value);
+        nonzero += values[p] != 0;
+    }
+    return fabs(value) >= 0x1p-120 && near <= MOST_OUTLIERS && 2 * near <= nonzero;
+}
+
+static void take_outliers(float *outliers, double *values, int64_t count)
+{
+    for (int64_t p = 0; p < count; p++)
+        outliers[p] = is_outlier(values, count, values[p]) ? (float)values[p] : 0;
+    for (int64_t p = 0; p < count; p++)
+        values[p] -= outliers[p];
+}
+
 static void decode_row(const struct operands *x, int64_t i)
 {
     const amxgemm_op *op = x->op;
@@ -77,9 +101,12 @@ static void decode_row(const struct operands *x, int64_t i)
         if (stored == AMXGEMM_BF16)
             row[p] = oracle_round(AMXGEMM_BF16, row[p]);
     }
+    bool is_quantised = !is_floating(stored) && is_floating(op->a_dtype);
+    for (int64_t p = 0; is_quantised && p < x->k; p += LONGEST_STEP)
+        take_outliers(x->outliers + i * x->k + p, row + p,
+                      x->k - p < LONGEST_STEP ? x->k - p : LONGEST_STEP);
     for (int64_t p = 0; !is_floating(stored) && p < x->k; p += x->step)
-        x->a_scales[i * x->k + p] =
-            is_floating(op->a_dtype) ? quantise_step(row + p, step_end(x, p) - p) : 1;
+        x->a_scales[i * x->k + p] = is_quantised ? quantise_step(row + p, step_end(x, p) - p) : 1;
 }
 
 static struct operands operands_create(const struct known_weight *w, const amxgemm_op *op)
@@ -88,7 +115,8 @@ static struct operands operands_create(const struct known_weight *w, const amxge
     x.a = calloc(op->m * w->k, sizeof *x.a);
     x.w = calloc(w->n * w->k, sizeof *x.w);
     x.a_scales = calloc(op->m * w->k, sizeof *x.a_scales);
-    require(x.a && x.w && x.a_scales);
+    x.outliers = calloc(op->m * w->k, sizeof *x.outliers);
+    require(x.a && x.w && x.a_scales && x.outliers);
     for (int64_t i = 0; i < op->m; i++)
         decode_row(&x, i);
     for (int64_t j = 0; j < w->n; j++)
@@ -102,6 +130,7 @@ static void operands_destroy(struct operands *x)
     free(x->a);
     free(x->w);
     free(x->a_scales);
+    free(x->outliers);
 }
 
 static struct sum floating_sum(const double *a, const double *w, int64_t k)
@@ -132,6 +161,9 @@ static struct sum stepped_sum(const struct operands *x, int64_t i, int64_t j)
         float scale = x->a_scales[i * x->k + p] * known_weight_scale(x->weight, j, p);
         total += (float)integer_sum(a + p, w + p, step_end(x, p) - p) * scale;
     }
+    for (int64_t p = 0; p < x->k; p++)
+        if (x->outliers[i * x->k + p] != 0)
+            total += x->outliers[i * x->k + p] * known_weight_value(x->weight, j, p);
     return (struct sum){total, 0};
 }
 

@@ -244,9 +244,79 @@ static void plant_outliers(const struct matrix *a)
         matrix_set(a, (int64_t)i, places[i], i % 2 ? FLT_MAX : -1e4);
 }
 
-static void an_outlier_coarsens_only_its_own_step(void **state)
+static void an_outlier_may_lie_at_either_end_of_a_step(void **state)
 {
     check_prepared(*state, 6, 0x1p-20F, plant_outliers);
+}
+
+/* Rows on each side of each limit: the ratio, the number of outliers, and their share. */
+static void plant_borderline_outliers(const struct matrix *a)
+{
+    matrix_fill(a, 1);
+    matrix_set(a, 0, 5, 16);
+    matrix_set(a, 1, 5, nextafterf(16, 17));
+    for (int64_t p = 0; p < 33; p++) {
+        matrix_set(a, 2, 7 * p, p < 32 ? -1000.5 - (double)p : 1);
+        matrix_set(a, 3, 7 * p, -1000.5 - (double)p);
+        matrix_set(a, 4, 7 * p, ldexp(1.1, 2 * (int)p));
+    }
+    for (int64_t p = 0; p < a->columns; p++) {
+        matrix_set(a, 5, p, p < 3 ? 999 - (double)p : p < 6 ? 0.7 : 0);
+        matrix_set(a, 6, p, p < 3 ? 999 - (double)p : p < 5 ? 0.7 : 0);
+    }
+}
+
+static void outliers_are_those_that_few_values_come_near(void **state)
+{
+    check_prepared(*state, 7, 1, plant_borderline_outliers);
+}
+
+/* The first row's error, as a share of its exact result in the Euclidean norm. */
+static double error_of(const struct layer *layer)
+{
+    double error = 0;
+    double size = 0;
+    for (int64_t j = 0; j < layer->w->n; j++) {
+        double exact = 0;
+        for (int64_t p = 0; p < layer->w->k; p++)
+            exact += matrix_get(&layer->a, 0, p) * known_weight_value(layer->w, j, p);
+        error += pow(matrix_get(&layer->c, 0, j) - exact, 2);
+        size += exact * exact;
+    }
+    return sqrt(error / size);
+}
+
+/* A is near 1, but for some values of about 1,000 that meet weights of 0. */
+static void check_swamping(struct service *service, struct weight_kind kind, int64_t k,
+                           int64_t outliers)
+{
+    struct random *random = &service->random;
+    struct known_weight w = known_weight_create(random, kind, 40, k);
+    for (int64_t at = 0; at < outliers * w.n; at++)
+        matrix_set(&w.data, at / outliers, at % outliers * k / outliers, 0);
+    known_weight_register(service, &w);
+
+    struct layer layer = layer_create(random, &w, AMXGEMM_F32, AMXGEMM_F32, 1);
+    for (int64_t p = 0; p < k; p++)
+        matrix_set(&layer.a, 0, p, (double)random_between(random, 800, 1200) / 1000);
+    for (int64_t i = 0; i < outliers; i++)
+        matrix_set(&layer.a, 0, i * k / outliers, (i % 2 ? -1000 : 1000) + (double)i);
+    assert_ok(amxgemm_matmul(service->client, &layer.op));
+    if (!(error_of(&layer) < 0.01))
+        fail_with("%ld outliers in %ld cause an error of %g", outliers, k, error_of(&layer));
+    assert_layer_is_right(service->client, &layer);
+    layer_destroy(&layer);
+    known_weight_destroy(&w);
+}
+
+static void outliers_do_not_swamp_a_row(void **state)
+{
+    static const int64_t cases[][2] = {{4096, 4}, {4096, 400}, {576, 3}, {256, 32},
+                                       {64, 5},   {32, 1},     {8, 4},   {2, 1}};
+    for (size_t i = 0; i < 4 * COUNT(cases); i++) {
+        struct weight_kind kind = {integer_weights[i % 2], i / 2 % 2 ? 32 : 0, .scaled = true};
+        check_swamping(*state, kind, cases[i / 4][0], cases[i / 4][1]);
+    }
 }
 
 static void plant_small_steps(const struct matrix *a)
@@ -289,7 +359,9 @@ int main(void)
         SERVICE_TEST(s32_sums_are_exact_with_both_zero_points),
         SERVICE_TEST(the_longest_sums_are_exact_and_longer_ones_refused),
         SERVICE_TEST(ties_in_a_go_to_even),
-        SERVICE_TEST(an_outlier_coarsens_only_its_own_step),
+        SERVICE_TEST(an_outlier_may_lie_at_either_end_of_a_step),
+        SERVICE_TEST(outliers_are_those_that_few_values_come_near),
+        SERVICE_TEST(outliers_do_not_swamp_a_row),
         SERVICE_TEST(a_step_under_the_threshold_counts_as_zero),
         SERVICE_TEST(an_infinity_or_nan_spoils_its_whole_row_and_no_other),
     };
