@@ -115,5 +115,5 @@ clean:
 	rm -rf $(BUILD)
 
 include tests/tests.mk bench/bench.mk .ci/lint.mk
-include packaging/install.mk tests/install/install.mk tests/system/system.mk
+include packaging/install.mk tests/install/install.mk tests/release/release.mk tests/system/system.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
