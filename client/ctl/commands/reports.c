@@ -54,6 +54,8 @@ static void print_members(json_t *object)
         print_scalar(key, value);
         separator = ", ";
     }
+    if (json_object_size(object) == 0)
+        fputs("none", stdout);
 }
 
 /* Prints whatever fields there are, so that those of a newer daemon show too. */
