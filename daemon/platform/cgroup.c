@@ -3,7 +3,6 @@
 
 #include "daemon/platform/arithmetic.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,10 +32,14 @@ static void limit_cpus(struct cgroup_limits *limits, int64_t quota, int64_t peri
         limits->cpus = smaller(limits->cpus, larger(quota / period, 1));
 }
 
-static void limit_memory(struct cgroup_limits *limits, int64_t bytes)
+/* Of two equal limits the ancestor's is the tighter, since it covers more processes. */
+static void limit_memory(struct cgroup_limits *limits, const char *group, const char *name)
 {
-    if (bytes > 0)
-        limits->memory_bytes = smaller(limits->memory_bytes, bytes);
+    int64_t bytes = read_number(group, name, 0);
+    if (bytes <= 0 || bytes > limits->memory_bytes)
+        return;
+    limits->memory_bytes = bytes;
+    snprintf(limits->memory_stat, sizeof limits->memory_stat, "%s/memory.stat", group);
 }
 
 static void read_group(struct cgroup_limits *limits, const char *group)
@@ -44,8 +47,9 @@ static void read_group(struct cgroup_limits *limits, const char *group)
     limit_cpus(limits, read_number(group, "cpu.max", 0), read_number(group, "cpu.max", 1));
     limit_cpus(limits, read_number(group, "cpu.cfs_quota_us", 0),
                read_number(group, "cpu.cfs_period_us", 0));
-    limit_memory(limits, read_number(group, "memory.max", 0));
-    limit_memory(limits, read_number(group, "memory.limit_in_bytes", 0));
+    limit_memory(limits, group, "memory.max");
+    limit_memory(limits, group, "memory.high"); /* past which the kernel all but stops us */
+    limit_memory(limits, group, "memory.limit_in_bytes");
 }
 
 /* Walks up to the mount point, which is all that a container may see of its own group. */

@@ -9,6 +9,7 @@
 struct failure {
     amxgemm_status status;
     char message[512];
+    bool is_shortage; /* of room under a limit or in the budget, which freeing something may cure */
 };
 
 void failure_set(struct failure *failure, amxgemm_status status, const char *format, ...)

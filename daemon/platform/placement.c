@@ -3,13 +3,17 @@
 
 #include "daemon/platform/arithmetic.h"
 #include "daemon/platform/cgroup.h"
+#include "daemon/platform/clock.h"
 #include "daemon/platform/topology.h"
 
 #include <errno.h>
 #include <numa.h>
 #include <numaif.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+#define ROLL_CALL_NS INT64_C(1000000000)
 
 /* A kernel without NUMA has one node, number 0. */
 static int node_of_cpu(int cpu)
@@ -55,15 +59,21 @@ static int bind_memory(int node)
     return error;
 }
 
-static int64_t usable_memory(const struct placement *placement)
+bool placement_is_impossible(const struct placement_request *request)
 {
-    int64_t on_node = placement->bind_errno == 0 ? numa_node_size64(placement->node, NULL) : 0;
-    return on_node > 0 ? on_node : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    if (request->node == PLACEMENT_ANY_NODE || CPU_COUNT(&request->cpus) > 0)
+        return false;
+    return topology_node_is_memory_only("", request->node);
 }
 
 bool placement_apply(struct placement *placement, const struct placement_request *request,
                      struct failure *failure)
 {
+    if (placement_is_impossible(request))
+        return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
+                    "NUMA node %d has memory but no CPUs; run no daemon for it, or lend it some of "
+                    "another node's with --cpus",
+                    request->node);
     if (request->node > numa_max_node())
         return FAIL(failure, AMXGEMM_ERR_INVALID, "there is no NUMA node %d; the highest is %d",
                     request->node, numa_max_node());
@@ -76,8 +86,22 @@ bool placement_apply(struct placement *placement, const struct placement_request
     int cores = topology_find_cores("", &placement->cpus, NULL);
     placement->threads = request->threads ? request->threads : (int)smaller(cores, limits.cpus);
     placement->bind_errno = bind_memory(placement->node);
-    placement->memory_bytes = smaller(usable_memory(placement), limits.memory_bytes);
     return true;
+}
+
+struct roll_call {
+    atomic_int absent;
+    int64_t deadline_ns;
+};
+
+/* TBB starts a thread only when there is work that the others leave. */
+static void answer_roll_call(void *context, int64_t block, int thread)
+{
+    (void)block, (void)thread;
+    struct roll_call *call = context;
+    call->absent--;
+    while (call->absent > 0 && clock_now_ns() < call->deadline_ns)
+        usleep(100);
 }
 
 /* Each worker gets its own core when there is exactly one for each. With fewer workers, as under a
@@ -90,5 +114,8 @@ struct pool *placement_create_pool(const struct placement *placement)
     bool core_each = topology_find_cores("", &placement->cpus, cores) == placement->threads;
     struct pool *pool = pool_create(placement->threads, core_each ? cores : NULL);
     free(cores);
+    struct roll_call call = {placement->threads, clock_now_ns() + ROLL_CALL_NS};
+    if (pool)
+        pool_run(pool, &(struct pool_work){answer_roll_call, &call, .end = placement->threads});
     return pool;
 }

@@ -19,8 +19,7 @@ struct placement {
     int node;
     int threads;
     cpu_set_t cpus;
-    int64_t memory_bytes; /* the node's, or the cgroup's limit if that is less */
-    int bind_errno;       /* why memory could not be bound to the node; 0 if it is */
+    int bind_errno; /* why memory could not be bound to the node; 0 if it is */
 };
 
 /* Call before starting threads: they inherit the affinity and the memory policy, and so does every
@@ -28,7 +27,11 @@ struct placement {
 bool placement_apply(struct placement *placement, const struct placement_request *request,
                      struct failure *failure);
 
-/* Returns NULL when out of memory. */
+/* Whether the request is for the CPUs of a node that has only memory, as with CXL. */
+bool placement_is_impossible(const struct placement_request *request);
+
+/* Starts all of its threads, so that no limit can refuse one later. Returns NULL when out of
+ * memory. */
 struct pool *placement_create_pool(const struct placement *placement);
 
 #endif

@@ -16,4 +16,10 @@ void reaper_destroy(struct reaper *reaper);
 /* Takes the mapping over, and clears the caller's copy. Any thread may call. */
 void reaper_take(struct reaper *reaper, struct mapping *mapping);
 
+/* Of the mappings that it has taken and not yet closed. */
+int64_t reaper_pending_bytes(const struct reaper *reaper);
+
+/* Returns once no more than this is pending. */
+void reaper_await(struct reaper *reaper, int64_t pending_bytes);
+
 #endif

@@ -70,6 +70,18 @@ int topology_find_cores(const char *root, const cpu_set_t *cpus, cpu_set_t *core
     return count;
 }
 
+bool topology_node_is_memory_only(const char *root, int node)
+{
+    char text[PATH_MAX];
+    snprintf(text, sizeof text, "%s/sys/devices/system/node/node%d/cpulist", root, node);
+    FILE *file = fopen(text, "re");
+    if (!file)
+        return false;
+    bool is_empty = !isdigit(fgetc(file));
+    fclose(file);
+    return is_empty;
+}
+
 int64_t topology_l3_bytes(const char *root)
 {
     char text[PATH_MAX];

@@ -8,6 +8,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+/* Linux's usual default, which the budget counts on whatever net.core.wmem_default says. The kernel
+ * doubles what it is asked for. */
+enum {
+    SEND_BUFFER_BYTES = 208 * 1024
+};
+
 static int open_socket(void)
 {
     return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -87,6 +93,13 @@ void listener_turn_away(int socket, const struct failure *failure)
     close(socket);
 }
 
+void listener_shut_for_good(int socket, const struct failure *failure)
+{
+    shutdown(socket, SHUT_RDWR);
+    for (int client; (client = accept4(socket, NULL, NULL, SOCK_CLOEXEC)) >= 0;)
+        listener_turn_away(client, failure);
+}
+
 /* Left in the backlog, the client would hang, and its readiness would keep the loop spinning. */
 static void refuse_for_descriptors(struct listener *listener)
 {
@@ -104,5 +117,7 @@ int listener_accept(struct listener *listener)
     int client = accept4(listener->socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (client < 0 && (errno == EMFILE || errno == ENFILE))
         refuse_for_descriptors(listener);
+    if (client >= 0)
+        setsockopt(client, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER_BYTES / 2}, sizeof(int));
     return client;
 }

@@ -30,4 +30,8 @@ int listener_accept(struct listener *listener);
 /* Gives a newly accepted client the reason, and closes its socket. */
 void listener_turn_away(int socket, const struct failure *failure);
 
+/* For an inherited socket on which no daemon can ever serve: gives the waiting clients the reason,
+ * and refuses later ones. systemd then fails the socket's unit, which starts no more daemons. */
+void listener_shut_for_good(int socket, const struct failure *failure);
+
 #endif

@@ -1,23 +1,20 @@
 /* amxgemmd: settles on a NUMA node, builds the engine there, and serves until told to stop. */
 #include "daemon/platform/amx.h"
 #include "daemon/platform/log.h"
+#include "daemon/platform/rlimits.h"
 #include "daemon/server/options.h"
 #include "daemon/server/server.h"
+#include "daemon/store/budget.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sysexits.h>
 
-/* Every client is a descriptor, and the usual soft limit of 1,024 exists only for select(). */
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
+enum {
+    OTHER_THREADS = 3 /* beside the loop and the pool's helpers: the dispatcher, reaper and log */
+};
 
 /* Lowers the instruction set to what this process can run, which is an error if it was forced.
  * `amx` receives a sentence on the state of AMX. */
@@ -30,8 +27,6 @@ static bool choose_isa(struct options *options, struct failure *amx, struct fail
         failure_set(amx, AMXGEMM_OK, "in use");
     else if (options->isa_is_forced)
         return FAIL(failure, amx->status, "--isa amx: %s", amx->message);
-    else if (amx_is_advertised())
-        log_line("warning: not using AMX: %s", amx->message);
 
     engine->cpu = cpu_detect();
     enum isa best = isa_best(engine->cpu.features);
@@ -42,15 +37,59 @@ static bool choose_isa(struct options *options, struct failure *amx, struct fail
     return true;
 }
 
-static bool settle(struct placement *placement, const struct options *options,
-                   struct failure *failure)
+/* Lowers the number of workers to what can start, starts the log's thread, and gives the warnings
+ * that have waited for it. */
+static bool fit_threads(struct placement *placement, const struct options *options,
+                        const struct failure *amx, struct failure *failure)
 {
-    if (!placement_apply(placement, &options->placement, failure))
-        return false;
+    int wanted = placement->threads;
+    placement->threads = rlimits_count_threads(wanted - 1 + OTHER_THREADS) + 1 - OTHER_THREADS;
+    if (placement->threads < 1 || !log_start())
+        return FAIL(failure, AMXGEMM_ERR_LIMIT,
+                    "cannot start %d threads; raise ulimit -u or -v, or the cgroup's pids.max",
+                    OTHER_THREADS);
+
+    if (placement->threads < wanted)
+        log_line("warning: only %d of %d workers can start; raise ulimit -u or -v, or the cgroup's "
+                 "pids.max",
+                 placement->threads, wanted);
+    if (amx->status != AMXGEMM_OK && amx_is_advertised())
+        log_line("warning: not using AMX: %s", amx->message);
     if (placement->bind_errno)
         log_line("warning: memory is not bound to NUMA node %d: set_mempolicy: %s", placement->node,
                  strerror(placement->bind_errno));
+    long cpu_seconds =
+        rlimits_stop_before_cpu_limit((options->drain_seconds + 1L) * (placement->threads + 1));
+    if (cpu_seconds > 0)
+        log_line("warning: will stop after %ld s of CPU time, to stay within ulimit -t",
+                 cpu_seconds);
     return true;
+}
+
+/* Builds the engine to suit the memory, and serves within what that leaves. */
+static bool run_within(struct memory *memory, struct server_config config,
+                       struct engine_settings settings, struct failure *failure)
+{
+    settings.workspace_bytes = budget_workspace_bytes(memory_tightest(memory)->bytes);
+    config.reaper = reaper_create();
+    config.pool = config.reaper ? placement_create_pool(config.placement) : NULL;
+    config.engine = config.pool ? engine_create(config.pool, &settings) : NULL;
+    if (!config.engine)
+        failure_from_errno(failure, "start its workers");
+
+    struct budget budget;
+    budget_init(&budget, memory, config.reaper,
+                engine_max_resident_bytes(&settings, config.placement->threads));
+    limits_complete(&config.limits, &budget);
+    if (config.engine && budget_most_weight_bytes(&budget) == 0)
+        log_line("warning: %s, %" PRId64 " MiB, has no room for weights",
+                 memory_tightest(memory)->name, budget.bytes / MIB);
+
+    bool served = config.engine && server_run(&config, failure);
+    engine_destroy(config.engine);
+    pool_destroy(config.pool);
+    reaper_destroy(config.reaper);
+    return served;
 }
 
 static bool serve(const struct options *options, const struct placement *placement,
@@ -65,7 +104,7 @@ static bool serve(const struct options *options, const struct placement *placeme
     if (!options->socket_path && inheritance->listener < 0)
         mkdir(WIRE_SOCKET_DIRECTORY, 0755); /* if this fails, so will bind, with the reason */
 
-    struct server_config config = {
+    const struct server_config config = {
         .socket_path = options->socket_path ? options->socket_path : default_path,
         .inheritance = inheritance,
         .notifier = notifier.socket >= 0 ? &notifier : NULL,
@@ -76,36 +115,44 @@ static bool serve(const struct options *options, const struct placement *placeme
         .drain_seconds = options->drain_seconds,
         .grace_seconds = options->grace_seconds,
     };
-    limits_complete(&config.limits, placement->memory_bytes);
-    config.reaper = reaper_create();
-    config.pool = config.reaper ? placement_create_pool(placement) : NULL;
-    config.engine = config.pool ? engine_create(config.pool, &options->engine) : NULL;
-    if (!config.engine)
-        failure_from_errno(failure, "start its workers");
-
-    bool served = config.engine && server_run(&config, failure);
-    engine_destroy(config.engine);
-    pool_destroy(config.pool);
-    reaper_destroy(config.reaper);
+    struct memory memory;
+    memory_open(&memory, placement->bind_errno == 0 ? placement->node : MEMORY_ALL_NODES);
+    bool served = run_within(&memory, config, options->engine, failure);
+    memory_close(&memory);
     return served;
+}
+
+/* EX_CONFIG tells the service's unit to give up, which empties the descriptor store. If that holds
+ * anything, a daemon has run here before, and the node is only a mistake in the options. */
+static int report_failure(const struct options *options, const struct inheritance *inheritance,
+                          const struct failure *failure)
+{
+    log_line("%s", failure->message);
+    if (inheritance->count > 0 || !placement_is_impossible(&options->placement))
+        return EXIT_FAILURE;
+    if (inheritance->listener >= 0)
+        listener_shut_for_good(inheritance->listener, failure);
+    return EX_CONFIG;
 }
 
 int main(int argc, char **argv)
 {
-    struct options options = options_parse(argc, argv);
     signal(SIGPIPE, SIG_IGN); /* the log's reader may go away */
-    raise_descriptor_limit();
+    rlimits_prepare();
+    struct options options = options_parse(argc, argv);
 
     struct failure failure;
     struct failure amx;
     struct placement placement;
     struct inheritance inheritance;
     bool served = inheritance_receive(&inheritance, &failure) &&
-                  choose_isa(&options, &amx, &failure) && settle(&placement, &options, &failure) &&
+                  choose_isa(&options, &amx, &failure) &&
+                  placement_apply(&placement, &options.placement, &failure) &&
+                  fit_threads(&placement, &options, &amx, &failure) &&
                   serve(&options, &placement, &inheritance, &amx, &failure);
+    int status = served ? EXIT_SUCCESS : report_failure(&options, &inheritance, &failure);
     inheritance_clear(&inheritance);
     free(options.limits.shares);
-    if (!served)
-        log_line("%s", failure.message);
-    return served ? EXIT_SUCCESS : EXIT_FAILURE;
+    log_flush();
+    return status;
 }

@@ -17,6 +17,7 @@ enum {
     EXIT_USAGE = 2,
     DEFAULT_DRAIN_SECONDS = 2, /* a client that is connecting waits for 3 */
     DEFAULT_GRACE_SECONDS = 600,
+    DEFAULT_STALL_SECONDS = 20, /* a client gives up on a silent daemon after 30 */
     MAX_SECONDS = 24 * 60 * 60
 };
 
@@ -34,14 +35,14 @@ static const char usage[] =
     "  --threads N          workers (default: one per physical core, within the CPU quota)\n"
     "  --cpus LIST          run on these CPUs, such as 0-15,32-47 (default: the node's)\n"
     "  --memory-limit SIZE  for packed weights, such as 512M or 1.5G\n"
-    "                       (default: 80% of the node's memory, or of the cgroup's if that is "
-    "less)\n"
+    "                       (default: up to 80% of the node's memory, or of the cgroup's limit)\n"
     "  --user-limit WHAT=N  for each user: connections, blocks, block-bytes, weights,\n"
     "                       weight-bytes, ops or holds; it may be repeated\n"
     "  --user-share USER=N  a user's share of the pool, from 0.01 to 100, by name or ID; it may\n"
     "                       be repeated (default: 1)\n"
     "  --drain-seconds N    on SIGTERM, go on with accepted work for this long (default: 2)\n"
     "  --grace-seconds N    after a restart, keep transient weights for this long (default: 600)\n"
+    "  --stall-seconds N    wait this long for a silent uploader or service manager (default: 20)\n"
     "  --isa NAME           auto, amx, avx512, avx2 or portable (default: auto)\n"
     "  --backend NAME       auto, native or onednn (default: auto)\n"
     "  --compress WHEN      store bf16 in 12 bits, without loss: auto, on or off (default: auto)\n"
@@ -177,6 +178,9 @@ static void parse_option(struct options *options, int letter, const char *value)
     case 'g':
         options->grace_seconds = parse_integer("--grace-seconds", value, 0, MAX_SECONDS);
         break;
+    case 'l':
+        options->limits.stall_seconds = parse_integer("--stall-seconds", value, 1, MAX_SECONDS);
+        break;
     case 'i':
         options->isa_is_forced = strcmp(value, "auto") != 0;
         options->engine.isa = options->isa_is_forced ? parse_isa(value) : ISA_AMX;
@@ -214,6 +218,7 @@ struct options options_parse(int argc, char **argv)
         {"user-share", required_argument, NULL, 'w'},
         {"drain-seconds", required_argument, NULL, 'd'},
         {"grace-seconds", required_argument, NULL, 'g'},
+        {"stall-seconds", required_argument, NULL, 'l'},
         {"isa", required_argument, NULL, 'i'},
         {"backend", required_argument, NULL, 'b'},
         {"compress", required_argument, NULL, 'z'},
@@ -226,6 +231,7 @@ struct options options_parse(int argc, char **argv)
         .placement.node = PLACEMENT_ANY_NODE,
         .drain_seconds = DEFAULT_DRAIN_SECONDS,
         .grace_seconds = DEFAULT_GRACE_SECONDS,
+        .limits.stall_seconds = DEFAULT_STALL_SECONDS,
         .compression = COMPRESSION_AUTO,
         .engine = {.isa = ISA_AMX,
                    .backend = BACKEND_AUTO,

@@ -2,6 +2,7 @@
 #include "daemon/platform/amx.h"
 #include "daemon/platform/clock.h"
 #include "daemon/server/report.h"
+#include "daemon/store/budget.h"
 #include "proto/dtype.h"
 
 #include <stdio.h>
@@ -69,6 +70,9 @@ bool handle_status(const struct request *request, struct failure *failure)
     const struct ledger *ledger = &server->commons.ledger;
     const struct toolkit *toolkit = engine_toolkit(server->config.engine);
     const struct meter *meter = dispatcher_meter(server->dispatcher);
+    struct budget *budget = ledger->limits.budget;
+    struct budget_summary summary =
+        budget ? budget_summarise(budget, ledger) : (struct budget_summary){0};
     const struct report_field fields[] = {
         {"version", json_string(AMXGEMM_VERSION_TEXT)},
         {"pid", json_integer(getpid())},
@@ -87,6 +91,11 @@ bool handle_status(const struct request *request, struct failure *failure)
         {"weights", json_integer(store->count)},
         {"packed_bytes", json_integer(ledger->used[RESOURCE_WEIGHT_BYTES])},
         {"memory_limit", json_integer(ledger->limits.daemon[RESOURCE_WEIGHT_BYTES])},
+        {"budget_bytes", json_integer(budget ? budget->bytes : 0)},
+        {"budget_reserved_bytes", json_integer(summary.reserved)},
+        {"budget_others_bytes", json_integer(summary.others)},
+        {"budget_weights_bytes", json_integer(summary.weights)},
+        {"budget_work_bytes", json_integer(summary.work)},
         {"resident_bytes", describe_resident_bytes()},
         {"huge_bytes", json_integer(store->depot.huge.granted_bytes)},
         {"huge_eligible_bytes", json_integer(store->depot.huge.asked_bytes)},
@@ -97,6 +106,7 @@ bool handle_status(const struct request *request, struct failure *failure)
         {"unchecked_weights", json_integer((json_int_t)server->audit.count)},
         {"damaged_weights", json_integer(server->recovery.damaged)},
         {"foreign_weights", json_integer(server->recovery.foreign)},
+        {"foreign_bytes", json_integer(ledger->foreign_bytes)},
         {"clients", json_integer(ledger->used[RESOURCE_CONNECTIONS])},
         {"shared_blocks", json_integer(ledger->used[RESOURCE_BLOCKS])},
         {"shared_bytes", json_integer(ledger->used[RESOURCE_BLOCK_BYTES])},
@@ -138,6 +148,7 @@ static json_t *count_errors(const struct commons *commons)
         [AMXGEMM_ERR_LIMIT] = "limit",
         [AMXGEMM_ERR_BUSY] = "busy",
         [AMXGEMM_ERR_NO_MEMORY] = "no_memory",
+        [AMXGEMM_ERR_UNAVAILABLE] = "unavailable",
         [AMXGEMM_ERR_INTERRUPTED] = "interrupted",
     };
     json_t *counts = json_object();

@@ -1,6 +1,8 @@
 /* Takes packed memory from empty to sealed, or from inherited to trusted, and accounts for it. */
 #include "daemon/store/content.h"
 
+#include "daemon/store/budget.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -50,10 +52,17 @@ static void remember_label(struct content *content, const struct label *label)
     content->labelled_checksum = label->payload_checksum;
 }
 
+static void set_unfilled_bytes(struct content *content, int64_t bytes)
+{
+    account_add(content->account, RESOURCE_UNFILLED_BYTES, bytes - content->unfilled_bytes);
+    content->unfilled_bytes = bytes;
+}
+
 static bool open_file(struct content *content)
 {
     const struct packed_weight *packed = &content->packed;
     int64_t bytes = content->bytes;
+    set_unfilled_bytes(content, bytes);
     int64_t held_bytes = content->account->ledger->used[RESOURCE_WEIGHT_BYTES];
     if (compression_applies(&content->depot->compression, packed, held_bytes)) {
         if (!compressor_open(&content->compressor, packed))
@@ -111,13 +120,18 @@ void content_release(struct content *content)
 {
     if (!content || --content->references > 0)
         return;
-    account_add_items(content->account, RESOURCE_WEIGHTS, -1, -content->bytes);
     content->depot->huge.asked_bytes -= content->huge.asked_bytes;
     content->depot->huge.granted_bytes -= content->huge.granted_bytes;
     if (content->descriptor >= 0)
         close(content->descriptor);
     compressor_close(&content->compressor);
     reaper_take(content->depot->reaper, &content->mapping);
+
+    struct budget *budget = content->account->ledger->limits.budget;
+    if (budget && content->id != 0)
+        budget_note_drop(budget);
+    set_unfilled_bytes(content, 0);
+    account_add_items(content->account, RESOURCE_WEIGHTS, -1, -content->bytes);
     free(content);
 }
 
@@ -197,6 +211,7 @@ static int64_t pack(struct content *content, const struct weight_strip *strip, s
     int64_t end = strip->first_channel + strip->channels;
     int64_t reach = compressor->offsets ? compressor_reach(compressor, packed, end)
                                         : packed_weight_bytes(packed, end);
+    set_unfilled_bytes(content, end == packed->n ? 0 : larger(content->bytes - reach, 0));
     if (!populate_through(content, reach, pool))
         return -1;
     if (compressor->offsets) {

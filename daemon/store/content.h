@@ -55,6 +55,7 @@ struct content {
     int descriptor; /* -1 once sealed */
     _Atomic enum content_health health;
     int64_t filled_channels, populated_pages;
+    int64_t unfilled_bytes; /* as the account has them */
     struct huge_pages huge;
     struct checksum checksum;
     struct compressor compressor;

@@ -1,6 +1,8 @@
 /* The table of limits, and the sums that are held to them. */
 #include "daemon/store/ledger.h"
 
+#include "daemon/store/budget.h"
+
 #include <inttypes.h>
 #include <search.h>
 #include <stdatomic.h>
@@ -17,25 +19,26 @@ _Static_assert(RESOURCE_BLOCK_BYTES == RESOURCE_BLOCKS + 1 &&
  * the daemon's limit.
  *
  * Weights leave some memory for the clients themselves, but one user's model may well fill the
- * rest. Blocks are normally charged to their clients, so their limit only stops a runaway. */
+ * rest. These limits add up to more than the memory; it is the budget that bounds their sum. */
 static const struct terms {
     const char *name, *unit, *way_out;
     int64_t daemon, daemon_percent, user, user_percent;
 } terms[RESOURCE_LIMITED] = {
-    [RESOURCE_CONNECTIONS] = {"connections", "connections", "share one between threads",
+    [RESOURCE_CONNECTIONS] = {"connections", "connections", "share one connection between threads",
                               .daemon = UNLIMITED, .user = 4096},
     [RESOURCE_BLOCKS] = {"blocks", "shared blocks", "use fewer and larger ones",
                          .daemon = LEDGER_MAX_BLOCKS, .user_percent = 75},
-    [RESOURCE_BLOCK_BYTES] = {"block-bytes", "bytes of shared memory", "free some blocks",
-                              .daemon_percent = 50, .user_percent = 75},
+    [RESOURCE_BLOCK_BYTES] = {"block-bytes", "bytes of shared memory",
+                              "free some blocks or collect some tickets", .daemon_percent = 50,
+                              .user_percent = 75},
     [RESOURCE_WEIGHTS] = {"weights", "weights", "drop some", .daemon = LEDGER_MAX_WEIGHTS,
                           .user_percent = 75},
-    [RESOURCE_WEIGHT_BYTES] = {"weight-bytes", "bytes of weights", "drop some",
+    [RESOURCE_WEIGHT_BYTES] = {"weight-bytes", "bytes of weights", "drop some weights",
                                .daemon_percent = 80, .user_percent = 100},
     [RESOURCE_OPS] = {"ops", "unfinished ops", "collect a ticket and retry", .daemon = UNLIMITED,
                       .user = 1 << 20},
-    [RESOURCE_HOLDS] = {"holds", "holds on weights", "release some", .daemon = UNLIMITED,
-                        .user = 1 << 22},
+    [RESOURCE_HOLDS] = {"holds", "holds on weights", "release some transient weights",
+                        .daemon = UNLIMITED, .user = 1 << 22},
 };
 
 const char *resource_name(enum resource resource)
@@ -43,16 +46,30 @@ const char *resource_name(enum resource resource)
     return terms[resource].name;
 }
 
+const char *resource_unit(enum resource resource)
+{
+    return terms[resource].unit;
+}
+
+const char *resource_way_out(enum resource resource)
+{
+    return terms[resource].way_out;
+}
+
 static int64_t percent_of(int64_t whole, int64_t percent)
 {
     return whole / 100 * percent + whole % 100 * percent / 100;
 }
 
-void limits_complete(struct limits *limits, int64_t memory_bytes)
+void limits_complete(struct limits *limits, struct budget *budget)
 {
+    limits->budget = budget;
     for (enum resource r = 0; r < RESOURCE_LIMITED; r++) {
+        int64_t usual = terms[r].daemon + percent_of(budget->bytes, terms[r].daemon_percent);
+        if (r == RESOURCE_WEIGHT_BYTES)
+            usual = smaller(usual, budget_most_weight_bytes(budget));
         if (limits->daemon[r] == 0)
-            limits->daemon[r] = terms[r].daemon + percent_of(memory_bytes, terms[r].daemon_percent);
+            limits->daemon[r] = usual;
         if (limits->user[r] == 0)
             limits->user[r] = terms[r].user + percent_of(limits->daemon[r], terms[r].user_percent);
     }
@@ -100,36 +117,52 @@ void account_add_items(struct account *account, enum resource items, int64_t cou
     account_add(account, items + 1, bytes);
 }
 
+/* The user is told to give something up only if that would be enough. */
+static const char *advise(enum resource resource, int64_t own, int64_t amount, int64_t excess)
+{
+    if (own >= excess)
+        return terms[resource].way_out;
+    return amount > 1 ? "ask for less" : "try when other users have fewer";
+}
+
 static bool refuse(const struct account *account, enum resource resource, int64_t amount,
                    bool by_daemon, struct failure *failure)
 {
     const struct ledger *ledger = account->ledger;
-    int64_t used = by_daemon ? ledger->used[resource] : account->used[resource];
+    int64_t own = account->used[resource];
+    int64_t used = by_daemon ? ledger->used[resource] : own;
     int64_t limit = (by_daemon ? ledger->limits.daemon : ledger->limits.user)[resource];
-    char whose[32] = "the daemon";
+    int64_t excess = amount - (limit - used);
+    char others[64] = "";
     char option[64] = "";
-    if (!by_daemon) {
-        snprintf(whose, sizeof whose, "user %u", account->uid);
-        snprintf(option, sizeof option, ", or raise --user-limit %s", terms[resource].name);
-    } else if (resource == RESOURCE_WEIGHT_BYTES) {
-        snprintf(option, sizeof option, ", or raise --memory-limit");
-    }
+    if (used > own)
+        snprintf(others, sizeof others, " and other users %" PRId64, used - own);
+    if (!by_daemon)
+        snprintf(option, sizeof option, ", or have the operator raise --user-limit %s",
+                 terms[resource].name);
+    else if (resource == RESOURCE_WEIGHT_BYTES)
+        snprintf(option, sizeof option, ", or have the operator raise --memory-limit");
+
     bool will_pass = resource == RESOURCE_OPS && amount <= limit;
-    return FAIL(failure, will_pass ? AMXGEMM_ERR_BUSY : AMXGEMM_ERR_LIMIT,
-                "%s has %" PRId64 " %s, and %" PRId64 " more would be %" PRId64
-                " over the limit of %" PRId64 "; %s%s",
-                whose, used, terms[resource].unit, amount, amount - (limit - used), limit,
-                terms[resource].way_out, option);
+    failure_set(failure, will_pass ? AMXGEMM_ERR_BUSY : AMXGEMM_ERR_LIMIT,
+                "user %u has %" PRId64 " %s%s, and %" PRId64 " more would be %" PRId64
+                " over the limit of %" PRId64 "%s; %s%s",
+                account->uid, own, terms[resource].unit, others, amount, excess, limit,
+                by_daemon ? " for all users" : "", advise(resource, own, amount, excess), option);
+    failure->is_shortage = true;
+    return false;
 }
 
 /* Only ops are charged by two threads, whose race can pass the limit by one list. */
 bool account_charge(struct account *account, enum resource resource, int64_t amount,
                     struct failure *failure)
 {
-    const struct ledger *ledger = account->ledger;
-    bool by_daemon = amount > ledger->limits.daemon[resource] - ledger->used[resource];
-    if (by_daemon || amount > ledger->limits.user[resource] - account->used[resource])
+    const struct limits *limits = &account->ledger->limits;
+    bool by_daemon = amount > limits->daemon[resource] - account->ledger->used[resource];
+    if (by_daemon || amount > limits->user[resource] - account->used[resource])
         return refuse(account, resource, amount, by_daemon, failure);
+    if (limits->budget && !budget_admit(limits->budget, account, resource, amount, failure))
+        return false;
     account_add(account, resource, amount);
     return true;
 }

@@ -20,6 +20,8 @@ enum resource {
     /* The heap that a connection keeps beyond its ops, such as unsent replies. It cannot be
      * refused, so it is only added, and leaves less for the rest. */
     RESOURCE_BUFFER_BYTES = RESOURCE_LIMITED,
+    RESOURCE_UNFILLED_BYTES, /* those of the weights' bytes that uploads have yet to get pages for
+                              */
     RESOURCE_COUNT
 };
 
@@ -36,6 +38,8 @@ struct user_share {
 
 struct limits {
     int64_t daemon[RESOURCE_LIMITED], user[RESOURCE_LIMITED];
+    int stall_seconds;         /* how long a silent uploader or service manager is waited for */
+    struct budget *budget;     /* borrowed; with NULL, only the limits above apply */
     struct user_share *shares; /* borrowed; a user's last entry counts, and without one it is 1 */
     size_t share_count;
 };
@@ -57,14 +61,18 @@ struct account {
 /* As --user-limit spells it. */
 const char *resource_name(enum resource resource);
 
-/* Gives each limit that is 0 its default, for a daemon with this much memory. */
-void limits_complete(struct limits *limits, int64_t memory_bytes);
+/* For refusals: what its amounts count, and how a user comes to have less of it. */
+const char *resource_unit(enum resource resource);
+const char *resource_way_out(enum resource resource);
+
+/* Gives each limit that is 0 its default, to suit the budget. */
+void limits_complete(struct limits *limits, struct budget *budget);
 
 /* Finds or opens an account, which lasts until ledger_clear. */
 struct account *ledger_account(struct ledger *ledger, uid_t uid, struct failure *failure);
 void ledger_clear(struct ledger *ledger);
 
-/* Charges the user and the daemon, or neither. */
+/* Charges the user and the daemon, or neither, within their limits and the budget. */
 bool account_charge(struct account *account, enum resource resource, int64_t amount,
                     struct failure *failure);
 

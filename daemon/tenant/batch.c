@@ -6,7 +6,8 @@
 
 #include <inttypes.h>
 
-const struct failure batch_cancelled = {AMXGEMM_ERR_INTERRUPTED, "the request was cancelled"};
+const struct failure batch_cancelled = {.status = AMXGEMM_ERR_INTERRUPTED,
+                                        .message = "the request was cancelled"};
 
 bool batch_count(const struct wire_submit *submit, size_t bytes, size_t *count,
                  struct failure *failure)

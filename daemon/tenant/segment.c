@@ -88,7 +88,8 @@ void segment_release(struct segment *segment)
 {
     if (!segment || --segment->references > 0)
         return;
-    account_add_items(segment->account, RESOURCE_BLOCKS, -1, -segment->mapping.bytes);
-    reaper_take(segment->reaper, &segment->mapping);
+    int64_t bytes = segment->mapping.bytes;
+    reaper_take(segment->reaper, &segment->mapping); /* first, so that it is never uncounted */
+    account_add_items(segment->account, RESOURCE_BLOCKS, -1, -bytes);
     free(segment);
 }

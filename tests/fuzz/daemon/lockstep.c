@@ -83,7 +83,7 @@ int lockstep_connect(uid_t user)
 struct server *lockstep_start(void)
 {
     static const struct placement placement = {.threads = 1};
-    static const struct failure amx = {AMXGEMM_ERR_UNSUPPORTED, "turned off"};
+    static const struct failure amx = {.status = AMXGEMM_ERR_UNSUPPORTED, .message = "turned off"};
     const struct engine_settings settings = {
         .cpu = {.l1_bytes = 32 * KIB, .l2_bytes = 64 * KIB}, /* for jobs of several blocks */
         .isa = ISA_PORTABLE,

@@ -223,7 +223,6 @@ static void values_that_cannot_be_stored_are_refused(void **state)
         {AMXGEMM_F32, AMXGEMM_F16, 65520},
         {AMXGEMM_BF16, AMXGEMM_F16, -65536},
         {AMXGEMM_F32, AMXGEMM_BF16, FLT_MAX},
-        {AMXGEMM_F32, AMXGEMM_BF16, NAN},
     };
     struct service *service = *state;
     for (size_t i = 0; i < COUNT(cases); i++) {

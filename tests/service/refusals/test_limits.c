@@ -31,8 +31,9 @@ static void connections_are_limited(void **state)
     const char *path = service->daemon.socket.text;
     amxgemm_client *second = daemon_connect(&service->daemon);
     assert_fails(amxgemm_connect(path, NULL, &(amxgemm_client *){0}), LIMIT,
-                 "has 2 connections, and 1 more would be 1 over the limit of 2; share one between "
-                 "threads, or raise --user-limit connections");
+                 "has 2 connections, and 1 more would be 1 over the limit of 2; share one "
+                 "connection between "
+                 "threads, or have the operator raise --user-limit connections");
     assert_others_are_served(service);
     amxgemm_disconnect(second);
     assert_eventually(amxgemm_connect(path, NULL, &second) == AMXGEMM_OK);
@@ -76,7 +77,7 @@ static void check_weights(struct service *service, const char *setting, const ch
 
 static void weights_and_their_bytes_are_limited(void **state)
 {
-    check_weights(*state, "weights=2", "or raise --user-limit weights");
+    check_weights(*state, "weights=2", "raise --user-limit weights");
     check_weights(*state, "weight-bytes=600K", "266240 more would be 184320 over the limit");
 }
 

@@ -136,9 +136,10 @@ static void the_memory_limit_says_by_how_much_it_is_passed(void **state)
     service_restart(service, daemon_setup_with(service->setup, "--memory-limit", "0.5M"));
     struct matrix w = matrix_create(AMXGEMM_F32, 256, 256, 0, 0); /* 260 KiB with its header */
     amxgemm_weight_id first = register_matrix(service->client, "first", &w);
-    assert_fails(try_register(service->client, "second", &w), LIMIT,
-                 "the daemon has 266240 bytes of weights, and 266240 more would be 8192 over "
-                 "the limit of 524288; drop some, or raise --memory-limit");
+    assert_fails(
+        try_register(service->client, "second", &w), LIMIT,
+        "has 266240 bytes of weights, and 266240 more would be 8192 over the limit of "
+        "524288 for all users; drop some weights, or have the operator raise --memory-limit");
     assert_int_equal(register_matrix(service->client, "first", &w), first);
 
     assert_ok(amxgemm_unregister(service->client, first));

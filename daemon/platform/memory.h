@@ -1,0 +1,40 @@
+/* The memory that this process can have, and how much of it other programs have taken. */
+#ifndef PLATFORM_MEMORY_H
+#define PLATFORM_MEMORY_H
+
+#include <stdint.h>
+
+/* One bound on the process's memory. */
+struct memory_bound {
+    const char *name; /* for messages, such as "the cgroup's limit" */
+    int64_t bytes;
+
+    /* The kernel's report of what is in use under the bound; -1 if there is none. */
+    int report;
+    const struct usage_format *format;
+};
+
+/* Its files stay open, so it can measure when clients have taken every descriptor. */
+struct memory {
+    struct memory_bound node, cgroup, address_space;
+    int own_report;
+};
+
+enum {
+    MEMORY_ALL_NODES = -1
+};
+
+void memory_open(struct memory *memory, int node);
+void memory_close(struct memory *memory);
+
+/* Takes what is left of RLIMIT_AS as a bound. Call once the stacks and the workspace are mapped. */
+void memory_bound_by_addresses(struct memory *memory);
+
+const struct memory_bound *memory_tightest(const struct memory *memory);
+
+/* What other programs leave of the memory just now. The kernel can reclaim their file cache, so
+ * only their anonymous and shared memory counts. The caller knows `own_shared_bytes` of the latter
+ * to be its own. Any thread may call. */
+int64_t memory_measure(const struct memory *memory, int64_t own_shared_bytes);
+
+#endif
