@@ -1,4 +1,4 @@
-/* Listens, takes a turn, and answers; and rests when there is nothing to do. */
+/* The dispatcher's loop: poll the rings, run the next pass, send replies, sleep when idle. */
 #include "daemon/sched/dispatcher.h"
 
 #include "daemon/platform/clock.h"
@@ -12,6 +12,9 @@
 /* The dispatcher listens between pieces. With any longer than this, the loop would be quicker. */
 #define PROMPT_NS INT64_C(100000)
 
+/* While there is work without a break, the loop hears this often that the pool is not stuck. */
+#define PROGRESS_NS (25 * NS_PER_MS)
+
 struct dispatcher {
     struct engine *engine;
     struct pool *pool;
@@ -20,7 +23,8 @@ struct dispatcher {
 
     struct watch watch;
     struct waiter waiter;
-    struct pass *spare; /* never NULL between turns; a pass that pauses belongs to its tasks */
+    int64_t reported_ns; /* when progress was last reported, or the current work began */
+    struct pass *spare;  /* never NULL between turns; a pass that pauses belongs to its tasks */
     struct meter meter;
     struct schedule schedule;
 };
@@ -36,9 +40,11 @@ struct turn {
  */
 static void open_mail(struct dispatcher *dispatcher, struct mail mail, int64_t now_ns)
 {
-    if (mail.bell) {
-        mail.bell->lane->port = mail.bell;
-        watch_add(&dispatcher->watch, mail.bell, now_ns);
+    if (mail.bell && mail.bell->port) {
+        mail.bell->lane->port = mail.bell->port;
+        watch_add(&dispatcher->watch, mail.bell->port, now_ns);
+    } else if (mail.bell) {
+        schedule_sweep(&dispatcher->schedule, mail.bell->lane, now_ns);
     }
     if (!mail.task)
         return;
@@ -52,6 +58,8 @@ static void open_mail(struct dispatcher *dispatcher, struct mail mail, int64_t n
     if (port && mail.task->kind == TASK_FAREWELL)
         port_abandon(port);
     schedule_add(&dispatcher->schedule, mail.task, now_ns);
+    if (atomic_load(&mail.task->cancelled)) /* its bell has overtaken it */
+        schedule_sweep(&dispatcher->schedule, mail.task->lane, now_ns);
 }
 
 static void listen_for_tasks(struct dispatcher *dispatcher, int64_t now_ns)
@@ -60,6 +68,10 @@ static void listen_for_tasks(struct dispatcher *dispatcher, int64_t now_ns)
         open_mail(dispatcher, mailbox_take(dispatcher->mailbox), now_ns);
     watch_poll(&dispatcher->watch, &dispatcher->schedule, now_ns);
     counter_add(&dispatcher->meter.pulse, 1);
+    if (now_ns - dispatcher->reported_ns > PROGRESS_NS) {
+        dispatcher->reported_ns = now_ns;
+        mailbox_report_progress(dispatcher->mailbox);
+    }
 }
 
 static void wake_client(void *ports, int64_t index, int thread)
@@ -199,6 +211,8 @@ static void dispatch(void *context)
     engine_warm_up(dispatcher->engine);
     for (;;) {
         int64_t now_ns = clock_now_ns();
+        if (LIST_EMPTY(&dispatcher->schedule.lanes))
+            dispatcher->reported_ns = now_ns;
         listen_for_tasks(dispatcher, now_ns);
         bool linger;
         struct task *lead = schedule_next(&dispatcher->schedule, now_ns, &linger);

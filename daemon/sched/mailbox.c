@@ -42,12 +42,12 @@ void mailbox_submit(struct mailbox *mailbox, struct lane *lane, struct task *tas
     unlock_and_notify(mailbox);
 }
 
-void mailbox_ring(struct mailbox *mailbox, struct port *port)
+void mailbox_ring(struct mailbox *mailbox, struct bell *bell)
 {
     pthread_mutex_lock(&mailbox->lock);
-    if (!port->has_rung)
-        SLIST_INSERT_HEAD(&mailbox->bells, port, in_mailbox);
-    port->has_rung = true;
+    if (!bell->has_rung)
+        SLIST_INSERT_HEAD(&mailbox->bells, bell, link);
+    bell->has_rung = true;
     unlock_and_notify(mailbox);
 }
 
@@ -79,7 +79,7 @@ struct mail mailbox_take(struct mailbox *mailbox)
     mailbox->is_nudged = false;
     struct mail mail = {.bell = SLIST_FIRST(&mailbox->bells)};
     if (mail.bell) {
-        SLIST_REMOVE_HEAD(&mailbox->bells, in_mailbox);
+        SLIST_REMOVE_HEAD(&mailbox->bells, link);
         mail.bell->has_rung = false;
     } else {
         mail.task = pop(&mailbox->tasks);
@@ -95,6 +95,17 @@ void mailbox_return(struct mailbox *mailbox, struct task *task)
     TAILQ_INSERT_TAIL(&mailbox->finished, task, link);
     pthread_mutex_unlock(&mailbox->lock);
     mailbox->on_finished(mailbox->context);
+}
+
+void mailbox_report_progress(struct mailbox *mailbox)
+{
+    atomic_store(&mailbox->has_progress, true);
+    mailbox->on_finished(mailbox->context);
+}
+
+bool mailbox_take_progress(struct mailbox *mailbox)
+{
+    return atomic_exchange(&mailbox->has_progress, false);
 }
 
 bool mailbox_await(struct mailbox *mailbox)

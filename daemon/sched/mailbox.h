@@ -11,17 +11,18 @@ struct mailbox {
     void (*on_finished)(void *context);
     void *context;
     atomic_bool has_mail; /* a hint, to poll without the lock */
+    atomic_bool has_progress;
 
     pthread_mutex_t lock; /* guards what follows */
     pthread_cond_t changed;
-    SLIST_HEAD(, port) bells;
+    SLIST_HEAD(, bell) bells;
     struct task_queue tasks, finished;
     bool is_nudged, is_closed;
 };
 
 /* One of the two, or neither. */
 struct mail {
-    struct port *bell;
+    struct bell *bell;
     struct task *task;
 };
 
@@ -30,14 +31,16 @@ void mailbox_init(struct mailbox *mailbox, void (*on_finished)(void *context), v
 
 /* For the loop. Nothing more may be sent for a lane after its farewell. */
 void mailbox_submit(struct mailbox *mailbox, struct lane *lane, struct task *task);
-void mailbox_ring(struct mailbox *mailbox, struct port *port);
+void mailbox_ring(struct mailbox *mailbox, struct bell *bell);
 void mailbox_nudge(struct mailbox *mailbox); /* empty mail, which only wakes the dispatcher */
 void mailbox_close(struct mailbox *mailbox);
 struct task *mailbox_collect(struct mailbox *mailbox); /* the earliest finished, or NULL */
+bool mailbox_take_progress(struct mailbox *mailbox); /* whether any was reported since last time */
 
 /* For the dispatcher. Bells come out first, so that none follows its lane's farewell. */
 struct mail mailbox_take(struct mailbox *mailbox);
 void mailbox_return(struct mailbox *mailbox, struct task *task);
+void mailbox_report_progress(struct mailbox *mailbox);
 
 /* Sleeps until there is mail. Returns false if there will be no more. */
 bool mailbox_await(struct mailbox *mailbox);

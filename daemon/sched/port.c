@@ -6,6 +6,11 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+/* Room for a list this short is kept for the next, so that a steady flow allocates nothing. */
+enum {
+    KEPT_OPS = 8
+};
+
 /* The two requests that a ring carries. */
 union packet {
     struct wire_header header;
@@ -38,6 +43,7 @@ struct port *port_open(struct lane *lane, struct tenant *tenant, int socket, int
     struct ring *ring = (struct ring *)port->segment->mapping.base;
     port->ring = (struct ring_end){.in = &ring->requests, .out = &ring->replies};
     port->lane = lane;
+    port->bell = (struct bell){.lane = lane, .port = port};
     port->tenant = tenant;
     port->socket = socket;
     return port;
@@ -66,6 +72,7 @@ static void expel(struct port *port, const char *offence)
     log_line("disconnecting a client of user %u, whose ring %s", port->tenant->account->uid,
              offence);
     port_abandon(port);
+    port->is_expelled = true;
     shutdown(port->socket, SHUT_RD);
 }
 
@@ -112,6 +119,11 @@ bool port_answer(struct task *task)
     const struct failure *failure = batch_was_sound(&task->batch, &damage) ? NULL : &damage;
     tenant_dequeue(port->tenant, (int64_t)task->batch.count);
     batch_release(&task->batch);
+    if (call->capacity > KEPT_OPS) {
+        free(task->batch.ops);
+        task->batch.ops = NULL;
+        call->capacity = 0;
+    }
     call->in_use = false;
     port->call_count--;
     return conclude(port, call->tag, atomic_load(&task->cancelled) ? &batch_cancelled : failure);
@@ -166,6 +178,7 @@ static struct task *submit(struct port *port, const union packet *packet, size_t
 
 static void cancel(struct port *port, uint64_t tag)
 {
+    port->has_cancellation = true;
     for (struct port_call *call = port->calls; call < port->calls + RING_MAX_CALLS; call++)
         if (call->in_use && call->tag == tag)
             atomic_store(&call->task.cancelled, true);

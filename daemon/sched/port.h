@@ -17,6 +17,15 @@ struct port_call {
     bool in_use;
 };
 
+/* Draws the dispatcher's attention to a lane: to its ring, or with no port, to its cancelled tasks.
+ */
+struct bell {
+    struct lane *lane;
+    struct port *port;
+    bool has_rung; /* it is in the mailbox's list, and guarded by its lock */
+    SLIST_ENTRY(bell) link;
+};
+
 struct port {
     struct lane *lane;
     struct tenant *tenant;
@@ -25,6 +34,8 @@ struct port {
     struct ring_end ring;
     bool is_deaf; /* it is no longer watched, but still answers */
     bool is_dead;
+    atomic_bool is_expelled; /* for the loop, which sees only that the socket is shut */
+    bool has_cancellation;   /* that the schedule has yet to hear of */
 
     int call_count;
     struct port_call calls[RING_MAX_CALLS];
@@ -32,8 +43,7 @@ struct port {
     bool is_watched; /* in a watch's list; see watch.h */
     LIST_ENTRY(port) in_watch;
     int64_t heard_ns;
-    bool has_rung; /* in the mailbox's list, and guarded by its lock */
-    SLIST_ENTRY(port) in_mailbox;
+    struct bell bell;
 };
 
 /* Maps the ring in a memfd, which stays the caller's. Borrows the lane, tenant and socket. */

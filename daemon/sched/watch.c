@@ -40,6 +40,9 @@ static void drain(const struct watch *watch, struct port *port, struct schedule 
         if (task)
             schedule_add(schedule, task, now_ns);
     }
+    if (port->has_cancellation)
+        schedule_sweep(schedule, port->lane, now_ns);
+    port->has_cancellation = false;
 }
 
 void watch_poll(struct watch *watch, struct schedule *schedule, int64_t now_ns)

@@ -3,7 +3,6 @@
 
 #include "daemon/platform/log.h"
 #include "daemon/server/server.h"
-#include "daemon/store/hold.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -44,12 +43,6 @@ static void carry_on(struct task *task)
     }
 }
 
-static void end_grace(uv_timer_t *timer)
-{
-    struct server *server = timer->loop->data;
-    hold_release_all(&server->recovery.absentees, &server->commons.store);
-}
-
 bool audit_start(struct audit *audit, struct server *server, struct failure *failure)
 {
     const struct store *store = &server->commons.store;
@@ -61,8 +54,6 @@ bool audit_start(struct audit *audit, struct server *server, struct failure *fai
     TAILQ_FOREACH (weight, &store->weights, in_store)
         audit->ids[audit->count++] = weight->id;
 
-    uv_timer_init(&server->loop, &audit->grace);
-    uv_timer_start(&audit->grace, end_grace, server->config.grace_seconds * UINT64_C(1000), 0);
     carry_on(&audit->task);
     return true;
 }

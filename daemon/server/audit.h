@@ -1,13 +1,10 @@
 /* Follows up the weights that came through a restart. It has each one checked, at the lowest
- * priority, so that damage is reported even if nobody uses it. When their clients have had time to
- * come back, it lets go of the transient ones. */
+ * priority, so that damage is reported even if nobody uses it. */
 #ifndef SERVER_AUDIT_H
 #define SERVER_AUDIT_H
 
 #include "daemon/sched/task.h"
 #include "daemon/store/recovery.h"
-
-#include <uv.h>
 
 struct server;
 
@@ -18,7 +15,6 @@ struct audit {
     struct content *content; /* being checked */
     amxgemm_weight_id *ids;  /* those that are left; the last is next */
     size_t count;
-    uv_timer_t grace;
 };
 
 bool audit_start(struct audit *audit, struct server *server, struct failure *failure);

@@ -2,12 +2,14 @@
  * not listen can pile up no more replies than it had requests running. */
 #include "daemon/server/connection.h"
 
+#include "daemon/server/absentee.h"
 #include "daemon/server/deferred.h"
 #include "daemon/server/request.h"
 #include "daemon/tenant/upload.h"
 
 #include <errno.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -26,7 +28,7 @@ static void on_socket_event(uv_poll_t *handle, int status, int events);
 
 static void watch(struct connection *connection)
 {
-    int events = UV_READABLE;
+    int events = UV_READABLE | UV_DISCONNECT;
     if (!STAILQ_EMPTY(&connection->unsent))
         events = UV_WRITABLE | UV_DISCONNECT;
     else if (connection->server->is_stopping)
@@ -50,6 +52,8 @@ static void drop_first_unsent(struct connection *connection)
 {
     struct unsent_reply *reply = STAILQ_FIRST(&connection->unsent);
     STAILQ_REMOVE_HEAD(&connection->unsent, link);
+    account_add(connection->tenant.account, RESOURCE_BUFFER_BYTES,
+                -(int64_t)(sizeof *reply + reply->bytes));
     free(reply);
 }
 
@@ -84,6 +88,8 @@ void connection_send(struct connection *connection, struct wire_header header, c
         connection_close(connection); /* better than leaving the client to wait for ever */
         return;
     }
+    account_add(connection->tenant.account, RESOURCE_BUFFER_BYTES,
+                (int64_t)(sizeof *reply + bytes));
     *reply = (struct unsent_reply){.header = header, .bytes = bytes};
     if (bytes > 0)
         memcpy(reply->body, body, bytes);
@@ -103,6 +109,31 @@ void connection_refuse(struct connection *connection, uint64_t tag, const struct
     connection_send(connection, header, failure->message, strlen(failure->message));
 }
 
+/* A heartbeat that does not fit is not needed: the client has others to read. */
+void connection_send_heartbeat(struct connection *connection)
+{
+    uint64_t now_ms = uv_now(&connection->server->loop);
+    if (connection->heartbeat_ms == 0 || connection->tenant.queued_requests == 0 ||
+        now_ms - connection->last_heartbeat_ms < connection->heartbeat_ms)
+        return;
+    connection->last_heartbeat_ms = now_ms;
+    wire_send(connection->socket, &(struct wire_message){.header.type = WIRE_BELL}, MSG_DONTWAIT);
+}
+
+/* POLLRDHUP alone if the client has shut its end for writing, and POLLHUP too if it has closed it.
+ */
+static int poll_hang_up(const struct connection *connection)
+{
+    struct pollfd socket = {.fd = connection->socket, .events = POLLRDHUP};
+    poll(&socket, 1, 0);
+    return socket.revents;
+}
+
+bool connection_is_abandoned(const struct connection *connection)
+{
+    return poll_hang_up(connection) != 0;
+}
+
 /* One request for each turn of the loop, so that a flood gets no more turns than anyone else. */
 static void receive(struct connection *connection)
 {
@@ -118,6 +149,7 @@ static void receive(struct connection *connection)
         close(envelope.descriptor);
 }
 
+/* The requests of a client that has hung up stay unread: it has been told that they failed. */
 static void on_socket_event(uv_poll_t *handle, int status, int events)
 {
     struct connection *connection = handle->data;
@@ -137,8 +169,7 @@ static struct connection *create(struct server *server, int socket, struct failu
     if (!connection ||
         getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0) {
         failure_from_errno(failure, "take another client");
-    } else if (tenant_init(&connection->tenant, &server->commons, peer.uid, failure)) {
-        connection->pid = peer.pid;
+    } else if (tenant_init(&connection->tenant, &server->commons, peer.uid, peer.pid, failure)) {
         errno = -uv_poll_init(&server->loop, &connection->poll, socket);
         if (errno == 0)
             return connection;
@@ -162,6 +193,7 @@ void connection_open(struct server *server, int socket)
     connection->serial = ++server->last_serial;
     connection->socket = socket;
     connection->lane.account = connection->tenant.account;
+    connection->cancellation.lane = &connection->lane;
     connection->poll.data = connection;
     connection->open = true;
     connection->references = 2;
@@ -198,6 +230,9 @@ void connection_close(struct connection *connection)
 
     deferred_cancel_all(connection);
     upload_abandon_all(&connection->tenant);
+    if (poll_hang_up(connection) == POLLRDHUP &&
+        !(connection->port && connection->port->is_expelled))
+        absentee_await_return(connection->server, &connection->tenant.holder, connection->socket);
     tenant_clear(&connection->tenant);
     while (!STAILQ_EMPTY(&connection->unsent))
         drop_first_unsent(connection);

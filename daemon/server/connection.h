@@ -8,17 +8,18 @@ struct connection {
     struct server *server;
     TAILQ_ENTRY(connection) link;
     uint64_t serial; /* rises in the order of arrival, from 1 */
-    pid_t pid;
     int socket;
     uv_poll_t poll;
     bool open;
     bool is_parting;  /* all that is left is to send the goodbye */
     int references;   /* the poll handle's and the dispatcher's; the last closes the socket */
     uint32_t version; /* of the protocol; 0 until the handshake */
+    uint64_t heartbeat_ms, last_heartbeat_ms; /* the former is 0 if the client wants none */
 
     struct tenant tenant;
     struct lane lane;
     struct port *port; /* NULL without a ring */
+    struct bell cancellation;
     struct task last_call, farewell;
     LIST_HEAD(, deferred) deferred;
     STAILQ_HEAD(, unsent_reply) unsent;
@@ -33,6 +34,12 @@ void connection_open(struct server *server, int socket);
  * The client sees the socket end only once no work can touch its memory, since it may then repeat
  * that work elsewhere. */
 void connection_close(struct connection *connection);
+
+/* Whether the client has hung up or given up, even if the loop has yet to notice. */
+bool connection_is_abandoned(const struct connection *connection);
+
+/* For when the pool has made progress: tells a client that is waiting for it, if that is due. */
+void connection_send_heartbeat(struct connection *connection);
 
 /* For a server that is stopping: reads no more requests. When those it has are answered, and
  * the goodbye sent, it calls server_settle. */

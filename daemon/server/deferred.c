@@ -56,6 +56,7 @@ void deferred_cancel(struct connection *connection, uint64_t tag)
     LIST_FOREACH (deferred, &connection->deferred, link)
         if (deferred->tag == tag)
             atomic_store(&deferred->task.cancelled, true);
+    mailbox_ring(&connection->server->mailbox, &connection->cancellation);
 }
 
 void deferred_cancel_all(struct connection *connection)

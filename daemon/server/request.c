@@ -109,6 +109,16 @@ static bool take_contents(struct request *request, const struct form *form, void
     return form->tail != NAME || take_name(request, tail, request->tail_count, failure);
 }
 
+/* A client's idle cache is never the reason for a refusal. */
+static bool run_handler(request_handler *handler, const struct request *request,
+                        struct failure *failure)
+{
+    while (!handler(request, failure))
+        if (!failure->is_shortage || commons_evict_cache(request->tenant->commons, false) == 0)
+            return false;
+    return true;
+}
+
 static bool dispatch(struct request *request, char *packet, size_t bytes, struct failure *failure)
 {
     const struct wire_header *header = (const struct wire_header *)packet;
@@ -128,7 +138,7 @@ static bool dispatch(struct request *request, char *packet, size_t bytes, struct
     request->connection->server->requests[header->type]++;
     alignas(uint64_t) char body[MAX_BODY_BYTES];
     return take_contents(request, form, body, packet, bytes, failure) &&
-           form->handler(request, failure);
+           run_handler(form->handler, request, failure);
 }
 
 void request_handle(struct connection *connection, char *packet, size_t bytes,
@@ -136,7 +146,7 @@ void request_handle(struct connection *connection, char *packet, size_t bytes,
 {
     struct request request = {
         .connection = connection, .tenant = &connection->tenant, .envelope = envelope};
-    struct failure failure;
+    struct failure failure = {0};
     if (!dispatch(&request, packet, bytes, &failure))
         connection_refuse(connection, request.tag, &failure);
 }

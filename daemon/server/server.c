@@ -3,10 +3,15 @@
 
 #include "daemon/platform/clock.h"
 #include "daemon/platform/log.h"
+#include "daemon/server/absentee.h"
 #include "daemon/server/connection.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+#define CACHE_PERIOD_MS 2000 /* a cache is evicted when it has been idle for one or two of these   \
+                              */
+#define EVICTION_BATCH_BYTES (16 * MIB)
 
 static void on_arrival(uv_poll_t *handle, int status, int events)
 {
@@ -25,7 +30,34 @@ static void finish_tasks(struct server *server)
 
 static void on_finished_tasks(uv_async_t *handle)
 {
-    finish_tasks(handle->loop->data);
+    struct server *server = handle->loop->data;
+    finish_tasks(server);
+    struct connection *connection;
+    if (mailbox_take_progress(&server->mailbox))
+        TAILQ_FOREACH (connection, &server->connections, link)
+            connection_send_heartbeat(connection);
+}
+
+/* Freeing takes time, so the loop serves its clients between one batch and the next. */
+static void trim_caches(uv_timer_t *timer)
+{
+    struct server *server = timer->loop->data;
+    int64_t bytes = 0;
+    for (int64_t evicted = 1; evicted > 0 && bytes < EVICTION_BATCH_BYTES; bytes += evicted)
+        evicted = commons_evict_cache(&server->commons, true);
+    if (bytes >= EVICTION_BATCH_BYTES) {
+        uv_timer_start(timer, trim_caches, 1, 0);
+        return;
+    }
+    commons_age_caches(&server->commons);
+    if (!TAILQ_EMPTY(&server->commons.caches))
+        uv_timer_start(timer, trim_caches, CACHE_PERIOD_MS, 0);
+}
+
+void server_watch_caches(struct server *server)
+{
+    if (!TAILQ_EMPTY(&server->commons.caches) && !uv_is_active((uv_handle_t *)&server->cache_timer))
+        uv_timer_start(&server->cache_timer, trim_caches, CACHE_PERIOD_MS, 0);
 }
 
 static void wake_loop(void *server)
@@ -78,6 +110,7 @@ static int watch_events(struct server *server)
     int error;
     if ((error = uv_async_init(&server->loop, &server->finished_tasks, on_finished_tasks)) ||
         (error = uv_timer_init(&server->loop, &server->drain_limit)) ||
+        (error = uv_timer_init(&server->loop, &server->cache_timer)) ||
         (error = uv_signal_init(&server->loop, &server->terminate)) ||
         (error = uv_signal_init(&server->loop, &server->interrupt)) ||
         (error = uv_signal_start(&server->terminate, on_signal, SIGTERM)))
@@ -146,8 +179,10 @@ static bool take_over_weights(struct server *server, struct failure *failure)
     struct commons *commons = &server->commons;
     struct inheritance *inheritance = server->config.inheritance;
     commons->store.keeper.notifier = server->config.notifier;
+    roster_open(&commons->roster, &commons->store.keeper, inheritance->roster);
     bool recovered =
-        recovery_run(&server->recovery, inheritance, &commons->store, &commons->ledger, failure);
+        recovery_run(&server->recovery, inheritance, &commons->store, &commons->ledger, failure) &&
+        absentees_restore(server, failure);
     inheritance_clear(inheritance);
     return recovered;
 }
@@ -172,6 +207,8 @@ bool server_run(const struct server_config *config, struct failure *failure)
     } else {
         server->loop.data = server;
         served = take_over_weights(server, failure) && serve(server, failure);
+        server->commons.store.keeper.notifier = NULL; /* the absentees have not left either */
+        absentees_clear(server);
         uv_walk(&server->loop, close_handle, NULL);
         uv_run(&server->loop, UV_RUN_DEFAULT);
         uv_loop_close(&server->loop);

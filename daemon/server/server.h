@@ -15,7 +15,7 @@
 struct server_config {
     const char *socket_path; /* unless a listener is inherited */
     struct inheritance *inheritance;
-    const struct notifier *notifier; /* NULL without a service manager */
+    struct notifier *notifier; /* NULL without a service manager */
     const struct placement *placement;
     struct reaper *reaper;
     struct pool *pool;
@@ -23,7 +23,7 @@ struct server_config {
     const struct failure *amx; /* its message is "in use", or why not */
     struct limits limits;
     enum compression compression;
-    int drain_seconds, grace_seconds;
+    int drain_seconds, grace_seconds, stall_seconds;
 };
 
 struct server {
@@ -37,6 +37,7 @@ struct server {
     struct supervision supervision;
 
     TAILQ_HEAD(, connection) connections; /* the open ones, by serial */
+    LIST_HEAD(, absentee) absentees;
     uint64_t last_serial;
     int64_t requests[WIRE_TYPE_END]; /* that came by a socket */
     int64_t started_ns, started_unix_ms;
@@ -48,7 +49,7 @@ struct server {
     uv_poll_t arrivals;
     uv_async_t finished_tasks;
     uv_signal_t terminate, interrupt;
-    uv_timer_t drain_limit;
+    uv_timer_t drain_limit, cache_timer;
 
     /* The request being handled, with room to terminate a name. */
     alignas(uint64_t) char inbox[WIRE_MAX_REQUEST_BYTES + 1];
@@ -56,6 +57,9 @@ struct server {
 
 /* Serves until SIGTERM or SIGINT. Returns false if it could not start. */
 bool server_run(const struct server_config *config, struct failure *failure);
+
+/* For when a segment has been attached. Caches that stay idle are evicted within a few seconds. */
+void server_watch_caches(struct server *server);
 
 /* Counts one connection, or the server itself, as having nothing left to finish. */
 void server_settle(struct server *server);

@@ -14,6 +14,7 @@ bool handle_hello(const struct request *request, struct failure *failure)
                     hello->oldest_version, hello->newest_version, WIRE_OLDEST_VERSION,
                     WIRE_VERSION);
     request->connection->version = (uint32_t)version;
+    request->connection->heartbeat_ms = hello->heartbeat_ms;
     return request_reply(request, &version, sizeof version);
 }
 
@@ -38,9 +39,11 @@ static bool check_descriptor(const struct request *request, struct failure *fail
 
 bool handle_attach(const struct request *request, struct failure *failure)
 {
-    return check_descriptor(request, failure) &&
-           tenant_attach(request->tenant, request->body, request->envelope->descriptor, failure) &&
-           request_reply(request, NULL, 0);
+    if (!check_descriptor(request, failure) ||
+        !tenant_attach(request->tenant, request->body, request->envelope->descriptor, failure))
+        return false;
+    server_watch_caches(request->connection->server);
+    return request_reply(request, NULL, 0);
 }
 
 bool handle_detach(const struct request *request, struct failure *failure)
@@ -60,7 +63,7 @@ bool handle_ring(const struct request *request, struct failure *failure)
                                  request->envelope->descriptor, failure);
     if (!connection->port)
         return false;
-    mailbox_ring(&connection->server->mailbox, connection->port);
+    mailbox_ring(&connection->server->mailbox, &connection->port->bell);
     return request_reply(request, NULL, 0);
 }
 
@@ -69,6 +72,6 @@ bool handle_bell(const struct request *request, struct failure *failure)
     struct connection *connection = request->connection;
     if (!connection->port)
         return FAIL(failure, AMXGEMM_ERR_INVALID, "the connection has no ring");
-    mailbox_ring(&connection->server->mailbox, connection->port);
+    mailbox_ring(&connection->server->mailbox, &connection->port->bell);
     return true;
 }

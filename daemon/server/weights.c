@@ -21,9 +21,12 @@ static void pack_strip(struct task *task, struct pool *pool)
     content_fill(packing->strip.content, &packing->strip.source, pool, &packing->deferred.outcome);
 }
 
+/* A client that has given up on the daemon was told that its weight was not registered. */
 static uint64_t conclude_strip(struct deferred *deferred)
 {
     struct packing *packing = (struct packing *)deferred;
+    if (connection_is_abandoned(deferred->connection))
+        deferred->outcome = batch_cancelled;
     return upload_finish_strip(&deferred->connection->tenant, &packing->strip, &deferred->outcome);
 }
 
@@ -88,8 +91,7 @@ bool handle_describe(const struct request *request, struct failure *failure)
 
 bool handle_hold(const struct request *request, struct failure *failure)
 {
-    struct weight *weight = access_find_id(request->tenant, request_number(request), failure);
-    return weight && access_hold(request->tenant, weight, failure) &&
+    return access_renew(request->tenant, request_number(request), failure) &&
            request_reply(request, NULL, 0);
 }
 

@@ -1,5 +1,7 @@
-/* Tells the listening socket from the stored descriptors. */
+/* Tells the listening socket and the roster from the kept weights. */
 #include "daemon/store/inheritance.h"
+
+#include "daemon/store/roster.h"
 
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -18,19 +20,22 @@ static bool take_listener(struct inheritance *inheritance, int descriptor, struc
 
 bool inheritance_receive(struct inheritance *inheritance, struct failure *failure)
 {
-    *inheritance = (struct inheritance){.listener = -1};
+    *inheritance = (struct inheritance){.listener = -1, .roster = -1};
     char **names = NULL;
     int count = sd_listen_fds_with_names(true, &names);
     if (count < 0)
         return FAIL(failure, AMXGEMM_ERR_INVALID, "cannot take the descriptors in LISTEN_FDS: %s",
                     strerror(-count));
 
-    inheritance->heirlooms = failure_calloc((count + 1) * sizeof(struct heirloom), failure);
-    bool received = inheritance->heirlooms != NULL;
+    inheritance->stored = failure_calloc((count + 1) * sizeof(struct stored_fd), failure);
+    bool received = inheritance->stored != NULL;
     for (int i = 0; i < count; i++) {
         int descriptor = SD_LISTEN_FDS_START + i;
-        if (received && sd_is_socket(descriptor, AF_UNSPEC, 0, -1) <= 0) {
-            inheritance->heirlooms[inheritance->count++] = (struct heirloom){descriptor, names[i]};
+        if (inheritance->roster < 0 && strcmp(names[i], ROSTER_NAME) == 0) {
+            inheritance->roster = descriptor;
+            free(names[i]);
+        } else if (received && sd_is_socket(descriptor, AF_UNSPEC, 0, -1) <= 0) {
+            inheritance->stored[inheritance->count++] = (struct stored_fd){descriptor, names[i]};
         } else {
             received = received && take_listener(inheritance, descriptor, failure);
             free(names[i]);
@@ -43,10 +48,10 @@ bool inheritance_receive(struct inheritance *inheritance, struct failure *failur
 void inheritance_clear(struct inheritance *inheritance)
 {
     for (int i = 0; i < inheritance->count; i++) {
-        close(inheritance->heirlooms[i].descriptor);
-        free(inheritance->heirlooms[i].name);
+        close(inheritance->stored[i].descriptor);
+        free(inheritance->stored[i].name);
     }
-    free(inheritance->heirlooms);
-    inheritance->heirlooms = NULL;
+    free(inheritance->stored);
+    inheritance->stored = NULL;
     inheritance->count = 0;
 }

@@ -4,20 +4,21 @@
 
 #include "daemon/platform/failure.h"
 
-struct heirloom {
+struct stored_fd {
     int descriptor;
     char *name;
 };
 
 struct inheritance {
-    int listener; /* for whoever uses it to close; -1 if none */
-    struct heirloom *heirlooms;
+    int listener, roster; /* for whoever uses them to close; -1 if none */
+    struct stored_fd *stored;
     int count; /* of all the other descriptors */
 };
 
 bool inheritance_receive(struct inheritance *inheritance, struct failure *failure);
 
-/* Closes the heirlooms, of which the manager has its own copies. It may be called again. */
+/* Closes the stored descriptors, of which the manager has its own copies. It may be called again.
+ */
 void inheritance_clear(struct inheritance *inheritance);
 
 #endif

@@ -3,33 +3,36 @@
 #include "daemon/store/recovery.h"
 
 #include "daemon/platform/log.h"
-#include "daemon/store/hold.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 struct survivor {
     struct label label;
     int descriptor, slot;
 };
 
-static bool examine(struct recovery *recovery, const struct heirloom *heirloom,
-                    struct keeper *keeper, struct survivor *survivor)
+static bool examine(struct recovery *recovery, const struct stored_fd *stored,
+                    struct keeper *keeper, struct ledger *ledger, struct survivor *survivor)
 {
     struct failure why = {.message = "its name is not one of ours"};
-    survivor->descriptor = heirloom->descriptor;
-    survivor->slot = keeper_claim(keeper, heirloom->name);
+    survivor->descriptor = stored->descriptor;
+    survivor->slot = keeper_claim(keeper, stored->name);
     enum label_verdict verdict = LABEL_FOREIGN;
     if (survivor->slot != KEEPER_NO_SLOT)
-        verdict = label_read(&survivor->label, heirloom->descriptor, &why);
+        verdict = label_read(&survivor->label, stored->descriptor, &why);
 
     if (verdict == LABEL_FOREIGN) {
-        log_line("warning: leaving stored descriptor %s unused: %s",
-                 quote_name(heirloom->name).text, why.message);
+        log_line("warning: leaving stored descriptor %s unused: %s", quote_name(stored->name).text,
+                 why.message);
         recovery->foreign++;
+        struct stat file;
+        if (fstat(stored->descriptor, &file) == 0)
+            ledger->foreign_bytes += file.st_size;
     } else if (verdict == LABEL_DAMAGED) {
         log_line("warning: discarding stored descriptor %s, which is damaged: %s",
-                 quote_name(heirloom->name).text, why.message);
+                 quote_name(stored->name).text, why.message);
         keeper_withdraw(keeper, survivor->slot);
         recovery->damaged++;
     }
@@ -43,8 +46,8 @@ static int compare_stamps(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static bool install(struct recovery *recovery, const struct survivor *survivor, struct store *store,
-                    struct ledger *ledger, struct failure *failure)
+static bool install(const struct survivor *survivor, struct store *store, struct ledger *ledger,
+                    struct failure *failure)
 {
     const struct label *label = &survivor->label;
     struct account *account = ledger_account(ledger, label->owner, failure);
@@ -59,7 +62,7 @@ static bool install(struct recovery *recovery, const struct survivor *survivor, 
     struct title title = {label->owner, label->flags, name};
     struct weight *weight = store_install(store, title, content, survivor->slot, failure);
     content_release(content);
-    return weight && hold_take(&recovery->absentees, weight, failure);
+    return weight != NULL;
 }
 
 bool recovery_run(struct recovery *recovery, const struct inheritance *inheritance,
@@ -71,12 +74,13 @@ bool recovery_run(struct recovery *recovery, const struct inheritance *inheritan
         return false;
     size_t count = 0;
     for (int i = 0; i < inheritance->count; i++)
-        count += examine(recovery, &inheritance->heirlooms[i], &store->keeper, &survivors[count]);
+        count +=
+            examine(recovery, &inheritance->stored[i], &store->keeper, ledger, &survivors[count]);
     qsort(survivors, count, sizeof *survivors, compare_stamps);
 
     bool installed = true;
     for (size_t i = 0; i < count && installed; i++)
-        installed = install(recovery, &survivors[i], store, ledger, failure);
+        installed = install(&survivors[i], store, ledger, failure);
     free(survivors);
 
     recovery->kept = store->count;

@@ -8,10 +8,10 @@
 /* Starts from zeroes. */
 struct recovery {
     int64_t kept, damaged, foreign;
-    struct hold_list absentees; /* holds the transient weights for their clients to come back */
 };
 
-/* Fills an empty store from the labels alone; the payloads stay unchecked. What is damaged is
+/* Fills an empty store from the labels alone; the payloads stay unchecked, and nobody holds the
+ * transient weights yet. What is damaged is
  * logged and withdrawn. What is foreign is logged and left for the version that knows it. If this
  * fails, the keeper still has all that was sound. */
 bool recovery_run(struct recovery *recovery, const struct inheritance *inheritance,

@@ -7,6 +7,8 @@
 #include "daemon/store/ledger.h"
 #include "proto/wire.h"
 
+#include <sys/queue.h>
+
 struct segment {
     uint64_t id; /* the client's name for it */
     uint64_t bytes;
@@ -15,6 +17,10 @@ struct segment {
     struct account *account;
     struct reaper *reaper;
     _Atomic int64_t references;
+
+    /* While it is attached as a cache. */
+    struct tenant *tenant;
+    TAILQ_ENTRY(segment) in_caches;
 };
 
 /* Maps part of a memfd, with one reference. The descriptor stays the caller's. The segment is

@@ -2,18 +2,21 @@
 #include "daemon/tenant/tenant.h"
 
 #include "daemon/platform/clock.h"
-#include "daemon/store/hold.h"
+#include "proto/cache.h"
 #include "proto/dtype.h"
 
 #include <inttypes.h>
 #include <search.h>
+#include <sys/mman.h>
 
 void commons_init(struct commons *commons, const struct limits *limits, struct reaper *reaper)
 {
     pthread_mutex_init(&commons->lock, NULL);
     store_init(&commons->store, &commons->lock, reaper);
     commons->ledger.limits = *limits;
+    roster_open(&commons->roster, &commons->store.keeper, -1);
     commons->reaper = reaper;
+    TAILQ_INIT(&commons->caches);
     commons->last_upload_id = clock_now_ns(); /* so that an earlier daemon's mean nothing here */
 }
 
@@ -21,13 +24,18 @@ void commons_clear(struct commons *commons)
 {
     commons->store.keeper.notifier = NULL;
     store_clear(&commons->store);
+    roster_close(&commons->roster);
     ledger_clear(&commons->ledger);
 }
 
-bool tenant_init(struct tenant *tenant, struct commons *commons, uid_t uid, struct failure *failure)
+bool tenant_init(struct tenant *tenant, struct commons *commons, uid_t uid, pid_t pid,
+                 struct failure *failure)
 {
     struct account *account = ledger_account(&commons->ledger, uid, failure);
-    *tenant = (struct tenant){.commons = commons, .account = account};
+    *tenant =
+        (struct tenant){.commons = commons,
+                        .account = account,
+                        .holder = {.account = account, .roster = &commons->roster, .pid = pid}};
     return account && account_charge(account, RESOURCE_CONNECTIONS, 1, failure);
 }
 
@@ -45,8 +53,11 @@ static struct segment *find_segment(const struct tenant *tenant, uint64_t id)
     return found ? *found : NULL;
 }
 
-static void release_segment(void *segment)
+static void release_segment(void *attached)
 {
+    struct segment *segment = attached;
+    if (segment->tenant)
+        TAILQ_REMOVE(&segment->tenant->commons->caches, segment, in_caches);
     segment_release(segment);
 }
 
@@ -56,7 +67,7 @@ void tenant_clear(struct tenant *tenant)
     tdestroy(tenant->segments, release_segment);
     tenant->segments = NULL;
     pthread_mutex_unlock(&tenant->commons->lock);
-    hold_release_all(&tenant->holds, &tenant->commons->store);
+    hold_release_all(&tenant->holder, &tenant->commons->store);
     account_add(tenant->account, RESOURCE_CONNECTIONS, -1);
 }
 
@@ -86,9 +97,24 @@ bool tenant_attach(struct tenant *tenant, const struct wire_attach *attach, int 
         segment_release(segment);
         return false;
     }
+    if (segment->flags & WIRE_ATTACH_CACHE) {
+        segment->tenant = tenant;
+        TAILQ_INSERT_TAIL(&tenant->commons->caches, segment, in_caches);
+    }
     tenant->segment_count++;
     tenant->segment_bytes += segment->mapping.bytes;
     return true;
+}
+
+static void detach(struct tenant *tenant, struct segment *segment)
+{
+    pthread_mutex_lock(&tenant->commons->lock);
+    tdelete(segment, &tenant->segments, compare_segments);
+    pthread_mutex_unlock(&tenant->commons->lock);
+    tenant->segment_count--;
+    tenant->segment_bytes -= segment->mapping.bytes;
+    segment->mapping.is_scrap = !(segment->flags & WIRE_ATTACH_CLIENT_FREES);
+    release_segment(segment);
 }
 
 bool tenant_detach(struct tenant *tenant, uint64_t segment_id, struct failure *failure)
@@ -97,14 +123,37 @@ bool tenant_detach(struct tenant *tenant, uint64_t segment_id, struct failure *f
     if (!segment)
         return FAIL(failure, AMXGEMM_ERR_INVALID, "segment %" PRIu64 " is not attached",
                     segment_id);
-    pthread_mutex_lock(&tenant->commons->lock);
-    tdelete(segment, &tenant->segments, compare_segments);
-    pthread_mutex_unlock(&tenant->commons->lock);
-    tenant->segment_count--;
-    tenant->segment_bytes -= segment->mapping.bytes;
-    segment->mapping.is_scrap = !(segment->flags & WIRE_ATTACH_CLIENT_FREES);
-    segment_release(segment);
+    detach(tenant, segment);
     return true;
+}
+
+static cache_state *state_of(const struct segment *cache)
+{
+    return (cache_state *)cache->mapping.base;
+}
+
+/* The pages are freed here, and not by the reaper: the client may reuse their place in its memfd as
+ * soon as its next request is answered. */
+int64_t commons_evict_cache(struct commons *commons, bool only_stale)
+{
+    struct segment *cache;
+    TAILQ_FOREACH (cache, &commons->caches, in_caches) {
+        if ((only_stale && *state_of(cache) != CACHE_STALE) ||
+            !cache_claim(state_of(cache), CACHE_EVICTED))
+            continue;
+        int64_t bytes = cache->mapping.bytes;
+        madvise(cache->mapping.base, bytes, MADV_REMOVE);
+        detach(cache->tenant, cache);
+        return bytes;
+    }
+    return 0;
+}
+
+void commons_age_caches(struct commons *commons)
+{
+    const struct segment *cache;
+    TAILQ_FOREACH (cache, &commons->caches, in_caches)
+        cache_claim(state_of(cache), CACHE_STALE);
 }
 
 bool tenant_enqueue(struct tenant *tenant, int64_t items, struct failure *failure)

@@ -2,7 +2,7 @@
 #ifndef TENANT_TENANT_H
 #define TENANT_TENANT_H
 
-#include "daemon/store/store.h"
+#include "daemon/store/hold.h"
 #include "daemon/tenant/segment.h"
 #include "proto/extent.h"
 #include "proto/wire.h"
@@ -26,7 +26,9 @@ struct commons {
     pthread_mutex_t lock;
     struct store store;
     struct ledger ledger;
+    struct roster roster;
     struct reaper *reaper;
+    TAILQ_HEAD(, segment) caches; /* the segments with WIRE_ATTACH_CACHE, oldest first */
     LIST_HEAD(, upload) uploads;
     uint64_t last_upload_id;
     counter ring_requests;
@@ -39,7 +41,7 @@ struct tenant {
     void *segments;          /* a tsearch tree */
     int segment_count;
     int64_t segment_bytes;
-    struct hold_list holds;
+    struct holder holder;
     _Atomic int64_t queued_requests, queued_items;
 };
 
@@ -55,7 +57,7 @@ void commons_init(struct commons *commons, const struct limits *limits, struct r
 void commons_clear(struct commons *commons);
 
 /* Fails if the user has too many connections. */
-bool tenant_init(struct tenant *tenant, struct commons *commons, uid_t uid,
+bool tenant_init(struct tenant *tenant, struct commons *commons, uid_t uid, pid_t pid,
                  struct failure *failure);
 
 /* Gives up the tenant's segments and holds. Accepted work keeps what it uses. */
@@ -64,6 +66,11 @@ void tenant_clear(struct tenant *tenant);
 bool tenant_attach(struct tenant *tenant, const struct wire_attach *attach, int descriptor,
                    struct failure *failure);
 bool tenant_detach(struct tenant *tenant, uint64_t segment_id, struct failure *failure);
+
+/* Frees and detaches one cache that is idle, or with `only_stale`, that has been since before the
+ * last ageing. Returns its size, or 0 if there is none. */
+int64_t commons_evict_cache(struct commons *commons, bool only_stale);
+void commons_age_caches(struct commons *commons);
 
 /* Counts a request until it is finished, or refuses it with BUSY. Any thread may call. */
 bool tenant_enqueue(struct tenant *tenant, int64_t items, struct failure *failure);

@@ -156,7 +156,7 @@ static amxgemm_weight_id publish(struct upload *upload, struct failure *failure)
     struct tenant *tenant = upload->tenant;
     struct store *store = &tenant->commons->store;
     struct weight *weight = store_publish(store, upload->title, upload->content, failure);
-    if (weight && hold_take(&tenant->holds, weight, failure))
+    if (weight && hold_take(&tenant->holder, weight, failure))
         return weight->id;
     if (weight && LIST_EMPTY(&weight->holds))
         store_remove(store, weight);

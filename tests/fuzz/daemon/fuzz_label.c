@@ -41,7 +41,7 @@ static struct commons commons;
 
 static struct {
     struct inheritance inheritance;
-    struct heirloom heirlooms[MAX_HEIRLOOMS];
+    struct stored_fd stored[MAX_HEIRLOOMS];
     struct deposit deposits[MAX_HEIRLOOMS];
     enum flaw flaws[MAX_HEIRLOOMS];
 } kept;
@@ -117,15 +117,15 @@ static void take(const struct step *step)
     struct deposit *deposit = &kept.deposits[i];
     step_read(step, deposit, sizeof *deposit);
     kept.flaws[i] = step->cue.action % FLAWS;
-    kept.heirlooms[i].name = strndup(deposit->slot, sizeof deposit->slot);
-    kept.heirlooms[i].descriptor = make_memfd(&deposit->label, kept.flaws[i], step->cue.argument);
+    kept.stored[i].name = strndup(deposit->slot, sizeof deposit->slot);
+    kept.stored[i].descriptor = make_memfd(&deposit->label, kept.flaws[i], step->cue.argument);
 }
 
 /* A slot goes to the first descriptor that is named for it. */
 static int find_source(const struct weight *weight)
 {
     int i = 0;
-    while (i < kept.inheritance.count && strcmp(kept.heirlooms[i].name, l64a(weight->slot)) != 0)
+    while (i < kept.inheritance.count && strcmp(kept.stored[i].name, l64a(weight->slot)) != 0)
         i++;
     REQUIRE(i < kept.inheritance.count);
     return i;
@@ -169,7 +169,7 @@ static void check_weight(const struct weight *weight)
 void fuzz_run(const char *input, size_t bytes)
 {
     world_begin(&commons);
-    kept.inheritance = (struct inheritance){.heirlooms = kept.heirlooms};
+    kept.inheritance = (struct inheritance){.stored = kept.stored};
     script_play(input, bytes, take);
 
     /* Whatever the store holds, the daemon must start. */
@@ -180,16 +180,21 @@ void fuzz_run(const char *input, size_t bytes)
     REQUIRE(recovery.kept + reported <= kept.inheritance.count);
     REQUIRE(recovery.kept > 0 || reported == kept.inheritance.count);
 
+    struct holder holder = {.account = ledger_account(&commons.ledger, WORLD_ROOT, &failure),
+                            .roster = &commons.roster};
+    struct weight *weight;
+    TAILQ_FOREACH (weight, &commons.store.weights, in_store)
+        if (weight->title.flags & AMXGEMM_TRANSIENT)
+            REQUIRE(hold_restore(&holder, weight, ROSTER_NO_LINE, &failure));
     world_check_store(&commons.store);
-    const struct weight *weight;
     TAILQ_FOREACH (weight, &commons.store.weights, in_store)
         check_weight(weight);
-    hold_release_all(&recovery.absentees, &commons.store);
     world_check_store(&commons.store);
 
+    hold_release_all(&holder, &commons.store);
     for (int i = 0; i < kept.inheritance.count; i++) {
-        close(kept.heirlooms[i].descriptor);
-        free(kept.heirlooms[i].name);
+        close(kept.stored[i].descriptor);
+        free(kept.stored[i].name);
     }
     world_end(&commons);
 }

@@ -26,13 +26,15 @@ static const struct limits limits = {
                [RESOURCE_BLOCK_BYTES] = 256 * KIB,
                [RESOURCE_WEIGHTS] = 8,
                [RESOURCE_WEIGHT_BYTES] = 128 * KIB,
-               [RESOURCE_OPS] = 120},
+               [RESOURCE_OPS] = 120,
+               [RESOURCE_HOLDS] = 12},
     .user = {[RESOURCE_CONNECTIONS] = 2,
              [RESOURCE_BLOCKS] = 6,
              [RESOURCE_BLOCK_BYTES] = 192 * KIB,
              [RESOURCE_WEIGHTS] = 6,
              [RESOURCE_WEIGHT_BYTES] = 96 * KIB,
-             [RESOURCE_OPS] = 80},
+             [RESOURCE_OPS] = 80,
+             [RESOURCE_HOLDS] = 8},
 };
 
 static int64_t now_ns = SECOND_NS;
