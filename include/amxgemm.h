@@ -15,10 +15,10 @@
  *         fprintf(stderr, "%s\n", amxgemm_last_error());
  *
  * Besides the errors listed with it, a call on a client may return INVALID for a null or malformed
- * argument, NO_MEMORY, and UNAVAILABLE if the daemon has gone and no other takes its place within
- * the timeout. If one does, the library reconnects and repeats, once, what is safe to. A matrix in
- * a block is checked against the block's end; one in ordinary memory, only for its first and last
- * byte being mapped.
+ * argument, NO_MEMORY, and UNAVAILABLE if the daemon has stalled, or has gone and no other takes
+ * its place in time. If one does, the library reconnects and repeats, once, what is safe to. A
+ * matrix in a block is checked against the block's end; one in ordinary memory, only for its first
+ * and last byte being mapped.
  *
  * Later versions only append functions, enumerators and fields; an appended field defaults to zero.
  */
@@ -46,9 +46,9 @@ typedef enum {
     AMXGEMM_ERR_BUSY,        /* The queue is full: collect a ticket, then retry. */
     AMXGEMM_ERR_NO_MEMORY,   /* The system refused memory, here or in the daemon. */
     AMXGEMM_ERR_TIMEOUT,     /* The work is still running, and its ticket still valid. */
-    AMXGEMM_ERR_UNAVAILABLE, /* No daemon answers. */
-    AMXGEMM_ERR_INTERRUPTED  /* The daemon died during work that cannot be repeated. C is
-                                unspecified. */
+    AMXGEMM_ERR_UNAVAILABLE, /* No daemon answers, or it has stalled. */
+    AMXGEMM_ERR_INTERRUPTED  /* The daemon died or stalled during work that cannot be repeated. C
+                                is unspecified, but changes no more. */
 } amxgemm_status;
 
 /* The combinations that can be multiplied, where "floating" is any of F32, BF16 and F16:
@@ -99,16 +99,16 @@ enum {
      * apart from each user's own, so replacing a public weight takes this flag too. */
     AMXGEMM_PUBLIC = 2,
     /* Drop the weight when every connection that registered it or looked it up has unregistered it
-     * or closed. One registration without this flag makes it last. After a restart of the daemon, a
-     * client keeps its hold only if it calls, or serves its event descriptor, within the grace
-     * period. */
+     * or closed. One registration without this flag makes it last. Holds outlast a restart of
+     * the daemon. */
     AMXGEMM_TRANSIENT = 4
 };
 
 /* A connection to one daemon. Any number of threads may call on it at once.
  *
- * A forked child inherits none of its blocks, and gets INVALID from every call on the inherited
- * handle except amxgemm_disconnect, which does not disturb the parent. The child may connect anew.
+ * A forked child inherits none of its blocks, and touching one faults. It gets INVALID from every
+ * call on the inherited handle except amxgemm_disconnect, which does not disturb the parent. The
+ * child may connect anew.
  */
 typedef struct amxgemm_client amxgemm_client;
 
@@ -121,11 +121,15 @@ typedef uint64_t amxgemm_ticket;
 
 typedef struct {
     size_t struct_size;
-    /* 0 is normal. When the daemon is busy, p > 0 gets 1 + p times the normal share of its time,
-     * and -p gets 1 / (1 + p). Values beyond 100 and -100 count as those. */
+    /* 0 is normal. Among this user's busy connections, p > 0 gets 1 + p times the normal share of
+     * the user's time, and -p gets 1 / (1 + p). Values beyond 100 and -100 count as those. */
     int32_t priority;
     amxgemm_transport transport;
     int64_t connect_timeout_ms; /* For reaching a daemon, each time. 0: three seconds. */
+    /* Calls fail once the daemon has shown no progress for this long; a long job is progress.
+     * Should it wake, it does nothing more for them. 0: $AMXGEMM_STALL_TIMEOUT_MS, or else 30
+     * seconds. Negative: never. */
+    int64_t stall_timeout_ms;
 } amxgemm_options;
 
 /* A weight W of n output channels by k inputs, with W[j][k] = (data - zero_point) * scale. */
@@ -137,7 +141,7 @@ typedef struct {
     amxgemm_dtype dtype; /* Of data. */
     amxgemm_layout layout;
     /* 0 means dtype. Any other type of weight is converted to it, or quantised: to S8 symmetrically
-     * and to S4 with zero points, each by rounding to nearest. S4 goes into S8 as it is. */
+     * and to S4 with the scales and zero points that lose least. S4 goes into S8 as it is. */
     amxgemm_dtype store_as;
     uint32_t flags; /* AMXGEMM_REPLACE and its kin. */
     /* For S8 and S4, given or stored: the K elements that share a scale, a multiple of 32 (or else
@@ -307,8 +311,10 @@ amxgemm_status amxgemm_wait(amxgemm_client *client, amxgemm_ticket ticket, int t
  * Errors: those of amxgemm_wait; INVALID for an unlimited wait with no ticket outstanding. */
 amxgemm_status amxgemm_wait_any(amxgemm_client *client, int timeout_ms, amxgemm_ticket *out);
 
-/* Consumes a ticket without blocking. Its ordinary memory is never touched again. A C in shared
- * memory may yet be written: its block may be freed, but not reused. */
+/* Stops a ticket's work and consumes it. That waits for the part that is being computed, and for no
+ * other ticket. Afterwards none of its matrices is touched again. A C in a block is unspecified,
+ * and one in ordinary memory is as it was.
+ * Errors: INVALID for a ticket that is consumed or being waited for. */
 amxgemm_status amxgemm_cancel(amxgemm_client *client, amxgemm_ticket ticket);
 
 /* A descriptor for poll or epoll, readable when amxgemm_wait_any has something to do. Call that

@@ -1,7 +1,7 @@
 /* Fetches reports, prints them as JSON, and indexes the list of weights. */
 #include "client/ctl/query.h"
 
-#include "client/lib/call.h"
+#include "client/lib/client.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -17,7 +17,7 @@ static json_t *ask(amxgemm_client *client, struct wire_message message, struct p
 {
     char reply[WIRE_MAX_REPLY_BYTES];
     size_t bytes = sizeof reply;
-    if (!succeeded(call_run(client, message, reply, &bytes), problem))
+    if (!succeeded(connection_ask(&client->connection, message, reply, &bytes), problem))
         return NULL;
     json_error_t error;
     json_t *document = json_loadb(reply, bytes, 0, &error);

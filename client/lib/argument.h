@@ -6,11 +6,16 @@
 
 #include <stdbool.h>
 
-/* Checks the struct_size that a caller's struct starts with, against the size that we know. */
-amxgemm_status argument_check_size(const void *theirs, size_t our_bytes, const char *type);
+#define PAGE_BYTES ((size_t)4096)
 
-/* Copies a caller's struct, which may come from a later header if its extra fields are zero. */
-amxgemm_status argument_import(void *ours, size_t our_bytes, const void *theirs, const char *type);
+/* Checks the struct_size that a caller's struct starts with. `first_bytes` is the size with which
+ * it was first released. */
+amxgemm_status argument_check_size(const void *theirs, size_t first_bytes, const char *type);
+
+/* Copies a caller's struct. It may come from an earlier header, or from a later one if its extra
+ * fields are zero. */
+amxgemm_status argument_import(void *ours, size_t our_bytes, const void *theirs, size_t first_bytes,
+                               const char *type);
 
 amxgemm_status argument_check_name(const char *name);
 

@@ -1,101 +1,9 @@
-/* Takes turns among the waiting threads to read, or to reconnect. */
+/* Moves calls between the two lists, and decides which are repeated. */
 #include "client/lib/call.h"
 
-#include "client/lib/event.h"
-#include "client/lib/outbox.h"
-#include "client/lib/session.h"
-#include "client/lib/transport.h"
-
 #include <errno.h>
-#include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
-
-enum {
-    SHORT_READ_MS = 1 /* not 0, which would spin while another thread is the reader */
-};
-
-/* Each returns whether anything happened. */
-
-static bool receive(amxgemm_client *client, int64_t deadline)
-{
-    client_unlock(client);
-    ssize_t bytes = transport_receive(client, deadline);
-    bool quiet = bytes < 0 && errno == EAGAIN;
-    client_lock(client);
-
-    if (bytes >= (ssize_t)sizeof(struct wire_header)) {
-        outbox_deliver(client, bytes);
-    } else if (!quiet) {
-        client->broken = true;
-        client->owes_holds = client->holds != NULL;
-        shutdown(client->socket, SHUT_RDWR);
-        outbox_strand(client);
-    }
-    return !quiet;
-}
-
-static bool reconnect(amxgemm_client *client, int64_t deadline)
-{
-    amxgemm_status status = session_resume(client, deadline);
-    if (status != AMXGEMM_OK && status != AMXGEMM_ERR_TIMEOUT) {
-        char reason[ERROR_BYTES];
-        snprintf(reason, sizeof reason, "the connection is lost, and reconnecting failed: %.500s",
-                 error_text());
-        outbox_give_up(client, reason);
-    }
-    client->owes_holds &= status == AMXGEMM_ERR_TIMEOUT;
-    return status != AMXGEMM_ERR_TIMEOUT;
-}
-
-/* Every request that is sent brings a reply, so flushing here empties the outbox in the end. */
-static bool read_for_everyone(amxgemm_client *client, int64_t deadline)
-{
-    client->reading = true;
-    bool happened = client->broken ? reconnect(client, deadline) : receive(client, deadline);
-    client->reading = false;
-    outbox_flush(client);
-    event_refresh(client);
-    pthread_cond_broadcast(&client->progress);
-    return happened;
-}
-
-/* Reads, or else waits for whoever does. A client with nothing to say does not reconnect. */
-static bool take_a_turn(amxgemm_client *client, bool may_read, int64_t deadline)
-{
-    if (may_read && !client->reading && (!client->broken || client_is_reconnecting(client)))
-        return read_for_everyone(client, deadline);
-    struct timespec until = timespec_from_ns(deadline);
-    pthread_cond_clockwait(&client->progress, &client->lock, CLOCK_MONOTONIC, &until);
-    return false;
-}
-
-/* The daemon reads no request while its replies have nowhere to go, so whoever waits for room in
- * the socket must keep reading too. */
-void call_send(amxgemm_client *client, struct call *call)
-{
-    client_lock(client);
-    outbox_add(client, call);
-    while (!outbox_flush(client)) {
-        client_unlock(client);
-        poll(&(struct pollfd){.fd = client->socket, .events = POLLIN | POLLOUT}, 1, -1);
-        int64_t deadline = deadline_after_ms(SHORT_READ_MS);
-        client_lock(client);
-        while (take_a_turn(client, true, deadline))
-            continue;
-    }
-    client_unlock(client);
-}
-
-bool call_await(amxgemm_client *client, bool (*ready)(void *context), void *context,
-                int64_t deadline)
-{
-    while (!ready(context))
-        if (!take_a_turn(client, client->unlisted_tickets == 0, deadline) &&
-            clock_now_ns() >= deadline)
-            return ready(context);
-    return true;
-}
 
 amxgemm_status call_result(const struct call *call)
 {
@@ -104,41 +12,227 @@ amxgemm_status call_result(const struct call *call)
     return call->status;
 }
 
-bool call_is_done(void *call)
+void calls_init(struct calls *calls, struct transport *transport)
 {
-    return ((const struct call *)call)->state == CALL_DONE;
+    *calls = (struct calls){.transport = transport};
+    TAILQ_INIT(&calls->unsent);
+    TAILQ_INIT(&calls->unanswered);
 }
 
-void call_wait(amxgemm_client *client, struct call *call)
+static atomic_int *count_for(struct calls *calls, const struct call *call)
 {
-    client_lock(client);
-    call_await(client, call_is_done, call, DEADLINE_NEVER);
-    client_unlock(client);
+    return call->by_ring ? &calls->transport->ring_calls : &calls->transport->socket_calls;
 }
 
-amxgemm_status call_make(amxgemm_client *client, struct call *call)
+static void enlist(struct calls *calls, struct call *call, enum call_state state)
 {
-    call_send(client, call);
-    call_wait(client, call);
-    return call_result(call);
+    call->state = state;
+    if (state == CALL_UNSENT) {
+        TAILQ_INSERT_TAIL(&calls->unsent, call, link);
+    } else {
+        TAILQ_INSERT_TAIL(&calls->unanswered, call, link);
+        (*count_for(calls, call))++;
+    }
 }
 
-amxgemm_status call_run(amxgemm_client *client, struct wire_message message, void *reply,
-                        size_t *reply_bytes)
+static void unlist(struct calls *calls, struct call *call)
 {
-    struct call call = {message, reply, .reply_capacity = reply ? *reply_bytes : 0};
-    amxgemm_status status = call_make(client, &call);
-    if (reply)
-        *reply_bytes = call.reply_bytes;
-    return status;
+    if (call->state == CALL_UNSENT) {
+        TAILQ_REMOVE(&calls->unsent, call, link);
+    } else {
+        TAILQ_REMOVE(&calls->unanswered, call, link);
+        (*count_for(calls, call))--;
+    }
 }
 
-amxgemm_status call_tell(amxgemm_client *client, enum wire_type type, uint64_t number)
+static void conclude(struct calls *calls, struct call *call, amxgemm_status status)
 {
-    char latest[ERROR_BYTES];
-    memcpy(latest, error_text(), sizeof latest);
-    struct call call = {call_about(type, &number), .is_dispensable = true};
-    amxgemm_status status = call_make(client, &call);
-    memcpy(error_text(), latest, sizeof latest);
-    return status;
+    unlist(calls, call);
+    calls->owed_cancels -= call->owes_cancel;
+    call->state = CALL_DONE;
+    call->status = status;
+    call->generation = calls->generation;
+}
+
+/* A list that was begun may have written to C, whatever then kept it from being repeated. */
+static void fail(struct calls *calls, struct call *call, amxgemm_status status, const char *reason,
+                 size_t bytes)
+{
+    bool interrupted = call->was_begun && call->rewind;
+    snprintf(call->reason, sizeof call->reason, "%s%.*s",
+             interrupted ? "the daemon was lost during the work, which cannot be repeated: " : "",
+             (int)strnlen(reason, bytes), reason);
+    conclude(calls, call, interrupted ? AMXGEMM_ERR_INTERRUPTED : status);
+}
+
+static void give_up(struct calls *calls, struct call *call, const char *reason)
+{
+    fail(calls, call, AMXGEMM_ERR_UNAVAILABLE, reason, ERROR_BYTES);
+}
+
+/* ---- Sending -------------------------------------------------------------------------------- */
+
+void calls_add(struct calls *calls, struct call *call)
+{
+    call->message.header.tag = ++calls->last_tag;
+    call->by_ring = calls->is_connected && TAILQ_EMPTY(&calls->unsent) &&
+                    transport_try_ring(calls->transport, &call->message);
+    call->ring_position = calls->transport->ring.written;
+    enlist(calls, call, call->by_ring ? CALL_UNANSWERED : CALL_UNSENT);
+    if (!calls->is_connected && call->is_dispensable)
+        give_up(calls, call, "the connection is lost");
+}
+
+void calls_cancel(struct calls *calls, struct call *call)
+{
+    call->is_dispensable = true;
+    if (call->state == CALL_UNSENT)
+        give_up(calls, call, "it was cancelled");
+    call->owes_cancel = call->state == CALL_UNANSWERED;
+    calls->owed_cancels += call->owes_cancel;
+}
+
+static bool socket_is_full(ssize_t sent)
+{
+    return sent < 0 && errno == EAGAIN;
+}
+
+/* A cancellation follows its call. The daemon watches a ring for as long as it has work from it, so
+ * that needs no bell; and a full ring holds requests whose replies will bring us back here. */
+static bool flush_cancels(struct calls *calls)
+{
+    struct transport *transport = calls->transport;
+    for (struct call *call = TAILQ_FIRST(&calls->unanswered); call && calls->owed_cancels > 0;
+         call = TAILQ_NEXT(call, link)) {
+        struct wire_message message = call_about(WIRE_CANCEL, &call->message.header.tag);
+        if (!call->owes_cancel || (call->by_ring && !ring_write(&transport->ring, &message)))
+            continue;
+        if (!call->by_ring &&
+            socket_is_full(wire_send(transport->socket.number, &message, MSG_DONTWAIT)))
+            return false;
+        call->owes_cancel = false;
+        calls->owed_cancels--;
+    }
+    return true;
+}
+
+bool calls_flush(struct calls *calls)
+{
+    if (!calls->is_connected)
+        return true;
+    if (!transport_ring_bell(calls->transport) || !flush_cancels(calls))
+        return false;
+    for (struct call *call; (call = TAILQ_FIRST(&calls->unsent));) {
+        if (wire_send(calls->transport->socket.number, &call->message, MSG_DONTWAIT) >= 0) {
+            unlist(calls, call);
+            enlist(calls, call, CALL_UNANSWERED);
+        } else if (errno == EAGAIN || errno == EPIPE || errno == ECONNRESET) {
+            return errno != EAGAIN;
+        } else {
+            amxgemm_status status = error_from_errno("send the request");
+            fail(calls, call, status, error_text(), ERROR_BYTES);
+        }
+    }
+    return true;
+}
+
+/* ---- Replies, and the lack of them ---------------------------------------------------------- */
+
+void calls_deliver(struct calls *calls, size_t bytes)
+{
+    const struct wire_header *header = (const struct wire_header *)calls->transport->inbox;
+    const char *contents = (const char *)(header + 1);
+    bytes -= sizeof *header;
+    calls->heard_goodbye |= header->type == WIRE_GOODBYE;
+
+    struct call *call;
+    TAILQ_FOREACH (call, &calls->unanswered, link)
+        if (call_tag(call) == header->tag) /* never a bell's, which is 0 */
+            break;
+    if (!call)
+        return;
+    if (header->type == WIRE_ACCEPTED) {
+        memcpy(&call->stamp, contents, sizeof call->stamp);
+        calls->unseen_acceptances += !call->accepted;
+        call->accepted = true;
+    } else if (header->status != AMXGEMM_OK) {
+        fail(calls, call, header->status, contents, bytes);
+    } else {
+        call->reply_bytes = bytes < call->reply_capacity ? bytes : call->reply_capacity;
+        if (call->reply)
+            memcpy(call->reply, contents, call->reply_bytes);
+        conclude(calls, call, AMXGEMM_OK);
+    }
+}
+
+/* Returns why a call that was sent cannot be sent again, or NULL once it is ready to be. A call
+ * that was begun twice may be what kills the daemon. */
+static const char *prepare_repeat(const struct calls *calls, struct call *call)
+{
+    if (call->is_dispensable)
+        return "the connection is lost";
+    if (calls->heard_goodbye ||
+        (call->by_ring && !ring_peer_has_read(&calls->transport->ring, call->ring_position)))
+        return NULL;
+    if (call->was_begun)
+        return "the daemon was lost twice before it answered";
+    call->was_begun = true;
+    return call->rewind ? call->rewind(call) : NULL;
+}
+
+void calls_strand(struct calls *calls)
+{
+    struct call_list later = TAILQ_HEAD_INITIALIZER(later);
+    TAILQ_CONCAT(&later, &calls->unsent, link);
+    for (struct call *call; (call = TAILQ_FIRST(&calls->unanswered));) {
+        const char *obstacle = prepare_repeat(calls, call);
+        if (obstacle) {
+            give_up(calls, call, obstacle);
+        } else {
+            unlist(calls, call);
+            call->by_ring = false;
+            enlist(calls, call, CALL_UNSENT);
+        }
+    }
+    TAILQ_CONCAT(&calls->unsent, &later, link);
+    for (struct call *call = TAILQ_FIRST(&calls->unsent), *next; call; call = next) {
+        next = TAILQ_NEXT(call, link);
+        if (call->is_dispensable)
+            give_up(calls, call, "the connection is lost");
+    }
+}
+
+void calls_fail_all(struct calls *calls, const char *reason)
+{
+    for (struct call *call; (call = TAILQ_FIRST(&calls->unanswered));) {
+        call->was_begun = true;
+        give_up(calls, call, reason);
+    }
+    for (struct call *call; (call = TAILQ_FIRST(&calls->unsent));)
+        give_up(calls, call, reason);
+}
+
+/* ---- What the calls use --------------------------------------------------------------------- */
+
+static bool uses(const struct call *call, uint64_t segment, bool as_output)
+{
+    if (call->message.header.type != WIRE_SUBMIT && call->message.header.type != WIRE_RESUBMIT)
+        return false;
+    const struct wire_op *ops = call->message.tail;
+    for (const struct wire_op *op = ops; op < ops + call->message.tail_bytes / sizeof *op; op++) {
+        bool reads = op->a.segment == segment || op->a_scales.segment == segment ||
+                     op->bias.segment == segment || op->mul.segment == segment;
+        if (op->c.segment == segment || (reads && !as_output))
+            return true;
+    }
+    return false;
+}
+
+uint64_t calls_find_user(const struct calls *calls, uint64_t segment, bool as_output)
+{
+    const struct call *call;
+    TAILQ_FOREACH (call, &calls->unanswered, link)
+        if (uses(call, segment, as_output))
+            return call_tag(call);
+    return 0;
 }

@@ -1,13 +1,10 @@
-/* Requests and their replies, for any number of threads on one connection.
- *
- * The library has no thread of its own. Whichever caller is waiting reads for all, hands each
- * reply to the call that it belongs to, and wakes the others. If the connection is lost, it also
- * makes the next one. */
+/* The life of a call: unsent, then unanswered, then done; or back to unsent, if the daemon is lost
+ * and the call can be repeated. Nothing here blocks, and all of it needs the connection's lock. */
 #ifndef LIB_CALL_H
 #define LIB_CALL_H
 
-#include "client/lib/client.h"
-#include "client/lib/deadline.h"
+#include "client/lib/error.h"
+#include "client/lib/transport.h"
 
 enum call_state {
     CALL_UNSENT,
@@ -15,13 +12,13 @@ enum call_state {
     CALL_DONE
 };
 
-/* The caller fills in the first group, and zeroes the rest. Once sent, a call is guarded by the
- * client's lock. It, and all that its message points to, must stay in place until it is done. */
+/* The caller fills in the first group, and zeroes the rest. A call, and all that its message points
+ * to, must stay in place until it is done. */
 struct call {
     struct wire_message message;
     void *reply; /* receives up to reply_capacity bytes of a successful reply; may be NULL */
     size_t reply_capacity;
-    bool is_dispensable; /* it means nothing to another connection */
+    bool is_dispensable; /* it means nothing to another daemon */
 
     /* For work that writes to the caller's memory: readies it to be repeated after a daemon may
      * have done any part of it, or returns why that is unsafe. */
@@ -32,37 +29,29 @@ struct call {
     bool by_ring;
     uint32_t ring_position; /* after its packet */
     bool was_begun;         /* perhaps, by a daemon that was then lost */
+    bool owes_cancel;
     bool accepted;
     int64_t stamp; /* that came with the acceptance */
 
     amxgemm_status status;
-    uint64_t generation; /* of the connection on which it ended */
+    uint64_t generation; /* of the daemon with which it ended */
     size_t reply_bytes;
     char reason[ERROR_BYTES];
 };
 
-/* Gives a call its tag, and sends it or queues it for the next connection. */
-void call_send(amxgemm_client *client, struct call *call);
+TAILQ_HEAD(call_list, call);
 
-/* With the lock held, which it gives up meanwhile: waits until `ready` says so, or the deadline has
- * passed and no reply is left to read. Returns the last answer of `ready`. */
-bool call_await(amxgemm_client *client, bool (*ready)(void *context), void *context,
-                int64_t deadline);
-bool call_is_done(void *call);
-
-/* Waits until a call is done. */
-void call_wait(amxgemm_client *client, struct call *call);
-
-/* The status of a call that is done. A failure becomes this thread's latest error. */
-amxgemm_status call_result(const struct call *call);
-
-/* Sends, waits, and gives the result. */
-amxgemm_status call_make(amxgemm_client *client, struct call *call);
-
-/* The same from a message. `reply_bytes` is the capacity going in and the size coming out; with no
- * reply, both pointers are NULL. */
-amxgemm_status call_run(amxgemm_client *client, struct wire_message message, void *reply,
-                        size_t *reply_bytes);
+/* The calls that are not done. */
+struct calls {
+    struct transport *transport;
+    bool is_connected;
+    bool heard_goodbye;
+    _Atomic uint64_t generation; /* counts the daemons connected to; read without the lock too */
+    struct call_list unsent, unanswered;
+    uint64_t last_tag;
+    int owed_cancels;
+    int unseen_acceptances; /* that have come, and that their callers have yet to act on */
+};
 
 /* For the many messages whose body is one number, which must outlive the message. */
 static inline struct wire_message call_about(enum wire_type type, const uint64_t *number)
@@ -70,8 +59,42 @@ static inline struct wire_message call_about(enum wire_type type, const uint64_t
     return (struct wire_message){.header.type = type, .body = number, .body_bytes = sizeof *number};
 }
 
-/* For housekeeping that matters to this connection alone. It does not reconnect, and leaves the
- * thread's latest error as it is. */
-amxgemm_status call_tell(amxgemm_client *client, enum wire_type type, uint64_t number);
+static inline uint64_t call_tag(const struct call *call)
+{
+    return call->message.header.tag;
+}
+
+/* The status of a call that is done. A failure becomes this thread's latest error. */
+amxgemm_status call_result(const struct call *call);
+
+void calls_init(struct calls *calls, struct transport *transport);
+
+static inline bool calls_are_pending(const struct calls *calls)
+{
+    return !TAILQ_EMPTY(&calls->unanswered) || !TAILQ_EMPTY(&calls->unsent);
+}
+
+/* Gives a new call its tag, and sends it at once if the ring will have it. */
+void calls_add(struct calls *calls, struct call *call);
+
+/* Asks the daemon to end a call early, at the next flush, and makes sure that it is not repeated.
+ */
+void calls_cancel(struct calls *calls, struct call *call);
+
+/* Sends what there is room for. Returns false if it is worth waiting for room in the socket. */
+bool calls_flush(struct calls *calls);
+
+/* Acts on the packet in the transport's inbox. */
+void calls_deliver(struct calls *calls, size_t bytes);
+
+/* For when the socket has ended: each call waits for the next daemon, or fails. */
+void calls_strand(struct calls *calls);
+
+/* Fails every call, for this reason. */
+void calls_fail_all(struct calls *calls, const char *reason);
+
+/* The tag of a list of ops that uses a segment, or with `as_output`, has a C in it; 0 if none does.
+ */
+uint64_t calls_find_user(const struct calls *calls, uint64_t segment, bool as_output);
 
 #endif

@@ -1,38 +1,97 @@
-/* Creates and destroys client handles. */
+/* Creates and destroys client handles, joins their layers, and gives the caller its blocks. */
 #include "client/lib/client.h"
 
 #include "client/lib/argument.h"
-#include "client/lib/event.h"
-#include "client/lib/hold.h"
-#include "client/lib/session.h"
-#include "client/lib/shape.h"
-#include "client/lib/staging.h"
-#include "client/lib/ticket.h"
-#include "client/lib/transport.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 enum {
-    DEFAULT_CONNECT_TIMEOUT_MS = 3000
+    DEFAULT_CONNECT_TIMEOUT_MS = 3000,
+    DEFAULT_STALL_TIMEOUT_MS = 30000,
+    FIRST_OPTIONS_BYTES = offsetof(amxgemm_options, stall_timeout_ms)
 };
+
+/* ---- Options -------------------------------------------------------------------------------- */
+
+static const char *setting(const char *variable)
+{
+    const char *text = secure_getenv(variable);
+    return text && *text ? text : NULL;
+}
+
+static amxgemm_status choose_transport(amxgemm_transport *transport)
+{
+    if (*transport > AMXGEMM_TRANSPORT_RING)
+        return ERROR(INVALID, "transport %d is not a transport", (int)*transport);
+    const char *named = setting("AMXGEMM_TRANSPORT");
+    if (*transport != AMXGEMM_TRANSPORT_AUTO || !named)
+        return AMXGEMM_OK;
+    if (strcmp(named, "socket") == 0)
+        *transport = AMXGEMM_TRANSPORT_SOCKET;
+    else if (strcmp(named, "ring") == 0)
+        *transport = AMXGEMM_TRANSPORT_RING;
+    else
+        return ERROR(INVALID, "AMXGEMM_TRANSPORT \"%s\" is neither socket nor ring", named);
+    return AMXGEMM_OK;
+}
+
+static amxgemm_status choose_stall_timeout(int64_t *timeout_ms)
+{
+    const char *text = setting("AMXGEMM_STALL_TIMEOUT_MS");
+    if (*timeout_ms == 0 && text) {
+        char *end;
+        *timeout_ms = strtoll(text, &end, 10);
+        if (*end != '\0')
+            return ERROR(INVALID, "AMXGEMM_STALL_TIMEOUT_MS \"%s\" is not a whole number", text);
+    }
+    if (*timeout_ms == 0)
+        *timeout_ms = DEFAULT_STALL_TIMEOUT_MS;
+    if (deadline_after_ms(*timeout_ms) == DEADLINE_NEVER)
+        *timeout_ms = -1;
+    return AMXGEMM_OK;
+}
 
 static amxgemm_status import_options(amxgemm_options *options, const amxgemm_options *theirs)
 {
     *options = amxgemm_options_init();
     amxgemm_status status;
-    if (theirs && (status = argument_import(options, sizeof *options, theirs, "amxgemm_options")))
+    if (theirs && (status = argument_import(options, sizeof *options, theirs, FIRST_OPTIONS_BYTES,
+                                            "amxgemm_options")))
         return status;
     if (options->connect_timeout_ms < 0)
         return ERROR(INVALID, "connect_timeout_ms %" PRId64 " is negative",
                      options->connect_timeout_ms);
     if (options->connect_timeout_ms == 0)
         options->connect_timeout_ms = DEFAULT_CONNECT_TIMEOUT_MS;
-    return transport_resolve(&options->transport);
+    status = choose_transport(&options->transport);
+    return status == AMXGEMM_OK ? choose_stall_timeout(&options->stall_timeout_ms) : status;
 }
+
+/* ---- The connection's hooks ----------------------------------------------------------------- */
+
+static amxgemm_status attach_blocks(void *client, const struct dial *dial, int64_t deadline)
+{
+    return memory_attach_all(&((amxgemm_client *)client)->memory, dial, deadline);
+}
+
+static amxgemm_status renew_holds(void *client, const struct dial *dial, int64_t deadline)
+{
+    return registry_renew_holds(&((amxgemm_client *)client)->registry, dial, deadline);
+}
+
+static void on_stall(void *client)
+{
+    memory_withdraw(&((amxgemm_client *)client)->memory);
+}
+
+static void on_change(void *client)
+{
+    tickets_refresh_event(client);
+}
+
+/* ---- Handles -------------------------------------------------------------------------------- */
 
 /* Noticing a fork this way costs no system call, and works however the child was made. */
 static bool *create_fork_marker(void)
@@ -56,17 +115,13 @@ static amxgemm_client *create_client(const amxgemm_options *options)
         free(client);
         return NULL;
     }
-    client->options = *options;
-    client->socket = client->dial.socket = client->backing.descriptor = -1;
-    client->event_poll = client->event_flag = client->event_timer = -1;
-    pthread_mutex_init(&client->lock, NULL);
-    pthread_cond_init(&client->progress, NULL);
-    TAILQ_INIT(&client->unsent);
-    TAILQ_INIT(&client->unanswered);
-    TAILQ_INIT(&client->lent_blocks);
-    TAILQ_INIT(&client->tickets);
-    TAILQ_INIT(&client->cancelled_tickets);
-    TAILQ_INIT(&client->spare_tickets);
+    connection_init(
+        &client->connection, options,
+        (struct connection_hooks){client, attach_blocks, renew_holds, on_stall, on_change});
+    memory_init(&client->memory, &client->connection);
+    staging_init(&client->staging, &client->memory);
+    client->registry.connection = &client->connection;
+    tickets_init(&client->tickets);
     return client;
 }
 
@@ -84,7 +139,7 @@ amxgemm_status amxgemm_connect(const char *socket_path, const amxgemm_options *o
     if (!client)
         return error_from_errno("allocate the client");
 
-    status = session_open(client, socket_path);
+    status = connection_open(&client->connection, socket_path);
     if (status == AMXGEMM_OK)
         *out = client;
     else
@@ -99,22 +154,38 @@ void amxgemm_disconnect(amxgemm_client *client)
     /* A child must not end the parent's connection, has none of the blocks, and may have caught the
      * lists in the middle of another thread's change. It only drops its descriptors. */
     if (*client->is_creator) {
-        shutdown(client->socket, SHUT_RDWR); /* even if children still hold it */
-        ticket_destroy_all(client);
-        staging_destroy_all(client);
-        block_destroy_all(client);
-        transport_close(client);
-        hold_forget_all(client);
-        shape_forget_all(client);
-        pthread_cond_destroy(&client->progress);
-        pthread_mutex_destroy(&client->lock);
+        connection_close(&client->connection);
+        tickets_close(&client->tickets);
+        registry_close(&client->registry);
+        staging_close(&client->staging);
+        memory_close(&client->memory);
     }
-    event_close(client);
-    dial_hang_up(&client->dial);
-    if (client->socket >= 0)
-        close(client->socket);
-    if (client->backing.descriptor >= 0)
-        close(client->backing.descriptor);
+    event_close(&client->tickets.event);
+    memory_destroy(&client->memory);
+    connection_destroy(&client->connection);
     munmap(client->is_creator, sizeof *client->is_creator);
     free(client);
+}
+
+/* ---- Blocks --------------------------------------------------------------------------------- */
+
+amxgemm_status amxgemm_alloc(amxgemm_client *client, size_t bytes, void **out)
+{
+    if (!out)
+        return ERROR(INVALID, "out is NULL");
+    *out = NULL;
+    if (bytes == 0)
+        return ERROR(INVALID, "bytes is 0; a block needs at least 1");
+    struct block *block;
+    amxgemm_status status;
+    if (!(status = client_check(client)) &&
+        !(status = staging_create_block(&client->staging, bytes, BLOCK_CALLERS, &block)))
+        *out = block->mapping.base;
+    return status;
+}
+
+amxgemm_status amxgemm_free(amxgemm_client *client, void *block)
+{
+    amxgemm_status status = client_check(client);
+    return status == AMXGEMM_OK && block ? memory_free_address(&client->memory, block) : status;
 }

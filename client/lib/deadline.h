@@ -14,6 +14,11 @@ static inline int64_t deadline_after_ms(int64_t milliseconds)
     return clock_now_ns() + milliseconds * NS_PER_MS;
 }
 
+static inline int64_t deadline_earlier(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
 static inline struct timespec timespec_from_ns(int64_t ns)
 {
     return (struct timespec){.tv_sec = ns / NS_PER_SECOND, .tv_nsec = ns % NS_PER_SECOND};

@@ -5,7 +5,6 @@
 #include "client/lib/error.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <glob.h>
 #include <poll.h>
 #include <sched.h>
@@ -16,17 +15,16 @@
 
 void dial_hang_up(struct dial *dial)
 {
-    if (dial->socket >= 0)
-        close(dial->socket);
-    dial->socket = -1;
+    guarded_descriptor_close(&dial->socket);
 }
 
-bool dial_await(const struct dial *dial, int64_t deadline)
+static bool await_until(const struct dial *dial, int64_t deadline)
 {
     int ready;
     do {
         struct timespec timeout = deadline_remaining(deadline);
-        ready = ppoll(&(struct pollfd){.fd = dial->socket, .events = POLLIN}, 1, &timeout, NULL);
+        ready =
+            ppoll(&(struct pollfd){.fd = dial->socket.number, .events = POLLIN}, 1, &timeout, NULL);
     } while (ready < 0 && errno == EINTR);
     return ready > 0;
 }
@@ -38,7 +36,8 @@ static amxgemm_status read_result(const struct dial *dial)
         char reason[ERROR_BYTES];
     } reply = {0};
     struct wire_envelope envelope;
-    ssize_t bytes = wire_receive(dial->socket, &reply, sizeof reply - 1, &envelope, MSG_DONTWAIT);
+    ssize_t bytes =
+        wire_receive(dial->socket.number, &reply, sizeof reply - 1, &envelope, MSG_DONTWAIT);
     if (bytes < (ssize_t)sizeof reply.header || reply.header.type != WIRE_DONE)
         return ERROR(UNAVAILABLE, "no daemon answers the handshake at %s", dial->address.sun_path);
     if (reply.header.status != AMXGEMM_OK)
@@ -49,48 +48,69 @@ static amxgemm_status read_result(const struct dial *dial)
 static void await_answer(const struct dial *dial, int64_t deadline)
 {
     int64_t least = deadline_after_ms(DIAL_ANSWER_MS);
-    dial_await(dial, deadline > least ? deadline : least);
+    await_until(dial, deadline > least ? deadline : least);
 }
 
 amxgemm_status dial_exchange(const struct dial *dial, struct wire_message message, int64_t deadline)
 {
-    if (wire_send(dial->socket, &message, 0) < 0)
+    if (wire_send(dial->socket.number, &message, 0) < 0)
         return error_from_errno("set the connection up");
     await_answer(dial, deadline);
     return read_result(dial);
 }
 
-amxgemm_status dial_begin(struct dial *dial)
+static amxgemm_status begin(struct dial *dial)
 {
     const char *path = dial->address.sun_path;
     dial->began_ns = clock_now_ns();
-    dial->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (dial->socket < 0)
+    fork_block();
+    dial->socket.number = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    fork_allow();
+    if (dial->socket.number < 0)
         return error_from_errno("create a socket");
-    if (connect(dial->socket, (struct sockaddr *)&dial->address, sizeof dial->address) != 0) {
+    if (connect(dial->socket.number, (struct sockaddr *)&dial->address, sizeof dial->address) !=
+        0) {
         amxgemm_status status = errno == EACCES || errno == EPERM
                                     ? ERROR(DENIED, "cannot connect to %s: %m", path)
                                     : ERROR(UNAVAILABLE, "no daemon answers at %s: %m", path);
         dial_hang_up(dial);
         return status;
     }
-    fcntl(dial->socket, F_SETFL, 0);
 
     /* If this fails, the daemon has hung up already, and has left its reason. */
-    struct wire_hello hello = {WIRE_OLDEST_VERSION, WIRE_VERSION, 0};
+    struct wire_hello hello = {WIRE_OLDEST_VERSION, WIRE_VERSION, dial->heartbeat_ms};
     struct wire_message message = {.header = {.type = WIRE_HELLO, .body_bytes = sizeof hello},
                                    .body = &hello,
                                    .body_bytes = sizeof hello};
-    wire_send(dial->socket, &message, 0);
+    wire_send(dial->socket.number, &message, 0);
     return AMXGEMM_OK;
 }
 
-amxgemm_status dial_finish(struct dial *dial)
+static amxgemm_status finish(struct dial *dial)
 {
     amxgemm_status status = read_result(dial);
+    if (status == AMXGEMM_ERR_UNSUPPORTED)
+        error_prefix("the daemon at %s is older than this library; upgrade it",
+                     dial->address.sun_path);
     if (status != AMXGEMM_OK)
         dial_hang_up(dial);
     return status;
+}
+
+amxgemm_status dial_again(struct dial *dial, int64_t deadline, int64_t give_up_ns)
+{
+    if (dial->socket.number < 0) {
+        int64_t due_ns = dial->began_ns + DIAL_RETRY_MS * NS_PER_MS;
+        sleep_until(deadline_earlier(due_ns, deadline));
+        amxgemm_status status = clock_now_ns() < due_ns ? AMXGEMM_ERR_TIMEOUT : begin(dial);
+        if (status != AMXGEMM_OK)
+            return status;
+    }
+    int64_t least_ns = dial->began_ns + DIAL_ANSWER_MS * NS_PER_MS;
+    int64_t last_ns = give_up_ns > least_ns ? give_up_ns : least_ns;
+    if (!await_until(dial, deadline_earlier(last_ns, deadline)) && clock_now_ns() < last_ns)
+        return AMXGEMM_ERR_TIMEOUT;
+    return finish(dial);
 }
 
 /* So that reconnecting finds the same socket after a change of directory, if there is room. */
@@ -108,19 +128,19 @@ static void make_absolute(struct sockaddr_un *address)
 
 static amxgemm_status try_path(struct dial *dial, const char *path, int64_t deadline)
 {
-    *dial = (struct dial){.address.sun_family = AF_UNIX, .socket = -1};
+    dial->address = (struct sockaddr_un){.sun_family = AF_UNIX};
     size_t length = strlen(path);
     if (length == 0 || length >= sizeof dial->address.sun_path)
         return ERROR(INVALID, "the socket path has %zu bytes; it needs 1 to %zu", length,
                      sizeof dial->address.sun_path - 1);
     memcpy(dial->address.sun_path, path, length);
 
-    amxgemm_status status = dial_begin(dial);
+    amxgemm_status status = begin(dial);
     if (status != AMXGEMM_OK)
         return status;
     make_absolute(&dial->address);
     await_answer(dial, deadline);
-    return dial_finish(dial);
+    return finish(dial);
 }
 
 static amxgemm_status try_default_paths(struct dial *dial, int64_t deadline)

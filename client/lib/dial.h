@@ -3,6 +3,7 @@
 #define LIB_DIAL_H
 
 #include "amxgemm.h"
+#include "client/lib/fork.h"
 #include "proto/wire.h"
 
 #include <sys/un.h>
@@ -15,7 +16,8 @@ enum {
 /* A daemon's address, and an attempt on it. */
 struct dial {
     struct sockaddr_un address;
-    int socket; /* blocking; -1 between attempts */
+    uint64_t heartbeat_ms;            /* to ask for */
+    struct guarded_descriptor socket; /* none between attempts */
     int64_t began_ns;
 };
 
@@ -23,11 +25,10 @@ struct dial {
  * handshake. The address stays that of the daemon that answered. */
 amxgemm_status dial_find(struct dial *dial, const char *path, int64_t deadline);
 
-/* The same in steps, at the address. Under socket activation, the first succeeds long before there
- * is a daemon. The second returns whether there is an answer for the third to read. */
-amxgemm_status dial_begin(struct dial *dial);
-bool dial_await(const struct dial *dial, int64_t deadline);
-amxgemm_status dial_finish(struct dial *dial);
+/* Carries on with the attempt under way at the same address, or starts the next. The daemon has
+ * until `give_up_ns` to answer. TIMEOUT means only that `deadline` came first: under socket
+ * activation, a call is taken long before there is a daemon. */
+amxgemm_status dial_again(struct dial *dial, int64_t deadline, int64_t give_up_ns);
 
 /* Sends a request and waits for its result. */
 amxgemm_status dial_exchange(const struct dial *dial, struct wire_message message,

@@ -1,9 +1,10 @@
-/* Checks an op's fields and pointers, and finds where its matrices live. */
+/* Checks an op's fields and pointers, finds where its matrices live, and compares those places. */
 #include "client/lib/encode.h"
 
 #include "client/lib/argument.h"
-#include "client/lib/shape.h"
 #include "proto/dtype.h"
+
+/* ---- Encoding -------------------------------------------------------------------------------- */
 
 struct argument {
     const void *start;
@@ -11,7 +12,7 @@ struct argument {
 };
 
 /* Measures a matrix, and either points its wire form into a block or queues a copy. */
-static amxgemm_status place(amxgemm_client *client, const struct argument *argument,
+static amxgemm_status place(struct memory *memory, const struct argument *argument,
                             struct copy copy, struct extent *extent, struct copies *copies)
 {
     const struct matrix_shape *shape = &argument->shape;
@@ -23,7 +24,7 @@ static amxgemm_status place(amxgemm_client *client, const struct argument *argum
     copy.extent = *extent;
     copy.element_bytes = dtype_bytes(shape->dtype);
     copy.wire->ld = shape->ld;
-    status = block_locate(client, argument->start, extent, shape->names->matrix, copy.wire);
+    status = memory_locate(memory, argument->start, extent, shape->names->matrix, copy.wire);
     if (copy.wire->segment == 0)
         copies->items[copies->count++] = copy;
     return status;
@@ -47,15 +48,16 @@ static amxgemm_status check_overlaps(const struct argument *arguments,
     return AMXGEMM_OK;
 }
 
-static amxgemm_status encode_op(amxgemm_client *client, const amxgemm_op *theirs,
-                                struct wire_op *wire, struct footprint *footprint,
-                                struct copies *copies)
+static amxgemm_status encode_op(struct op_list *list, size_t index, const amxgemm_op *theirs,
+                                struct registry *registry, struct memory *memory)
 {
+    struct wire_op *wire = &list->ops[index];
+    struct footprint *footprint = &list->footprints[index];
     amxgemm_op op;
     struct shape weight;
     amxgemm_status status;
-    if ((status = argument_import(&op, sizeof op, theirs, "amxgemm_op")) ||
-        (status = shape_get(client, op.weight, &weight)))
+    if ((status = argument_import(&op, sizeof op, theirs, sizeof op, "amxgemm_op")) ||
+        (status = registry_get_shape(registry, op.weight, &weight)))
         return status;
 
     *wire = (struct wire_op){
@@ -81,25 +83,68 @@ static amxgemm_status encode_op(amxgemm_client *client, const amxgemm_op *theirs
                             .wire = role_place(wire, role)};
         footprint->of[role] = (struct extent){0};
         if ((role <= ROLE_C || arguments[role].start) &&
-            (status = place(client, &arguments[role], copy, &footprint->of[role], copies)))
+            (status = place(memory, &arguments[role], copy, &footprint->of[role], &list->copies)))
             return status;
     }
     return check_overlaps(arguments, footprint);
 }
 
-amxgemm_status encode_ops(amxgemm_client *client, const amxgemm_op *ops, size_t count,
-                          struct wire_op *wire, struct footprint *footprints, struct copies *copies)
+amxgemm_status encode_ops(struct op_list *list, const amxgemm_op *ops, struct registry *registry,
+                          struct memory *memory)
 {
     amxgemm_status status = argument_check_size(ops, sizeof *ops, "amxgemm_op");
-    for (size_t i = 0; status == AMXGEMM_OK && i < count; i++) {
+    for (size_t i = 0; status == AMXGEMM_OK && i < list->count; i++) {
         const amxgemm_op *op = (const amxgemm_op *)((const char *)ops + i * ops->struct_size);
         if (op->struct_size == ops->struct_size)
-            status = encode_op(client, op, &wire[i], &footprints[i], copies);
+            status = encode_op(list, i, op, registry, memory);
         else
             status = ERROR(INVALID, "struct_size %zu differs from the first op's %zu",
                            op->struct_size, ops->struct_size);
-        if (status != AMXGEMM_OK && count > 1)
-            error_blame_op(i);
+        if (status != AMXGEMM_OK && list->count > 1)
+            error_prefix("op %zu", i);
     }
     return status;
+}
+
+/* ---- Repeating ------------------------------------------------------------------------------- */
+
+static bool covers(const struct extent *written, const struct extent *read)
+{
+    return written->rows >= read->rows && written->row_bytes >= read->row_bytes &&
+           (written->stride_bytes == read->stride_bytes || read->rows == 1);
+}
+
+static bool reads_the_same(const struct op_list *list, size_t reader,
+                           const struct wire_matrix *place, const struct extent *extent)
+{
+    for (size_t writer = 0; writer < reader; writer++) {
+        const struct wire_matrix *c = &list->ops[writer].c;
+        if (c->segment == place->segment && c->offset == place->offset &&
+            covers(&list->footprints[writer].of[ROLE_C], extent))
+            return true;
+    }
+    for (size_t writer = reader; writer < list->count; writer++) {
+        const struct wire_matrix *c = &list->ops[writer].c;
+        if (c->segment == place->segment &&
+            extents_overlap(extent, &list->footprints[writer].of[ROLE_C],
+                            (int64_t)(c->offset - place->offset)))
+            return false;
+    }
+    return true;
+}
+
+/* It can if no op reads what it or a later op overwrites, unless an earlier op has written all of
+ * that afresh. By induction, every op then sees what it saw the first time. */
+bool op_list_can_repeat(const struct op_list *list)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        for (enum role role = 0; role < ROLES; role++) {
+            const struct wire_matrix *place = role_place(&list->ops[i], role);
+            bool is_read = role != ROLE_C || list->ops[i].beta != 0;
+            if (is_read && place->segment != list->copies.lease.segment &&
+                !reads_the_same(list, i, place, &list->footprints[i].of[role]))
+                return false;
+        }
+    }
+    return true;
 }

@@ -1,15 +1,44 @@
-/* Turns a caller's ops into the daemon's. */
+/* Turns a caller's ops into the daemon's, and knows which memory each reads and writes. */
 #ifndef LIB_ENCODE_H
 #define LIB_ENCODE_H
 
 #include "client/lib/copies.h"
-#include "client/lib/repeat.h"
+#include "client/lib/registry.h"
 
-/* Checks all that only the client can, and fills in the footprints and `wire`, except for the
- * matrices in ordinary memory: it adds those to `copies`, which needs room for ROLES *
- * count. */
-amxgemm_status encode_ops(amxgemm_client *client, const amxgemm_op *ops, size_t count,
-                          struct wire_op *wire, struct footprint *footprints,
-                          struct copies *copies);
+enum role {
+    ROLE_A,
+    ROLE_C,
+    ROLE_A_SCALES, /* these three are optional */
+    ROLE_BIAS,
+    ROLE_MUL,
+    ROLES
+};
+
+/* Of each of an op's matrices. One that is absent has no rows. */
+struct footprint {
+    struct extent of[ROLES];
+};
+
+static inline struct wire_matrix *role_place(const struct wire_op *op, enum role role)
+{
+    const struct wire_matrix *places[ROLES] = {&op->a, &op->c, &op->a_scales, &op->bias, &op->mul};
+    return (struct wire_matrix *)places[role];
+}
+
+struct op_list {
+    size_t count;
+    struct wire_op *ops;
+    struct footprint *footprints;
+    struct copies copies; /* with room for ROLES items for each op */
+};
+
+/* Checks all that only the client can, and fills in the list, except for the places of the matrices
+ * in ordinary memory: it adds those to the copies. */
+amxgemm_status encode_ops(struct op_list *list, const amxgemm_op *ops, struct registry *registry,
+                          struct memory *memory);
+
+/* Whether the list gives the same results when it is run again after any part of it. Matrices in
+ * its lease do not count, since they can be copied there again. */
+bool op_list_can_repeat(const struct op_list *list);
 
 #endif

@@ -28,11 +28,16 @@ amxgemm_status error_from_errno(const char *what)
     return ERROR(NO_MEMORY, "cannot %s: %m", what);
 }
 
-void error_blame_op(size_t index)
+void error_prefix(const char *format, ...)
 {
+    char context[ERROR_BYTES];
     char cause[ERROR_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(context, sizeof context, format, arguments);
+    va_end(arguments);
     memcpy(cause, error_text(), sizeof cause);
-    error_set("op %zu: %s", index, cause);
+    error_set("%s: %s", context, cause);
 }
 
 const char *amxgemm_last_error(void)
@@ -54,7 +59,7 @@ const char *amxgemm_strerror(amxgemm_status status)
         [AMXGEMM_ERR_NO_MEMORY] = "out of memory",
         [AMXGEMM_ERR_TIMEOUT] = "still running",
         [AMXGEMM_ERR_UNAVAILABLE] = "no daemon answers",
-        [AMXGEMM_ERR_INTERRUPTED] = "the daemon died during the work",
+        [AMXGEMM_ERR_INTERRUPTED] = "the daemon was lost during the work",
     };
     size_t count = sizeof descriptions / sizeof descriptions[0];
     return (size_t)status < count ? descriptions[status] : "unknown status";

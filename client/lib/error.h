@@ -19,7 +19,7 @@ void error_set(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* For a system call that set errno while trying to do `what`. */
 amxgemm_status error_from_errno(const char *what);
 
-/* Says which op of a list the text is about. */
-void error_blame_op(size_t index);
+/* Puts something before the text, such as which op of a list it is about. */
+void error_prefix(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 #endif

@@ -1,12 +1,15 @@
-/* Keeps the event descriptor readable while there is something to read or collect. */
+/* Keeps the event descriptor readable while there is something to read, collect or check. */
 #include "client/lib/event.h"
-
-#include "client/lib/ticket.h"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
+
+void event_init(struct event *event)
+{
+    *event = (struct event){.poll = -1, .flag = -1, .timer = -1, .timer_ns = DEADLINE_NEVER};
+}
 
 static bool watch(int poll, int descriptor)
 {
@@ -14,76 +17,69 @@ static bool watch(int poll, int descriptor)
     return epoll_ctl(poll, EPOLL_CTL_ADD, descriptor, &event) == 0;
 }
 
-/* A socket that has ended is readable for ever. If a new one cannot be watched, the timer stands in
- * for it. */
-static void follow_connection(amxgemm_client *client)
+void event_open(struct event *event, struct connection *connection)
 {
-    if (client->broken && client->event_has_socket) {
-        epoll_ctl(client->event_poll, EPOLL_CTL_DEL, client->socket, NULL);
-        client->event_has_socket = false;
-    }
-    if (!client->broken && !client->event_has_socket)
-        client->event_has_socket = watch(client->event_poll, client->socket);
-
-    bool ticking = client->broken ? client_is_reconnecting(client) : !client->event_has_socket;
-    struct itimerspec time = {.it_value =
-                                  timespec_from_ns(ticking ? DIAL_RETRY_MS * NS_PER_MS : 0)};
-    if (ticking || client->event_ticking)
-        timerfd_settime(client->event_timer, 0, &time, NULL);
-    client->event_ticking = ticking;
-}
-
-void event_refresh(amxgemm_client *client)
-{
-    if (client->event_poll < 0)
-        return;
-    follow_connection(client);
-
-    /* A thread that is reading has the ring to itself, and comes here afterwards. */
-    bool unread =
-        client->ring_memory && !client->broken && !client->reading && !ring_doze(&client->ring);
-    bool raised = unread || ticket_first_finished(client) != NULL;
-    if (raised && !client->event_raised)
-        eventfd_write(client->event_flag, 1);
-    if (!raised && client->event_raised)
-        eventfd_read(client->event_flag, &(eventfd_t){0});
-    client->event_raised = raised;
-}
-
-void event_close(amxgemm_client *client)
-{
-    if (client->event_poll >= 0)
-        close(client->event_poll);
-    if (client->event_flag >= 0)
-        close(client->event_flag);
-    if (client->event_timer >= 0)
-        close(client->event_timer);
-    client->event_poll = client->event_flag = client->event_timer = -1;
-}
-
-static void event_open(amxgemm_client *client)
-{
-    client->event_poll = epoll_create1(EPOLL_CLOEXEC);
-    client->event_flag = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    client->event_timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    if (client->event_poll >= 0 && client->event_flag >= 0 && client->event_timer >= 0 &&
-        watch(client->event_poll, client->event_flag) &&
-        watch(client->event_poll, client->event_timer)) {
-        event_refresh(client);
+    event->poll = epoll_create1(EPOLL_CLOEXEC);
+    event->flag = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    event->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (event->poll >= 0 && event->flag >= 0 && event->timer >= 0 &&
+        watch(event->poll, event->flag) && watch(event->poll, event->timer)) {
+        connection->transport.is_polled = true;
     } else {
         error_from_errno("create the event descriptor");
-        event_close(client);
+        event_close(event);
     }
 }
 
-int amxgemm_event_fd(amxgemm_client *client)
+void event_close(struct event *event)
 {
-    if (client_check(client) != AMXGEMM_OK)
-        return -1;
-    client_lock(client);
-    if (client->event_poll < 0)
-        event_open(client);
-    int descriptor = client->event_poll;
-    client_unlock(client);
-    return descriptor;
+    const int descriptors[] = {event->poll, event->flag, event->timer};
+    for (size_t i = 0; i < sizeof descriptors / sizeof descriptors[0]; i++)
+        if (descriptors[i] >= 0)
+            close(descriptors[i]);
+    event_init(event);
+}
+
+/* A socket that has ended is readable for ever. */
+static void follow_socket(struct event *event, const struct connection *connection)
+{
+    int socket = connection->transport.socket.number;
+    if (connection->calls.is_connected && !event->has_socket) {
+        event->has_socket = watch(event->poll, socket);
+    } else if (!connection->calls.is_connected && event->has_socket) {
+        epoll_ctl(event->poll, EPOLL_CTL_DEL, socket, NULL);
+        event->has_socket = false;
+    }
+}
+
+/* While connected, a timer that is early is left to fire, which spares each call two system calls.
+ * If the socket cannot be watched, the timer stands in for it. */
+static void set_timer(struct event *event, const struct connection *connection)
+{
+    bool is_connected = connection->calls.is_connected;
+    int64_t due_ns = is_connected && !event->has_socket ? deadline_after_ms(DIAL_RETRY_MS)
+                                                        : connection_next_check(connection);
+    if (due_ns == event->timer_ns ||
+        (is_connected && due_ns > event->timer_ns && event->timer_ns > clock_now_ns()))
+        return;
+    struct itimerspec time = {.it_value = timespec_from_ns(due_ns == DEADLINE_NEVER ? 0 : due_ns)};
+    timerfd_settime(event->timer, TFD_TIMER_ABSTIME, &time, NULL);
+    event->timer_ns = due_ns;
+}
+
+void event_refresh(struct event *event, struct connection *connection, bool has_result)
+{
+    follow_socket(event, connection);
+    set_timer(event, connection);
+
+    /* A thread that is receiving has the ring to itself, and comes here afterwards. */
+    struct transport *transport = &connection->transport;
+    bool has_unread = transport->ring_memory && connection->calls.is_connected &&
+                      !connection->is_receiving && !ring_doze(&transport->ring);
+    bool is_raised = has_unread || has_result;
+    if (is_raised && !event->is_raised)
+        eventfd_write(event->flag, 1);
+    if (!is_raised && event->is_raised)
+        eventfd_read(event->flag, &(eventfd_t){0});
+    event->is_raised = is_raised;
 }

@@ -1,14 +1,152 @@
-/* amxgemm_register: offers the daemon a weight, and sends the values only if it asks for them. */
+/* amxgemm_register: checks a weight, offers it, and sends the values only if the daemon asks. */
 #include "client/lib/argument.h"
-#include "client/lib/call.h"
-#include "client/lib/desc.h"
-#include "client/lib/hasher.h"
-#include "client/lib/hold.h"
-#include "client/lib/strips.h"
+#include "client/lib/client.h"
+#include "client/lib/upload.h"
+#include "proto/dtype.h"
+
+#include <inttypes.h>
+#include <math.h>
 
 enum {
     LONGEST_RETRY_MS = 16
 };
+
+/* ---- Checking the description ---------------------------------------------------------------- */
+
+static amxgemm_status check_memory(amxgemm_client *client, const void *start,
+                                   const struct matrix_shape *shape, struct extent *extent)
+{
+    amxgemm_status status = argument_measure(extent, shape);
+    if (status != AMXGEMM_OK)
+        return status;
+    return memory_locate(&client->memory, start, extent, shape->names->matrix,
+                         &(struct wire_matrix){0});
+}
+
+static amxgemm_status import_data(amxgemm_client *client, struct source *source,
+                                  const amxgemm_weight_desc *desc)
+{
+    static const struct matrix_names names[] = {
+        [AMXGEMM_NK] = {"data", "n", "k", "ld", "dtype"},
+        [AMXGEMM_KN] = {"data", "k", "n", "ld", "dtype"},
+    };
+    if (desc->layout > AMXGEMM_KN)
+        return ERROR(INVALID, "layout %d is neither AMXGEMM_NK nor AMXGEMM_KN", (int)desc->layout);
+    if (desc->n < 1 || desc->k < 1)
+        return ERROR(INVALID, "n %" PRId64 " and k %" PRId64 " must be at least 1", desc->n,
+                     desc->k);
+
+    bool by_channel = desc->layout == AMXGEMM_NK;
+    struct matrix_shape shape = {&names[desc->layout], by_channel ? desc->n : desc->k,
+                                 by_channel ? desc->k : desc->n, desc->ld, desc->dtype};
+    /* As bytes, unless ld is wrong and should be reported as it is. */
+    if (desc->dtype == AMXGEMM_S4) {
+        shape.dtype = AMXGEMM_U8;
+        if (shape.ld == 0 || shape.ld >= shape.columns) {
+            shape.columns -= shape.columns / 2;
+            shape.ld -= shape.ld / 2;
+        }
+    }
+    struct extent extent;
+    amxgemm_status status = check_memory(client, desc->data, &shape, &extent);
+    if (status != AMXGEMM_OK)
+        return status;
+    *source = (struct source){
+        .data = desc->data,
+        .n = desc->n,
+        .k = desc->k,
+        .row_bytes = number_row_bytes(desc->dtype, desc->k),
+        .stride_bytes = extent.stride_bytes,
+        .dtype = desc->dtype,
+        .store_as = desc->store_as ? desc->store_as : desc->dtype,
+        .layout = desc->layout,
+    };
+    return AMXGEMM_OK;
+}
+
+static bool is_quantised(amxgemm_dtype dtype)
+{
+    return dtype == AMXGEMM_S8 || dtype == AMXGEMM_S4;
+}
+
+static amxgemm_status check_type(const char *field, amxgemm_dtype dtype)
+{
+    if (!dtype_is_known(dtype))
+        return ERROR(INVALID, "%s %d is not a type", field, (int)dtype);
+    if (!number_is_floating(dtype) && !is_quantised(dtype))
+        return ERROR(UNSUPPORTED,
+                     "weights of %s %s are not supported; use f32, bf16, f16, s8 or s4", field,
+                     dtype_name(dtype));
+    return AMXGEMM_OK;
+}
+
+static amxgemm_status import_groups(struct source *source, const amxgemm_weight_desc *desc)
+{
+    if (desc->group_size < 0)
+        return ERROR(INVALID, "group_size %" PRId64 " is negative", desc->group_size);
+    if (!is_quantised(source->dtype) && (desc->scales || desc->zero_points))
+        return ERROR(INVALID, "%s are for s8 and s4 data, but dtype is %s",
+                     desc->scales ? "scales" : "zero_points", dtype_name(source->dtype));
+    if (!is_quantised(source->dtype) && !is_quantised(source->store_as) && desc->group_size)
+        return ERROR(INVALID, "group_size %" PRId64 " needs a dtype or store_as of s8 or s4",
+                     desc->group_size);
+
+    bool has_groups = desc->group_size > 0 && desc->group_size < source->k;
+    if (has_groups && desc->group_size % SCALING_GROUP_UNIT != 0)
+        return ERROR(UNSUPPORTED, "group_size %" PRId64 " is not a multiple of %d",
+                     desc->group_size, SCALING_GROUP_UNIT);
+    source->group_size = has_groups ? desc->group_size : source->k;
+    source->groups = (source->k - 1) / source->group_size + 1;
+    source->scales = desc->scales;
+    source->zero_points = desc->zero_points;
+    if (!is_quantised(source->store_as))
+        return AMXGEMM_OK;
+
+    bool is_new = source_is_requantised(source);
+    bool has_zero_points = is_new ? source->store_as == AMXGEMM_S4 : desc->zero_points != NULL;
+    source->stored = (struct scaling){
+        .group_size = has_groups ? (uint32_t)desc->group_size : 0,
+        .traits = (is_new || desc->scales ? SCALING_HAS_SCALES : 0) |
+                  (has_zero_points ? SCALING_HAS_ZERO_POINTS : 0),
+    };
+    return AMXGEMM_OK;
+}
+
+static amxgemm_status check_scales(amxgemm_client *client, const struct source *source)
+{
+    static const struct matrix_names scales = {"scales", "n", "groups", "groups", "dtype"};
+    static const struct matrix_names zero_points = {"zero_points", "n", "groups", "groups",
+                                                    "dtype"};
+    struct matrix_shape floats = {&scales, source->n, source->groups, 0, AMXGEMM_F32};
+    struct matrix_shape bytes = {&zero_points, source->n, source->groups, 0, AMXGEMM_S8};
+    struct extent extent;
+    amxgemm_status status;
+    if ((source->scales && (status = check_memory(client, source->scales, &floats, &extent))) ||
+        (source->zero_points &&
+         (status = check_memory(client, source->zero_points, &bytes, &extent))))
+        return status;
+    for (int64_t i = 0; source->scales && i < source->n * source->groups; i++)
+        if (!isfinite(source->scales[i]))
+            return ERROR(INVALID, "scales[%" PRId64 "][%" PRId64 "] is %g, and must be finite",
+                         i / source->groups, i % source->groups, source->scales[i]);
+    return AMXGEMM_OK;
+}
+
+/* The source borrows what the desc points to. */
+static amxgemm_status import_desc(amxgemm_client *client, struct source *source,
+                                  const amxgemm_weight_desc *desc)
+{
+    amxgemm_status status;
+    if ((desc->name && (status = argument_check_name(desc->name))) ||
+        (status = import_data(client, source, desc)) ||
+        (status = check_type("dtype", source->dtype)) ||
+        (status = check_type("store_as", source->store_as)) ||
+        (status = import_groups(source, desc)))
+        return status;
+    return check_scales(client, source);
+}
+
+/* ---- Offering -------------------------------------------------------------------------------- */
 
 /* While another process uploads under this name, the daemon says BUSY. */
 static amxgemm_status offer(amxgemm_client *client, const struct wire_register *request,
@@ -22,7 +160,8 @@ static amxgemm_status offer(amxgemm_client *client, const struct wire_register *
         .tail_bytes = name ? strlen(name) : 0,
     };
     for (int delay_ms = 1;; delay_ms = delay_ms < LONGEST_RETRY_MS ? 2 * delay_ms : delay_ms) {
-        amxgemm_status status = call_run(client, message, reply, &(size_t){sizeof *reply});
+        amxgemm_status status =
+            connection_ask(&client->connection, message, reply, &(size_t){sizeof *reply});
         if (status != AMXGEMM_ERR_BUSY)
             return status;
         sleep_ms(delay_ms);
@@ -36,19 +175,19 @@ static amxgemm_status register_source(amxgemm_client *client, const struct sourc
     for (int losses = 0;; sleep_ms(LONGEST_RETRY_MS)) {
         struct wire_registered reply = {0};
         amxgemm_status status = offer(client, request, name, &reply);
-        uint64_t generation = client->generation;
+        uint64_t generation = client->connection.calls.generation;
         *id = reply.weight;
         if (status != AMXGEMM_OK || reply.weight)
             return status;
 
-        status = strips_send(client, source, reply.upload, hash_follows, id);
+        status = upload_send(&client->staging, source, reply.upload, hash_follows, id);
         if (status != AMXGEMM_OK)
-            call_tell(client, WIRE_ABANDON, reply.upload);
+            connection_tell(&client->connection, WIRE_ABANDON, reply.upload);
         /* Start again if we stalled and lost the name, or our own tickets had filled the queue; or
          * once, if the upload went with its daemon. */
         if (status != AMXGEMM_ERR_NOT_FOUND && status != AMXGEMM_ERR_BUSY)
             return status;
-        if (client->generation != generation && ++losses > 1)
+        if (client->connection.calls.generation != generation && ++losses > 1)
             return ERROR(INTERRUPTED, "the daemon died twice while the weight was being sent");
     }
 }
@@ -62,8 +201,7 @@ static amxgemm_status register_named(amxgemm_client *client, const struct source
     struct wire_register as_new = request;
     as_new.flags &= ~(uint32_t)AMXGEMM_REPLACE;
     amxgemm_status status = register_source(client, source, &as_new, name, true, id);
-    if (status != AMXGEMM_ERR_EXISTS ||
-        (status = hasher_hash_whole(source, strips_channels(source), request.content_hash)))
+    if (status != AMXGEMM_ERR_EXISTS || (status = upload_hash(source, request.content_hash)))
         return status;
     return register_source(client, source, &request, name, false, id);
 }
@@ -78,8 +216,8 @@ amxgemm_status amxgemm_register(amxgemm_client *client, const amxgemm_weight_des
     struct source source;
     amxgemm_status status;
     if ((status = client_check(client)) ||
-        (status = argument_import(&ours, sizeof ours, desc, "amxgemm_weight_desc")) ||
-        (status = desc_import(client, &source, &ours)))
+        (status = argument_import(&ours, sizeof ours, desc, sizeof ours, "amxgemm_weight_desc")) ||
+        (status = import_desc(client, &source, &ours)))
         return status;
 
     struct wire_register request = {.n = ours.n,
@@ -87,13 +225,13 @@ amxgemm_status amxgemm_register(amxgemm_client *client, const amxgemm_weight_des
                                     .dtype = source.store_as,
                                     .flags = ours.flags,
                                     .scaling = source.stored};
-    if (!ours.name)
-        return register_source(client, &source, &request, NULL, false, out);
-    uint64_t generation = client->generation;
-    status = register_named(client, &source, request, ours.name, out);
-    if (status == AMXGEMM_OK && ours.flags & AMXGEMM_TRANSIENT)
-        hold_remember(client, *out, generation);
-    else if (status == AMXGEMM_OK)
-        hold_forget(client, *out);
+    uint64_t generation = client->connection.calls.generation;
+    status = ours.name ? register_named(client, &source, request, ours.name, out)
+                       : register_source(client, &source, &request, NULL, false, out);
+    enum hold_kind hold = !ours.name                       ? HOLD_UNNAMED
+                          : ours.flags & AMXGEMM_TRANSIENT ? HOLD_TRANSIENT
+                                                           : HOLD_NONE;
+    if (status == AMXGEMM_OK)
+        registry_set_hold(&client->registry, *out, hold, generation);
     return status;
 }

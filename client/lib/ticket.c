@@ -1,23 +1,52 @@
 /* Submits lists of ops, and collects or cancels them. */
-#include "client/lib/ticket.h"
-
+#include "client/lib/client.h"
 #include "client/lib/encode.h"
-#include "client/lib/event.h"
-#include "client/lib/outbox.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* A few tickets are kept for reuse, so that a steady flow of calls allocates nothing. */
+/* A few tickets for short lists are kept, so that a steady flow of calls allocates nothing. */
+enum {
+    MAX_SPARE_TICKETS = RING_MAX_CALLS,
+    MAX_SPARE_OPS = 32
+};
+
+struct ticket {
+    struct call call; /* its tag is the caller's amxgemm_ticket */
+    TAILQ_ENTRY(ticket) link;
+    bool awaited;         /* by amxgemm_wait or amxgemm_cancel, so no other call may take it */
+    size_t capacity;      /* in ops */
+    uint64_t withdrawals; /* the memory's, from before the ops were encoded */
+    struct wire_resubmit body;
+    struct op_list list;
+    struct wire_op storage[]; /* for the list's ops, footprints and copies */
+};
+
+void tickets_init(struct tickets *tickets)
+{
+    TAILQ_INIT(&tickets->open);
+    TAILQ_INIT(&tickets->spare);
+    event_init(&tickets->event);
+}
+
+void tickets_close(struct tickets *tickets)
+{
+    TAILQ_CONCAT(&tickets->open, &tickets->spare, link);
+    for (struct ticket *ticket = TAILQ_FIRST(&tickets->open), *next; ticket; ticket = next) {
+        next = TAILQ_NEXT(ticket, link);
+        free(ticket);
+    }
+}
+
 static struct ticket *create(amxgemm_client *client, size_t count)
 {
-    client_lock(client);
-    struct ticket *ticket = TAILQ_FIRST(&client->spare_tickets);
+    connection_lock(&client->connection);
+    struct ticket *ticket = TAILQ_FIRST(&client->tickets.spare);
     if (ticket) {
-        TAILQ_REMOVE(&client->spare_tickets, ticket, link);
-        client->spare_ticket_count--;
+        TAILQ_REMOVE(&client->tickets.spare, ticket, link);
+        client->tickets.spare_count--;
     }
-    client_unlock(client);
+    connection_unlock(&client->connection);
 
     size_t capacity = ticket ? ticket->capacity : 0;
     if (capacity < count) {
@@ -29,47 +58,59 @@ static struct ticket *create(amxgemm_client *client, size_t count)
     }
     if (!ticket)
         return NULL;
-    *ticket = (struct ticket){.count = count, .capacity = capacity};
-    ticket->footprints = (struct footprint *)(ticket->ops + capacity);
-    ticket->copies.items = (struct copy *)(ticket->footprints + capacity);
+    struct footprint *footprints = (struct footprint *)(ticket->storage + capacity);
+    *ticket = (struct ticket){
+        .capacity = capacity,
+        .withdrawals = client->memory.withdrawals,
+        .list = {count,
+                 ticket->storage,
+                 footprints,
+                 {.items = (struct copy *)(footprints + capacity)}},
+    };
     return ticket;
 }
 
+/* For a ticket that is on no list, and either done or never sent. */
 static void destroy(amxgemm_client *client, struct ticket *ticket)
 {
-    staging_release(client, ticket->copies.block);
-    ticket->copies.block = NULL;
-    client_lock(client);
-    if (client->spare_ticket_count < RING_MAX_CALLS) {
-        TAILQ_INSERT_HEAD(&client->spare_tickets, ticket, link);
-        client->spare_ticket_count++;
+    staging_release(&client->staging, &ticket->list.copies.lease);
+    if (call_tag(&ticket->call))
+        memory_end_call(&client->memory, call_tag(&ticket->call));
+    connection_lock(&client->connection);
+    if (client->tickets.spare_count < MAX_SPARE_TICKETS && ticket->capacity <= MAX_SPARE_OPS) {
+        TAILQ_INSERT_HEAD(&client->tickets.spare, ticket, link);
+        client->tickets.spare_count++;
     } else {
         free(ticket);
     }
-    client_unlock(client);
+    connection_unlock(&client->connection);
 }
 
-/* A cancelled ticket keeps its staging block until the daemon has answered for it. */
-static struct ticket *take_spent(amxgemm_client *client)
+/* With the lock held: the oldest ticket that amxgemm_wait_any could collect, or NULL. */
+static struct ticket *first_finished(const amxgemm_client *client)
 {
-    client_lock(client);
-    struct ticket *ticket = TAILQ_FIRST(&client->cancelled_tickets);
-    bool spent = ticket && call_is_done(&ticket->call);
-    if (spent)
-        TAILQ_REMOVE(&client->cancelled_tickets, ticket, link);
-    client_unlock(client);
-    return spent ? ticket : NULL;
+    struct ticket *ticket;
+    TAILQ_FOREACH (ticket, &client->tickets.open, link)
+        if (ticket->call.state == CALL_DONE && !ticket->awaited)
+            break;
+    return ticket;
 }
+
+void tickets_refresh_event(amxgemm_client *client)
+{
+    if (client->tickets.event.poll >= 0)
+        event_refresh(&client->tickets.event, &client->connection, first_finished(client) != NULL);
+}
+
+/* ---- Submitting ------------------------------------------------------------------------------ */
 
 /* An accepted list must use its weights as they were then, which its stamp lets a daemon check. */
 static const char *rewind_ops(struct call *call)
 {
     struct ticket *ticket = (struct ticket *)call;
-    const struct block *staging = ticket->copies.block;
-    if (!repeat_is_safe(ticket->ops, ticket->footprints, ticket->count,
-                        staging ? staging->segment : 0))
+    if (!op_list_can_repeat(&ticket->list))
         return "it overwrites its own input in shared memory";
-    copies_refill(&ticket->copies);
+    copies_refill(&ticket->list.copies);
     if (call->accepted) {
         ticket->body.submit.flags = 0;
         ticket->body.stamp = call->stamp;
@@ -82,17 +123,13 @@ static const char *rewind_ops(struct call *call)
 static amxgemm_status send_ops(amxgemm_client *client, const amxgemm_op *ops, size_t count,
                                uint32_t flags, struct ticket **out)
 {
-    for (struct ticket *spent; (spent = take_spent(client));)
-        destroy(client, spent);
-
     struct ticket *ticket = create(client, count);
     if (!ticket)
         return ERROR(NO_MEMORY, "cannot allocate a ticket for %zu ops", count);
 
     amxgemm_status status;
-    if ((status =
-             encode_ops(client, ops, count, ticket->ops, ticket->footprints, &ticket->copies)) ||
-        (status = copies_stage(client, &ticket->copies))) {
+    if ((status = encode_ops(&ticket->list, ops, &client->registry, &client->memory)) ||
+        (status = copies_stage(&ticket->list.copies, &client->staging))) {
         destroy(client, ticket);
         return status;
     }
@@ -102,10 +139,10 @@ static amxgemm_status send_ops(amxgemm_client *client, const amxgemm_op *ops, si
         .header.type = WIRE_SUBMIT,
         .body = &ticket->body,
         .body_bytes = sizeof ticket->body.submit,
-        .tail = ticket->ops,
+        .tail = ticket->list.ops,
         .tail_bytes = count * sizeof(struct wire_op),
     };
-    call_send(client, &ticket->call);
+    connection_send(&client->connection, &ticket->call);
     *out = ticket;
     return AMXGEMM_OK;
 }
@@ -115,7 +152,9 @@ static amxgemm_status collect(amxgemm_client *client, struct ticket *ticket)
 {
     amxgemm_status status = call_result(&ticket->call);
     if (status == AMXGEMM_OK)
-        copies_write_back(&ticket->copies);
+        copies_write_back(&ticket->list.copies);
+    else if (status == AMXGEMM_ERR_INVALID && ticket->withdrawals != client->memory.withdrawals)
+        status = ERROR(UNAVAILABLE, "the daemon stalled while the ops were being prepared");
     destroy(client, ticket);
     return status;
 }
@@ -126,18 +165,13 @@ amxgemm_status amxgemm_matmul(amxgemm_client *client, const amxgemm_op *op)
     amxgemm_status status;
     if ((status = client_check(client)) || (status = send_ops(client, op, 1, 0, &ticket)))
         return status;
-    call_wait(client, &ticket->call);
+    connection_wait(&client->connection, &ticket->call);
     return collect(client, ticket);
-}
-
-static amxgemm_ticket number_of(const struct ticket *ticket)
-{
-    return ticket->call.message.header.tag;
 }
 
 static bool has_verdict(void *call)
 {
-    return ((const struct call *)call)->accepted || call_is_done(call);
+    return ((const struct call *)call)->accepted || connection_call_is_done(call);
 }
 
 amxgemm_status amxgemm_submit(amxgemm_client *client, const amxgemm_op *ops, size_t count,
@@ -156,19 +190,21 @@ amxgemm_status amxgemm_submit(amxgemm_client *client, const amxgemm_op *ops, siz
         (status = send_ops(client, ops, count, WIRE_SUBMIT_ACKNOWLEDGE, &ticket)))
         return status;
 
-    client_lock(client);
-    call_await(client, has_verdict, &ticket->call, DEADLINE_NEVER);
+    connection_lock(&client->connection);
+    connection_await(&client->connection, has_verdict, &ticket->call, DEADLINE_NEVER);
     bool accepted = ticket->call.accepted;
     if (accepted) {
-        *out = number_of(ticket);
-        TAILQ_INSERT_TAIL(&client->tickets, ticket, link);
-        client->unlisted_tickets--;
-        event_refresh(client);
-        pthread_cond_broadcast(&client->progress);
+        *out = call_tag(&ticket->call);
+        TAILQ_INSERT_TAIL(&client->tickets.open, ticket, link);
+        client->connection.calls.unseen_acceptances--;
+        tickets_refresh_event(client);
+        pthread_cond_broadcast(&client->connection.progress);
     }
-    client_unlock(client);
+    connection_unlock(&client->connection);
     return accepted ? AMXGEMM_OK : collect(client, ticket);
 }
+
+/* ---- Collecting ------------------------------------------------------------------------------ */
 
 static amxgemm_status check_timeout(int timeout_ms)
 {
@@ -180,8 +216,8 @@ static amxgemm_status check_timeout(int timeout_ms)
 /* With the lock held. */
 static amxgemm_status find(amxgemm_client *client, amxgemm_ticket number, struct ticket **out)
 {
-    TAILQ_FOREACH (*out, &client->tickets, link) {
-        if (number_of(*out) != number)
+    TAILQ_FOREACH (*out, &client->tickets.open, link) {
+        if (call_tag(&(*out)->call) != number)
             continue;
         if ((*out)->awaited)
             return ERROR(INVALID, "another thread is waiting for ticket %" PRIu64, number);
@@ -193,8 +229,8 @@ static amxgemm_status find(amxgemm_client *client, amxgemm_ticket number, struct
 /* With the lock held. */
 static void withdraw(amxgemm_client *client, struct ticket *ticket)
 {
-    TAILQ_REMOVE(&client->tickets, ticket, link);
-    event_refresh(client);
+    TAILQ_REMOVE(&client->tickets.open, ticket, link);
+    tickets_refresh_event(client);
 }
 
 amxgemm_status amxgemm_wait(amxgemm_client *client, amxgemm_ticket ticket, int timeout_ms)
@@ -204,39 +240,31 @@ amxgemm_status amxgemm_wait(amxgemm_client *client, amxgemm_ticket ticket, int t
         return status;
 
     struct ticket *found;
-    client_lock(client);
+    connection_lock(&client->connection);
     status = find(client, ticket, &found);
     if (status == AMXGEMM_OK) {
         found->awaited = true;
-        if (call_await(client, call_is_done, &found->call, deadline_after_ms(timeout_ms)))
+        if (connection_await(&client->connection, connection_call_is_done, &found->call,
+                             deadline_after_ms(timeout_ms)))
             withdraw(client, found);
         else
             status = ERROR(TIMEOUT, "ticket %" PRIu64 " is still running", ticket);
         found->awaited = false;
     }
-    client_unlock(client);
+    connection_unlock(&client->connection);
     return status == AMXGEMM_OK ? collect(client, found) : status;
-}
-
-struct ticket *ticket_first_finished(const amxgemm_client *client)
-{
-    struct ticket *ticket;
-    TAILQ_FOREACH (ticket, &client->tickets, link)
-        if (call_is_done(&ticket->call) && !ticket->awaited)
-            break;
-    return ticket;
 }
 
 static bool any_finished(void *client)
 {
-    return ticket_first_finished(client) != NULL;
+    return first_finished(client) != NULL;
 }
 
 static bool any_finished_or_none_left(void *client)
 {
     struct ticket *ticket;
     bool any_left = false;
-    TAILQ_FOREACH (ticket, &((amxgemm_client *)client)->tickets, link)
+    TAILQ_FOREACH (ticket, &((amxgemm_client *)client)->tickets.open, link)
         any_left = any_left || !ticket->awaited;
     return !any_left || any_finished(client);
 }
@@ -250,24 +278,27 @@ amxgemm_status amxgemm_wait_any(amxgemm_client *client, int timeout_ms, amxgemm_
     if ((status = client_check(client)) || (status = check_timeout(timeout_ms)))
         return status;
 
-    client_lock(client);
-    call_await(client, timeout_ms < 0 ? any_finished_or_none_left : any_finished, client,
-               deadline_after_ms(timeout_ms));
-    struct ticket *ticket = ticket_first_finished(client);
+    connection_lock(&client->connection);
+    connection_await(&client->connection, timeout_ms < 0 ? any_finished_or_none_left : any_finished,
+                     client, deadline_after_ms(timeout_ms));
+    struct ticket *ticket = first_finished(client);
     if (ticket)
         withdraw(client, ticket);
     else
-        event_refresh(client); /* its timer, in case another thread is the one reconnecting */
-    client_unlock(client);
+        tickets_refresh_event(
+            client); /* its timer, in case another thread is the one reconnecting */
+    connection_unlock(&client->connection);
 
     if (!ticket && timeout_ms < 0)
         return ERROR(INVALID, "no ticket is outstanding, so the wait would never end");
     if (!ticket)
         return ERROR(TIMEOUT, "no ticket finished within %d ms", timeout_ms);
-    *out = number_of(ticket);
+    *out = call_tag(&ticket->call);
     return collect(client, ticket);
 }
 
+/* However the call ends, its daemon has finished with the caller's memory or been cut off from it.
+ */
 amxgemm_status amxgemm_cancel(amxgemm_client *client, amxgemm_ticket ticket)
 {
     amxgemm_status status = client_check(client);
@@ -275,25 +306,29 @@ amxgemm_status amxgemm_cancel(amxgemm_client *client, amxgemm_ticket ticket)
         return status;
 
     struct ticket *found;
-    client_lock(client);
+    connection_lock(&client->connection);
     status = find(client, ticket, &found);
     if (status == AMXGEMM_OK) {
-        outbox_cancel(client, &found->call);
+        found->awaited = true;
+        connection_cancel(&client->connection, &found->call);
         withdraw(client, found);
-        TAILQ_INSERT_TAIL(&client->cancelled_tickets, found, link);
     }
-    client_unlock(client);
+    connection_unlock(&client->connection);
+    if (status == AMXGEMM_OK)
+        destroy(client, found);
     return status;
 }
 
-void ticket_destroy_all(amxgemm_client *client)
+int amxgemm_event_fd(amxgemm_client *client)
 {
-    TAILQ_CONCAT(&client->tickets, &client->cancelled_tickets, link);
-    TAILQ_CONCAT(&client->tickets, &client->spare_tickets, link);
-    for (struct ticket *ticket = TAILQ_FIRST(&client->tickets), *next; ticket; ticket = next) {
-        next = TAILQ_NEXT(ticket, link);
-        if (ticket->copies.block)
-            block_discard(ticket->copies.block);
-        free(ticket);
-    }
+    if (client_check(client) != AMXGEMM_OK)
+        return -1;
+    struct event *event = &client->tickets.event;
+    connection_lock(&client->connection);
+    if (event->poll < 0)
+        event_open(event, &client->connection);
+    tickets_refresh_event(client);
+    int descriptor = event->poll;
+    connection_unlock(&client->connection);
+    return descriptor;
 }

@@ -2,131 +2,169 @@
 #include "client/lib/transport.h"
 
 #include "client/lib/deadline.h"
+#include "client/lib/error.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-amxgemm_status transport_resolve(amxgemm_transport *transport)
+/* ---- Setting up ----------------------------------------------------------------------------- */
+
+amxgemm_status transport_create_memfd(struct guarded_descriptor *memfd)
 {
-    const char *named = secure_getenv("AMXGEMM_TRANSPORT");
-    if (*transport > AMXGEMM_TRANSPORT_RING)
-        return ERROR(INVALID, "transport %d is not a transport", (int)*transport);
-    if (*transport != AMXGEMM_TRANSPORT_AUTO || !named || !*named)
+    fork_block();
+    memfd->number = memfd_create("amxgemm-block", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    fork_allow();
+    if (memfd->number >= 0 && fcntl(memfd->number, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) == 0)
         return AMXGEMM_OK;
-    if (strcmp(named, "socket") == 0)
-        *transport = AMXGEMM_TRANSPORT_SOCKET;
-    else if (strcmp(named, "ring") == 0)
-        *transport = AMXGEMM_TRANSPORT_RING;
-    else
-        return ERROR(INVALID, "AMXGEMM_TRANSPORT \"%s\" is neither socket nor ring", named);
-    return AMXGEMM_OK;
+    amxgemm_status status = error_from_errno("create shared memory");
+    guarded_descriptor_close(memfd);
+    return status;
 }
 
-void transport_close(amxgemm_client *client)
+/* Past the limit, the kernel would also send SIGXFSZ. */
+amxgemm_status transport_grow_memfd(const struct guarded_descriptor *memfd, uint64_t bytes)
 {
-    if (client->ring_memory)
-        munmap(client->ring_memory, sizeof *client->ring_memory);
-    client->ring_memory = NULL;
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur)
+        return ERROR(LIMIT, "shared memory would pass the limit on file sizes; raise ulimit -f");
+    return ftruncate(memfd->number, (off_t)bytes) == 0 ? AMXGEMM_OK
+                                                       : error_from_errno("size shared memory");
 }
 
-static amxgemm_status share_ring(amxgemm_client *client, int descriptor, int64_t deadline)
+void transport_close_ring(struct transport *transport)
+{
+    if (transport->ring_memory)
+        munmap(transport->ring_memory, sizeof *transport->ring_memory);
+    transport->ring_memory = NULL;
+}
+
+static amxgemm_status share_ring(struct transport *transport, const struct dial *dial, int memfd,
+                                 int64_t deadline)
 {
     struct ring *ring =
-        mmap(NULL, sizeof *ring, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, descriptor, 0);
+        mmap(NULL, sizeof *ring, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memfd, 0);
     if (ring == MAP_FAILED)
         return error_from_errno("map the ring");
     madvise(ring, sizeof *ring, MADV_DONTFORK);
-    client->ring_memory = ring;
-    client->ring = (struct ring_end){.in = &ring->replies, .out = &ring->requests};
-    struct wire_message message = {.header.type = WIRE_RING, .descriptor = &descriptor};
-    return dial_exchange(&client->dial, message, deadline);
+    transport->ring_memory = ring;
+    transport->ring = (struct ring_end){.in = &ring->replies, .out = &ring->requests};
+    struct wire_message message = {.header.type = WIRE_RING, .descriptor = &memfd};
+    return dial_exchange(dial, message, deadline);
 }
 
-amxgemm_status transport_open(amxgemm_client *client, int64_t deadline)
+amxgemm_status transport_open_ring(struct transport *transport, amxgemm_transport wanted,
+                                   const struct dial *dial, int64_t deadline)
 {
-    amxgemm_transport wanted = client->options.transport;
-    transport_close(client);
+    transport_close_ring(transport);
     if (wanted == AMXGEMM_TRANSPORT_SOCKET)
         return AMXGEMM_OK;
-    int descriptor;
-    amxgemm_status status = backing_create_memfd(sizeof(struct ring), &descriptor);
-    if (status == AMXGEMM_OK) {
-        status = share_ring(client, descriptor, deadline);
-        close(descriptor);
-    }
-    if (status != AMXGEMM_OK)
-        transport_close(client);
-    return wanted == AMXGEMM_TRANSPORT_AUTO && status != AMXGEMM_ERR_UNAVAILABLE ? AMXGEMM_OK
-                                                                                 : status;
+    struct guarded_descriptor memfd;
+    guarded_descriptor_init(&memfd);
+    amxgemm_status status;
+    if ((status = transport_create_memfd(&memfd)) ||
+        (status = transport_grow_memfd(&memfd, sizeof(struct ring))) ||
+        (status = share_ring(transport, dial, memfd.number, deadline)))
+        transport_close_ring(transport);
+    guarded_descriptor_destroy(&memfd);
+    bool can_do_without = wanted == AMXGEMM_TRANSPORT_AUTO && status != AMXGEMM_ERR_UNAVAILABLE;
+    return can_do_without ? AMXGEMM_OK : status;
 }
+
+/* The socket keeps its number, which a thread that is waiting for room may be about to poll. */
+amxgemm_status transport_take_socket(struct transport *transport, struct dial *dial)
+{
+    transport->owes_bell = false;
+    if (transport->socket.number >= 0)
+        return dup3(dial->socket.number, transport->socket.number, O_CLOEXEC) < 0
+                   ? error_from_errno("replace the socket")
+                   : AMXGEMM_OK;
+    fork_block();
+    transport->socket.number = dial->socket.number;
+    dial->socket.number = -1;
+    fork_allow();
+    return AMXGEMM_OK;
+}
+
+/* ---- Sending -------------------------------------------------------------------------------- */
 
 /* amxgemm_submit waits to be acknowledged, which the daemon's loop does at once, but its dispatcher
  * only between blocks. One that is not polling may be in the middle of a long one. */
-bool transport_try_ring(amxgemm_client *client, const struct wire_message *message)
+bool transport_try_ring(struct transport *transport, const struct wire_message *message)
 {
-    if (!client->ring_memory || client->broken || message->header.type != WIRE_SUBMIT ||
-        client->ring_calls == RING_MAX_CALLS)
+    if (!transport->ring_memory || message->header.type != WIRE_SUBMIT ||
+        transport->ring_calls == RING_MAX_CALLS)
         return false;
     const struct wire_submit *submit = message->body;
-    if (submit->flags & WIRE_SUBMIT_ACKNOWLEDGE && !ring_peer_is_polling(&client->ring))
+    if (submit->flags & WIRE_SUBMIT_ACKNOWLEDGE && !ring_peer_is_polling(&transport->ring))
         return false;
-    if (!ring_write(&client->ring, message))
+    if (!ring_write(&transport->ring, message))
         return false;
-    if (!client->reading) /* this thread is about to, and needs no bell for a quick reply */
-        ring_attend(&client->ring, RING_POLLING);
+    transport->owes_bell |= ring_take_bell_duty(&transport->ring);
     return true;
 }
 
-static ssize_t read_socket(amxgemm_client *client, int flags)
+/* After EPIPE, the receiving thread will find the socket's end. */
+bool transport_ring_bell(struct transport *transport)
+{
+    const struct wire_message bell = {.header.type = WIRE_BELL};
+    transport->owes_bell = transport->owes_bell &&
+                           wire_send(transport->socket.number, &bell, MSG_DONTWAIT) < 0 &&
+                           errno != EPIPE && errno != ECONNRESET;
+    return !transport->owes_bell;
+}
+
+/* ---- Receiving ------------------------------------------------------------------------------ */
+
+static ssize_t read_socket(struct transport *transport)
 {
     struct wire_envelope envelope;
-    return wire_receive(client->socket, client->inbox, sizeof client->inbox, &envelope, flags);
+    return wire_receive(transport->socket.number, transport->inbox, sizeof transport->inbox,
+                        &envelope, MSG_DONTWAIT);
 }
 
-static ssize_t await_socket(amxgemm_client *client, int64_t deadline)
+static ssize_t await_socket(struct transport *transport, int64_t deadline)
 {
-    if (deadline == DEADLINE_NEVER)
-        return read_socket(client, 0);
     struct timespec timeout = deadline_remaining(deadline);
-    ppoll(&(struct pollfd){.fd = client->socket, .events = POLLIN}, 1, &timeout, NULL);
-    return read_socket(client, MSG_DONTWAIT);
+    ppoll(&(struct pollfd){.fd = transport->socket.number, .events = POLLIN}, 1, &timeout, NULL);
+    return read_socket(transport);
 }
 
-static bool expects_only_the_ring(const amxgemm_client *client)
+static bool expects_only_the_ring(const struct transport *transport)
 {
-    return client->ring_calls > 0 && client->socket_calls == 0;
+    return transport->ring_calls > 0 && transport->socket_calls == 0;
 }
 
-static void await_ring(amxgemm_client *client, int64_t deadline)
+static void await_ring(struct transport *transport, int64_t deadline)
 {
-    ring_attend(&client->ring, RING_POLLING);
-    waiter_begin(&client->waiter, ring_peer_is_elsewhere(&client->ring));
-    while (!ring_has_packet(&client->ring) && expects_only_the_ring(client) &&
-           client->waiter.now_ns < deadline && waiter_again(&client->waiter))
+    ring_attend(&transport->ring, RING_POLLING);
+    waiter_begin(&transport->waiter, ring_peer_is_elsewhere(&transport->ring));
+    while (!ring_has_packet(&transport->ring) && expects_only_the_ring(transport) &&
+           transport->waiter.now_ns < deadline && waiter_again(&transport->waiter))
         continue;
 }
 
-ssize_t transport_receive(amxgemm_client *client, int64_t deadline)
+ssize_t transport_receive(struct transport *transport, int64_t deadline)
 {
-    if (!client->ring_memory)
-        return await_socket(client, deadline);
-    if (expects_only_the_ring(client))
-        await_ring(client, deadline);
+    if (!transport->ring_memory)
+        return await_socket(transport, deadline);
+    if (expects_only_the_ring(transport))
+        await_ring(transport, deadline);
 
     /* The socket goes first, or other threads' use of the ring could starve it, and bells would
      * keep the event descriptor readable. Only its end waits for the ring's last replies. */
     ssize_t bytes = 0;
-    bool is_idle = !ring_has_packet(&client->ring) && ring_doze(&client->ring);
+    bool is_idle = !ring_has_packet(&transport->ring) && ring_doze(&transport->ring);
     if (is_idle)
-        bytes = await_socket(client, deadline);
-    else if (client->socket_calls > 0 || client->event_poll >= 0)
-        bytes = read_socket(client, MSG_DONTWAIT);
-    if (bytes > 0 || !ring_has_packet(&client->ring))
+        bytes = await_socket(transport, deadline);
+    else if (transport->socket_calls > 0 || transport->is_polled)
+        bytes = read_socket(transport);
+    if (bytes > 0 || !ring_has_packet(&transport->ring))
         return bytes;
     errno = EPROTO;
-    return ring_read(&client->ring, client->inbox, sizeof client->inbox);
+    return ring_read(&transport->ring, transport->inbox, sizeof transport->inbox);
 }

@@ -1,9 +1,6 @@
 /* The calls on a weight that is already registered: lookup, unregister and read_rows. */
 #include "client/lib/argument.h"
-#include "client/lib/call.h"
-#include "client/lib/hold.h"
-#include "client/lib/shape.h"
-#include "client/lib/staging.h"
+#include "client/lib/client.h"
 
 #include <inttypes.h>
 
@@ -19,11 +16,11 @@ amxgemm_status amxgemm_lookup(amxgemm_client *client, const char *name, amxgemm_
     struct wire_message message = {
         .header.type = WIRE_LOOKUP, .tail = name, .tail_bytes = strlen(name)};
     struct wire_weight weight = {0};
-    uint64_t generation = client->generation;
-    if ((status = call_run(client, message, &weight, &(size_t){sizeof weight})))
+    uint64_t generation = client->connection.calls.generation;
+    if ((status = connection_ask(&client->connection, message, &weight, &(size_t){sizeof weight})))
         return status;
     if (weight.flags & AMXGEMM_TRANSIENT)
-        hold_remember(client, weight.id, generation);
+        registry_set_hold(&client->registry, weight.id, HOLD_TRANSIENT, generation);
 
     size_t struct_size = out->struct_size;
     memset(out, 0, struct_size);
@@ -45,9 +42,11 @@ amxgemm_status amxgemm_unregister(amxgemm_client *client, amxgemm_weight_id id)
     if (status != AMXGEMM_OK)
         return status;
     /* To this client the weight is transient, even if another has since registered it for good. */
-    struct call call = {
-        .message = call_about(hold_forget(client, id) ? WIRE_RELEASE : WIRE_UNREGISTER, &id)};
-    status = call_make(client, &call);
+    bool is_transient = registry_get_hold(&client->registry, id) == HOLD_TRANSIENT;
+    struct call call = {.message = call_about(is_transient ? WIRE_RELEASE : WIRE_UNREGISTER, &id)};
+    status = connection_call(&client->connection, &call);
+    if (status == AMXGEMM_OK || status == AMXGEMM_ERR_NOT_FOUND)
+        registry_set_hold(&client->registry, id, HOLD_NONE, call.generation);
     /* The daemon may have dropped the weight just before it died. */
     return status == AMXGEMM_ERR_NOT_FOUND && call.was_begun ? AMXGEMM_OK : status;
 }
@@ -62,8 +61,8 @@ static amxgemm_status check_rows(amxgemm_client *client, const struct shape *sha
     struct extent indexes = {.bytes = (int64_t)(count * sizeof *rows)};
     amxgemm_status status;
     if ((status = argument_measure(&extent, &matrix)) ||
-        (status = block_locate(client, out, &extent, "out", &(struct wire_matrix){0})) ||
-        (status = block_locate(client, rows, &indexes, "rows", &(struct wire_matrix){0})))
+        (status = memory_locate(&client->memory, out, &extent, "out", &(struct wire_matrix){0})) ||
+        (status = memory_locate(&client->memory, rows, &indexes, "rows", &(struct wire_matrix){0})))
         return status;
     for (size_t i = 0; i < count; i++)
         if (rows[i] < 0 || rows[i] >= shape->n)
@@ -76,12 +75,12 @@ static amxgemm_status read_batch(amxgemm_client *client, const struct shape *sha
                                  const int64_t *rows, size_t count, float *out)
 {
     size_t bytes = count * shape->k * sizeof *out;
-    struct block *block;
-    amxgemm_status status = staging_acquire(client, bytes, &block);
+    struct lease lease;
+    amxgemm_status status = staging_acquire(&client->staging, bytes, &lease);
     if (status != AMXGEMM_OK)
         return status;
 
-    struct wire_read_rows request = {.weight = shape->id, .out.segment = block->segment};
+    struct wire_read_rows request = {.weight = shape->id, .out = {lease.segment, lease.offset, 0}};
     struct wire_message message = {
         .header.type = WIRE_READ_ROWS,
         .body = &request,
@@ -89,10 +88,10 @@ static amxgemm_status read_batch(amxgemm_client *client, const struct shape *sha
         .tail = rows,
         .tail_bytes = count * sizeof *rows,
     };
-    status = call_run(client, message, NULL, NULL);
+    status = connection_ask(&client->connection, message, NULL, NULL);
     if (status == AMXGEMM_OK)
-        memcpy(out, block->base, bytes);
-    staging_release(client, block);
+        memcpy(out, lease.data, bytes);
+    staging_release(&client->staging, &lease);
     return status;
 }
 
@@ -101,7 +100,8 @@ amxgemm_status amxgemm_read_rows(amxgemm_client *client, amxgemm_weight_id id, c
 {
     struct shape shape;
     amxgemm_status status;
-    if ((status = client_check(client)) || (status = shape_get(client, id, &shape)) || count == 0 ||
+    if ((status = client_check(client)) ||
+        (status = registry_get_shape(&client->registry, id, &shape)) || count == 0 ||
         (status = check_rows(client, &shape, rows, count, out)))
         return status;
 

@@ -20,6 +20,11 @@ static inline int64_t random_between(struct random *random, int64_t least, int64
     return least + (int64_t)(erand48(random->state) * (double)(most - least + 1));
 }
 
+static inline int64_t random_below(struct random *random, int64_t bound)
+{
+    return random_between(random, 0, bound - 1);
+}
+
 /* From 1 to most, with every order of magnitude about as likely. */
 static inline int64_t random_size(struct random *random, int64_t most)
 {

@@ -1,5 +1,5 @@
 /* A list that is called safe to repeat gives the same memory wherever it was cut short. */
-#include "client/lib/repeat.h"
+#include "client/lib/encode.h"
 #include "tests/support/check.h"
 #include "tests/support/random.h"
 
@@ -29,9 +29,15 @@ static void add(struct list *list, uint64_t a, struct extent a_extent, uint64_t 
     list->footprints[list->count++] = (struct footprint){{a_extent, c_extent}};
 }
 
-static bool is_safe(const struct list *list)
+static bool is_safe_with_lease(struct list *list, uint64_t segment)
 {
-    return repeat_is_safe(list->ops, list->footprints, list->count, 0);
+    return op_list_can_repeat(
+        &(struct op_list){list->count, list->ops, list->footprints, {.lease.segment = segment}});
+}
+
+static bool is_safe(struct list *list)
+{
+    return is_safe_with_lease(list, 0);
 }
 
 static uint64_t *cell_of(uint64_t *memory, uint64_t offset, const struct extent *extent, int64_t i)
@@ -111,7 +117,7 @@ static void a_chain_through_two_buffers_is_safe_until_it_overwrites_its_input(vo
     assert_true(is_safe(&list));
     add(&list, 8, buffer, 0, buffer, 0);
     assert_false(is_safe(&list));
-    assert_true(repeat_is_safe(list.ops, list.footprints, list.count, SEGMENT));
+    assert_true(is_safe_with_lease(&list, SEGMENT));
 }
 
 static void every_input_counts_and_not_only_a(void **state)

@@ -1,7 +1,7 @@
 /* amxgemmctl drop: drops weights by name or by ID, whoever is using them. */
 #include "client/ctl/query.h"
 #include "client/ctl/terminal.h"
-#include "client/lib/call.h"
+#include "client/lib/client.h"
 
 #include <stdlib.h>
 
@@ -42,7 +42,7 @@ static bool find_name(amxgemm_client *client, struct catalog *catalog, const cha
 static bool drop_id(amxgemm_client *client, amxgemm_weight_id id, struct problem *problem)
 {
     struct call call = {.message = call_about(WIRE_DROP, &id)};
-    amxgemm_status status = call_make(client, &call);
+    amxgemm_status status = connection_call(&client->connection, &call);
     /* A daemon may have dropped the weight just before it died. */
     return (status == AMXGEMM_ERR_NOT_FOUND && call.was_begun) || succeeded(status, problem);
 }

@@ -5,7 +5,7 @@
 #include "client/ctl/readers/mapped_file.h"
 #include "client/ctl/readers/values.h"
 #include "client/ctl/terminal.h"
-#include "client/lib/call.h"
+#include "client/lib/client.h"
 #include "proto/dtype.h"
 
 #include <stddef.h>
@@ -108,7 +108,8 @@ static bool find_earlier(struct load *load, const char *name, amxgemm_weight_id 
 static struct wire_weight ask_about(amxgemm_client *client, amxgemm_weight_id id)
 {
     struct wire_weight weight = {0};
-    call_run(client, call_about(WIRE_DESCRIBE, &id), &weight, &(size_t){sizeof weight});
+    connection_ask(&client->connection, call_about(WIRE_DESCRIBE, &id), &weight,
+                   &(size_t){sizeof weight});
     return weight;
 }
 

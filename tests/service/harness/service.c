@@ -1,6 +1,8 @@
 /* Sets the fixture up, and takes it down whatever became of the test. */
 #include "tests/service/harness/service.h"
 
+#include <glob.h>
+
 enum {
     WATCHDOG_SECONDS = 4 * PATIENCE_MS / 1000
 };
@@ -87,6 +89,21 @@ int service_count_descriptors(const struct service *service)
     amxgemm_weight_info info = amxgemm_weight_info_init();
     assert_int_equal(amxgemm_lookup(service->client, "a round trip", &info), AMXGEMM_ERR_NOT_FOUND);
     return daemon_count_descriptors(&service->daemon);
+}
+
+struct stat measure_backing(void)
+{
+    glob_t descriptors;
+    require(glob("/proc/self/fd/*", 0, NULL, &descriptors) == 0);
+    struct stat file = {0};
+    for (size_t i = 0; i < descriptors.gl_pathc; i++) {
+        char target[64] = {0};
+        if (readlink(descriptors.gl_pathv[i], target, sizeof target - 1) > 0 &&
+            strstr(target, "memfd:amxgemm-block"))
+            require(stat(descriptors.gl_pathv[i], &file) == 0);
+    }
+    globfree(&descriptors);
+    return file;
 }
 
 static struct problem small_problem(amxgemm_client *client, struct random *random)

@@ -10,6 +10,7 @@
 
 #include <signal.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 struct service {
     struct daemon_setup setup;
@@ -39,6 +40,9 @@ void service_restart(struct service *service, struct daemon_setup setup);
 
 /* The daemon's descriptors, once it has closed those that came with the client's last call. */
 int service_count_descriptors(const struct service *service);
+
+/* Of the one memfd that holds this process's blocks; zeroes if it has none. */
+struct stat measure_backing(void);
 
 /* A small f32 problem in ordinary memory, of this shape. */
 enum {

@@ -1,10 +1,8 @@
 /* Whatever goes away in the middle of a job, the rest carries on and nothing is left behind. */
 #include "tests/service/harness/service.h"
 
-#include <glob.h>
+#include <errno.h>
 #include <poll.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 
 enum {
     ROUNDS = 1000,
@@ -116,39 +114,6 @@ static void a_queued_job_holds_its_weight_and_its_block(void **state)
     problem_destroy(&problem);
 }
 
-/* Of the one memfd that holds this process's blocks. */
-static int64_t count_backing_bytes(void)
-{
-    glob_t descriptors;
-    require(glob("/proc/self/fd/*", 0, NULL, &descriptors) == 0);
-    struct stat file = {0};
-    for (size_t i = 0; i < descriptors.gl_pathc; i++) {
-        char target[64] = {0};
-        if (readlink(descriptors.gl_pathv[i], target, sizeof target - 1) > 0 &&
-            strstr(target, "memfd:amxgemm-block"))
-            require(stat(descriptors.gl_pathv[i], &file) == 0);
-    }
-    globfree(&descriptors);
-    return file.st_blocks * 512;
-}
-
-static void a_freed_block_gives_its_pages_back_once_no_job_needs_them(void **state)
-{
-    struct service *service = *state;
-    amxgemm_op op = long_job_op(service->client);
-    amxgemm_ticket ticket = submit_long_job_of(service->client, op);
-    assert_ok(amxgemm_free(service->client, (void *)op.a));
-    assert_true(count_backing_bytes() >= 16 << 20);
-    assert_ok(amxgemm_cancel(service->client, ticket));
-    assert_eventually(count_backing_bytes() == 0);
-
-    void *block;
-    assert_ok(amxgemm_alloc(service->client, 1 << 20, &block));
-    daemon_kill(&service->daemon);
-    assert_ok(amxgemm_free(service->client, block));
-    assert_int_equal(count_backing_bytes(), 0);
-}
-
 static void assert_handle_is_dead(amxgemm_client *client, const struct problem *problem,
                                   amxgemm_ticket ticket)
 {
@@ -179,7 +144,6 @@ static void a_forked_child_must_connect_anew_and_does_the_parent_no_harm(void **
 
     pid_t child = child_fork();
     if (child == 0) {
-        assert_int_equal(msync(problem.c.data, 1, MS_ASYNC), -1); /* the block is not mapped */
         assert_handle_is_dead(service->client, &problem, ticket);
         amxgemm_disconnect(service->client);
         assert_serves(daemon_connect(&service->daemon));
@@ -191,6 +155,55 @@ static void a_forked_child_must_connect_anew_and_does_the_parent_no_harm(void **
     assert_true(problem_is_solved(&problem));
     assert_serves(service->client);
     problem_destroy(&problem);
+}
+
+static void a_childs_stale_pointer_faults_whatever_the_child_maps(void **state)
+{
+    struct service *service = *state;
+    struct problem problem = service_small_problem(service);
+    problem_share(service->client, &problem);
+    int witness[2];
+    require(pipe(witness) == 0);
+
+    pid_t child = child_fork();
+    if (child == 0) {
+        amxgemm_client *client = daemon_connect(&service->daemon);
+        for (int i = 0; i < 64; i++)
+            assert_ok(amxgemm_alloc(client, 1, &(void *){0}));
+        assert_true(write(witness[1], problem.c.data, 1) < 0 && errno == EFAULT);
+        assert_fails(amxgemm_matmul(client, &problem.op), INVALID, "fork left behind");
+        _exit(0);
+    }
+    assert_int_equal(child_wait(child), 0);
+    close(witness[0]);
+    close(witness[1]);
+    problem_destroy(&problem);
+}
+
+static void an_owner_that_exits_leaves_nothing_with_its_child(void **state)
+{
+    struct service *service = *state;
+    int lifeline[2], report[2];
+    require(pipe(lifeline) == 0 && pipe(report) == 0);
+    pid_t owner = child_fork();
+    if (owner == 0) {
+        submit_long_job(daemon_connect(&service->daemon));
+        if (fork() == 0) {
+            int64_t bytes = measure_backing().st_blocks;
+            close(lifeline[1]);
+            _exit(write(report[1], &bytes, sizeof bytes) < 0 || read(lifeline[0], &bytes, 1) < 0);
+        }
+        _exit(0);
+    }
+    assert_int_equal(child_wait(owner), 0);
+    int64_t bytes_in_child;
+    require(read(report[0], &bytes_in_child, sizeof bytes_in_child) > 0);
+    assert_int_equal(bytes_in_child, 0);
+    assert_eventually(daemon_figure(&service->daemon, "packed_bytes") == 0);
+    for (int end = 0; end < 2; end++) {
+        close(lifeline[end]);
+        close(report[end]);
+    }
 }
 
 static void a_child_does_not_keep_its_parents_connection_open(void **state)
@@ -212,8 +225,9 @@ int main(void)
         SERVICE_TEST(a_block_may_be_freed_during_a_job),
         SERVICE_TEST(a_client_may_be_killed_during_a_job),
         SERVICE_TEST(a_queued_job_holds_its_weight_and_its_block),
-        SERVICE_TEST(a_freed_block_gives_its_pages_back_once_no_job_needs_them),
         SERVICE_TEST(a_forked_child_must_connect_anew_and_does_the_parent_no_harm),
+        SERVICE_TEST(a_childs_stale_pointer_faults_whatever_the_child_maps),
+        SERVICE_TEST(an_owner_that_exits_leaves_nothing_with_its_child),
         SERVICE_TEST(a_child_does_not_keep_its_parents_connection_open),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

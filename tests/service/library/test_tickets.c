@@ -86,6 +86,29 @@ static void a_cancelled_ticket_never_touches_ordinary_memory_again(void **state)
     problem_destroy(&queued);
 }
 
+static void a_cancelled_ticket_never_writes_its_block_again(void **state)
+{
+    struct service *service = *state;
+    for (int round = 0; round < 8; round++) {
+        amxgemm_client *client = daemon_connect_by(
+            &service->daemon, round % 2 ? AMXGEMM_TRANSPORT_RING : AMXGEMM_TRANSPORT_SOCKET);
+        amxgemm_op op = long_job_op(client);
+        size_t bytes = sizeof(float) * op.m * 1024;
+        amxgemm_op empty = op;
+        empty.m = 0;
+        assert_ok(amxgemm_matmul(client, &empty)); /* which wakes the ring */
+        amxgemm_ticket ticket;
+        assert_ok(amxgemm_submit(client, (amxgemm_op[]){op, op, op, op}, 4, &ticket));
+        usleep(1000 * round);
+
+        assert_ok(amxgemm_cancel(client, ticket));
+        memset(op.c, 7, bytes);
+        assert_ok(amxgemm_matmul(client, &empty)); /* which follows whatever was left */
+        assert_null(memchr(op.c, 0, bytes));
+        amxgemm_disconnect(client);
+    }
+}
+
 static void the_event_descriptor_is_readable_while_there_is_something_to_collect(void **state)
 {
     struct service *service = *state;
@@ -194,6 +217,7 @@ int main(void)
         SERVICE_TEST(a_time_out_leaves_the_ticket_valid_and_success_consumes_it),
         SERVICE_TEST(wait_any_collects_each_ticket_once),
         SERVICE_TEST(a_cancelled_ticket_never_touches_ordinary_memory_again),
+        SERVICE_TEST(a_cancelled_ticket_never_writes_its_block_again),
         SERVICE_TEST(the_event_descriptor_is_readable_while_there_is_something_to_collect),
         SERVICE_TEST(a_full_queue_is_busy_until_a_ticket_is_collected),
         SERVICE_TEST(a_long_job_holds_up_no_question_and_no_other_client),

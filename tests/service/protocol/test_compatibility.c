@@ -162,6 +162,7 @@ static void public_structs_keep_their_layout(void **state)
         FIELD(amxgemm_options, priority, 8, 4),
         FIELD(amxgemm_options, transport, 12, 4),
         FIELD(amxgemm_options, connect_timeout_ms, 16, 8),
+        FIELD(amxgemm_options, stall_timeout_ms, 24, 8),
 
         FIELD(amxgemm_weight_desc, struct_size, 0, 8),
         FIELD(amxgemm_weight_desc, name, 8, 8),

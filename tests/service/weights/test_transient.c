@@ -77,27 +77,58 @@ static void its_owner_can_drop_it_from_under_its_holders(void **state)
     problem_destroy(&problem);
 }
 
-static void after_a_restart_it_waits_a_while_for_its_holders(void **state)
+/* A process that holds a new weight, and stops. */
+static pid_t start_holder(struct service *service, const char *name, const struct problem *problem)
+{
+    pid_t child = child_fork();
+    if (child == 0) {
+        register_with(daemon_connect(&service->daemon), name, problem, AMXGEMM_TRANSIENT);
+        raise(SIGSTOP);
+    }
+    child_await_stop(child);
+    return child;
+}
+
+static void end_holder(pid_t holder)
+{
+    kill(holder, SIGKILL);
+    child_wait(holder);
+}
+
+static void over_restarts_it_lasts_as_long_as_an_idle_holder_lives(void **state)
 {
     struct service *service = *state;
     struct problem problem = transient_problem(service);
-    amxgemm_client *absent = daemon_connect(&service->daemon);
-    register_with(absent, "forsaken", &problem, AMXGEMM_TRANSIENT);
-    register_with(absent, "looked up", &problem, AMXGEMM_TRANSIENT);
-    look_up(service->client, "looked up");
+    pid_t idle = start_holder(service, "idle", &problem);
+    pid_t doomed = start_holder(service, "doomed", &problem);
 
-    service->setup = daemon_setup_with(service->setup, "--grace-seconds", "2");
+    service->setup = daemon_setup_with(service->setup, "--grace-seconds", "0");
     service_revive(service, SIGTERM);
-    assert_solves(service->client, &problem);
-    assert_int_equal(daemon_figure(&service->daemon, "kept_weights"), 3);
+    daemon_kill(&service->daemon);
+    end_holder(doomed);
+    service_revive(service, SIGKILL);
     assert_eventually(count_weights(service) < 3);
     assert_int_equal(count_weights(service), 2);
     assert_solves(service->client, &problem);
 
-    amxgemm_disconnect(absent);
-    amxgemm_disconnect(service->client);
-    service->client = NULL;
-    assert_eventually(manager_hear(service->setup.manager).stored == 0);
+    end_holder(idle);
+    assert_eventually(count_weights(service) == 1);
+    assert_ok(amxgemm_unregister(service->client, problem.op.weight));
+    assert_int_equal(count_weights(service), 0);
+    problem_destroy(&problem);
+}
+
+static void each_connection_of_a_process_keeps_its_own_hold_and_takes_it_away(void **state)
+{
+    struct service *service = *state;
+    struct problem problem = transient_problem(service);
+    amxgemm_client *twin = daemon_connect(&service->daemon);
+    look_up(twin, "w");
+    service_revive(service, SIGKILL);
+    assert_ok(amxgemm_unregister(service->client, problem.op.weight));
+    assert_solves(service->client, &problem);
+    amxgemm_disconnect(twin); /* without having been back */
+    assert_eventually(count_weights(service) == 0);
     problem_destroy(&problem);
 }
 
@@ -139,7 +170,8 @@ int main(void)
         MANAGED_TEST(it_goes_with_the_last_who_registered_it_or_looked_it_up),
         MANAGED_TEST(one_registration_for_good_makes_it_last),
         MANAGED_TEST(its_owner_can_drop_it_from_under_its_holders),
-        MANAGED_TEST(after_a_restart_it_waits_a_while_for_its_holders),
+        MANAGED_TEST(over_restarts_it_lasts_as_long_as_an_idle_holder_lives),
+        MANAGED_TEST(each_connection_of_a_process_keeps_its_own_hold_and_takes_it_away),
         MANAGED_TEST(a_holder_who_lets_go_does_not_drop_what_another_wants_for_good),
         MANAGED_TEST(an_idle_holder_that_serves_its_event_descriptor_comes_back),
     };

@@ -1,0 +1,388 @@
+/* Places blocks in the memfd, maps them, attaches them to the daemon, and finds them by address. */
+#include "client/lib/memory.h"
+
+#include "client/lib/argument.h"
+#include "proto/cache.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/mman.h>
+#include <search.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define HUGE_PAGE_BYTES ((size_t)2 << 20)
+
+/* This keeps the arithmetic safe; the daemon's limit is lower. */
+#define MAX_BLOCK_BYTES ((size_t)1 << 44)
+
+static size_t place_bytes(const struct block *block)
+{
+    return (block->mapping.bytes + PAGE_BYTES - 1) & -PAGE_BYTES;
+}
+
+static void free_pages(const struct memory *memory, uint64_t offset, uint64_t bytes)
+{
+    TEMP_FAILURE_RETRY(fallocate(memory->memfd.number, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                 (off_t)offset, (off_t)bytes));
+}
+
+/* ---- Mapping -------------------------------------------------------------------------------- */
+
+/* Maps at a multiple of the huge page size if the block has room for one, by finding a larger hole
+ * and then asking for its aligned part. Losing that to another thread only costs the huge pages. */
+static bool map(struct block *block, int memfd)
+{
+    size_t bytes = block->mapping.bytes;
+    char *wanted = NULL;
+    if (bytes >= HUGE_PAGE_BYTES) {
+        size_t span = bytes + HUGE_PAGE_BYTES;
+        char *hole = mmap(NULL, span, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (hole == MAP_FAILED)
+            return false;
+        munmap(hole, span);
+        wanted = hole + -(uintptr_t)hole % HUGE_PAGE_BYTES;
+    }
+    fork_block();
+    char *base =
+        mmap(wanted, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, (off_t)block->offset);
+    bool mapped = base != MAP_FAILED;
+    if (mapped) {
+        block->mapping.base = base;
+        guarded_mapping_add(&block->mapping);
+        mapped = madvise(base, bytes, MADV_DONTFORK) == 0;
+    }
+    fork_allow();
+    return mapped;
+}
+
+/* The pages are faulted in here, so that they are charged to this process and not to the daemon.
+ * Huge pages, which are optional, spare the daemon a TLB miss for every row that it touches. */
+static bool populate(const struct guarded_mapping *mapping)
+{
+    for (size_t at = 0; at + HUGE_PAGE_BYTES <= mapping->bytes; at += HUGE_PAGE_BYTES)
+        mapping->base[at + PAGE_BYTES - 1] = 0;
+    madvise(mapping->base, mapping->bytes & -HUGE_PAGE_BYTES, MADV_COLLAPSE);
+    return madvise(mapping->base, mapping->bytes, MADV_POPULATE_WRITE) == 0 || errno == EINVAL;
+}
+
+static void unmap(struct block *block)
+{
+    if (!block->mapping.base)
+        return;
+    fork_block();
+    guarded_mapping_remove(&block->mapping);
+    fork_allow();
+    munmap(block->mapping.base, block->mapping.bytes);
+    block->mapping.base = NULL;
+}
+
+/* ---- Finding a block by address ------------------------------------------------------------- */
+
+/* Blocks never share a page, so one that overlaps the key's page is the one that it points into.
+ * Whole pages count, or a pointer just past a block's end would pass for ordinary memory. */
+static int compare_addresses(const void *left, const void *right)
+{
+    const struct block *a = left;
+    const struct block *b = right;
+    uintptr_t distance = (uintptr_t)a->mapping.base - (uintptr_t)b->mapping.base;
+    if ((uintptr_t)a->mapping.base >= (uintptr_t)b->mapping.base)
+        return distance >= place_bytes(b);
+    return -(-distance >= place_bytes(a));
+}
+
+static struct block *find(struct memory *memory, const void *address)
+{
+    struct block key = {
+        .mapping = {.base = (char *)address - (uintptr_t)address % PAGE_BYTES, .bytes = 1}};
+    struct block **found = tfind(&key, &memory->by_address, compare_addresses);
+    return found ? *found : NULL;
+}
+
+amxgemm_status memory_locate(struct memory *memory, const void *start, const struct extent *extent,
+                             const char *name, struct wire_matrix *place)
+{
+    connection_lock(memory->connection);
+    const struct block *block = find(memory, start);
+    uint64_t offset = block ? (const char *)start - block->mapping.base : 0;
+    size_t bytes = block ? block->mapping.bytes : 0;
+    if (block && block->state == BLOCK_ATTACHED) {
+        place->segment = block->segment;
+        place->offset = offset;
+    }
+    connection_unlock(memory->connection);
+    return block ? extent_check_within(extent, name, offset, bytes, error_text(), ERROR_BYTES)
+                 : argument_check_mapped(start, extent->bytes, name);
+}
+
+/* ---- Creating ------------------------------------------------------------------------------- */
+
+/* Lists the block in the first gap that holds it, aligned to a huge page if it fills one. */
+static amxgemm_status find_place(struct memory *memory, struct block *block)
+{
+    uint64_t bytes = place_bytes(block);
+    uint64_t alignment = bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : PAGE_BYTES;
+    struct block *next;
+    TAILQ_FOREACH (next, &memory->blocks, link) {
+        if (block->offset + bytes <= next->offset)
+            break;
+        block->offset = (next->offset + place_bytes(next) + alignment - 1) & -alignment;
+    }
+    uint64_t end = block->offset + bytes;
+    if (end > memory->memfd_bytes) {
+        amxgemm_status status;
+        if ((memory->memfd.number < 0 && (status = transport_create_memfd(&memory->memfd))) ||
+            (status = transport_grow_memfd(&memory->memfd, end)))
+            return status;
+        memory->memfd_bytes = end;
+    }
+    if (next)
+        TAILQ_INSERT_BEFORE(next, block, link);
+    else
+        TAILQ_INSERT_TAIL(&memory->blocks, block, link);
+    block->segment = ++memory->last_segment;
+    return AMXGEMM_OK;
+}
+
+static struct wire_message attachment(const struct memory *memory, const struct block *block,
+                                      struct wire_attach *body)
+{
+    uint64_t flags =
+        WIRE_ATTACH_CLIENT_FREES | (block->kind == BLOCK_CACHE ? WIRE_ATTACH_CACHE : 0);
+    *body = (struct wire_attach){block->segment, block->mapping.bytes, block->offset, flags};
+    return (struct wire_message){
+        .header = {.type = WIRE_ATTACH, .body_bytes = sizeof *body},
+        .body = body,
+        .body_bytes = sizeof *body,
+        .descriptor = &memory->memfd.number,
+    };
+}
+
+/* Until the block is marked as attached, a new daemon is told nothing of it, and must be asked. */
+static amxgemm_status attach(struct memory *memory, struct block *block)
+{
+    struct connection *connection = memory->connection;
+    while (block->state != BLOCK_ATTACHED) {
+        struct wire_attach body;
+        struct call call = {.message = attachment(memory, block, &body)};
+        amxgemm_status status = connection_call(connection, &call);
+        if (status != AMXGEMM_OK)
+            return status;
+        connection_lock(connection);
+        if (call.generation == connection->calls.generation)
+            block->state = BLOCK_ATTACHED;
+        connection_unlock(connection);
+    }
+    return AMXGEMM_OK;
+}
+
+/* The pages come last, so that a block over the daemon's limits is refused before it costs any. */
+static amxgemm_status share(struct memory *memory, struct block *block)
+{
+    if (!map(block, memory->memfd.number))
+        return error_from_errno("map shared memory");
+    if (block->kind == BLOCK_CACHE)
+        *(cache_state *)block->mapping.base = CACHE_IN_USE;
+    amxgemm_status status = attach(memory, block);
+    if (status != AMXGEMM_OK)
+        return status;
+    if (!populate(&block->mapping))
+        return error_from_errno("get pages for shared memory");
+    if (block->kind != BLOCK_CALLERS)
+        return AMXGEMM_OK;
+
+    connection_lock(memory->connection);
+    bool indexed = tsearch(block, &memory->by_address, compare_addresses) != NULL;
+    connection_unlock(memory->connection);
+    return indexed ? AMXGEMM_OK : ERROR(NO_MEMORY, "cannot index the block");
+}
+
+amxgemm_status memory_create_block(struct memory *memory, size_t bytes, enum block_kind kind,
+                                   struct block **out)
+{
+    if (bytes > MAX_BLOCK_BYTES)
+        return ERROR(LIMIT, "a block of %zu bytes is over the limit of %zu", bytes,
+                     MAX_BLOCK_BYTES);
+    struct block *block = calloc(1, sizeof *block);
+    if (!block)
+        return ERROR(NO_MEMORY, "cannot allocate a block's record");
+    block->mapping.bytes = bytes;
+    block->kind = kind;
+    connection_lock(memory->connection);
+    amxgemm_status status = find_place(memory, block);
+    connection_unlock(memory->connection);
+
+    if (status != AMXGEMM_OK)
+        free(block);
+    else if ((status = share(memory, block)))
+        memory_free_block(memory, block);
+    else
+        *out = block;
+    return status;
+}
+
+/* ---- Freeing -------------------------------------------------------------------------------- */
+
+/* With the lock, which it gives up: frees a freed block's pages and place, unless a call uses it.
+ */
+static void reclaim(struct memory *memory, struct block *block)
+{
+    block->user = calls_find_user(&memory->connection->calls, block->segment, false);
+    bool is_in_use = block->user != 0;
+    memory->awaiting_calls += is_in_use;
+    connection_unlock(memory->connection);
+    if (is_in_use)
+        return;
+
+    free_pages(memory, block->offset, place_bytes(block));
+    connection_lock(memory->connection);
+    if (!block->is_exposed) {
+        TAILQ_REMOVE(&memory->blocks, block, link);
+        free(block);
+    }
+    connection_unlock(memory->connection);
+}
+
+void memory_free_block(struct memory *memory, struct block *block)
+{
+    connection_lock(memory->connection);
+    bool is_attached = block->state == BLOCK_ATTACHED;
+    block->state = BLOCK_FREED;
+    connection_unlock(memory->connection);
+    unmap(block);
+    if (is_attached)
+        connection_tell(memory->connection, WIRE_DETACH, block->segment);
+    connection_lock(memory->connection);
+    reclaim(memory, block);
+}
+
+amxgemm_status memory_free_address(struct memory *memory, void *address)
+{
+    connection_lock(memory->connection);
+    struct block *block = find(memory, address);
+    bool is_block = block && block->mapping.base == address;
+    if (is_block)
+        tdelete(block, &memory->by_address, compare_addresses);
+    connection_unlock(memory->connection);
+    if (!is_block)
+        return ERROR(INVALID, "%p is not a block from this client's amxgemm_alloc", address);
+    memory_free_block(memory, block);
+    return AMXGEMM_OK;
+}
+
+void memory_end_call(struct memory *memory, uint64_t tag)
+{
+    while (memory->awaiting_calls > 0) {
+        connection_lock(memory->connection);
+        struct block *block;
+        TAILQ_FOREACH (block, &memory->blocks, link)
+            if (block->user == tag)
+                break;
+        if (!block) {
+            connection_unlock(memory->connection);
+            return;
+        }
+        memory->awaiting_calls--;
+        reclaim(memory, block);
+    }
+}
+
+/* ---- From one daemon to the next ------------------------------------------------------------ */
+
+static bool evict_if_idle(const struct block *block)
+{
+    cache_state *state = (cache_state *)block->mapping.base;
+    return block->kind == BLOCK_CACHE &&
+           (cache_claim(state, CACHE_EVICTED) || *state == CACHE_EVICTED);
+}
+
+/* This is also the time to free what a stalled daemon has written since it woke. */
+amxgemm_status memory_attach_all(struct memory *memory, const struct dial *dial, int64_t deadline)
+{
+    const struct block *block;
+    TAILQ_FOREACH (block, &memory->blocks, link) {
+        struct wire_attach body;
+        amxgemm_status status = AMXGEMM_OK;
+        if (block->state == BLOCK_ATTACHED && !evict_if_idle(block))
+            status = dial_exchange(dial, attachment(memory, block, &body), deadline);
+        else if (block->state != BLOCK_NEW)
+            free_pages(memory, block->offset, place_bytes(block));
+        if (status != AMXGEMM_OK)
+            return status;
+    }
+    return AMXGEMM_OK;
+}
+
+/* Other threads may be using other parts of the block, so it cannot be copied to a new place. But a
+ * private mapping of the same pages replaces it in one step, and a locked write that changes
+ * nothing then has the kernel copy each page. */
+static void make_private(struct memory *memory, struct block *block)
+{
+    const struct guarded_mapping *mapping = &block->mapping;
+    fork_block();
+    bool is_private = mmap(mapping->base, mapping->bytes, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, memory->memfd.number,
+                           (off_t)block->offset) != MAP_FAILED;
+    madvise(mapping->base, mapping->bytes, MADV_DONTFORK);
+    fork_allow();
+    if (!is_private)
+        return;
+
+    uint64_t freed = 0;
+    for (uint64_t at = 0; at < place_bytes(block);) {
+        __asm__ volatile("lock orb $0, %0" : "+m"(mapping->base[at]));
+        at += PAGE_BYTES;
+        if (at - freed == HUGE_PAGE_BYTES || at == place_bytes(block)) {
+            free_pages(memory, block->offset + freed, at - freed);
+            freed = at;
+        }
+    }
+    block->state = BLOCK_WITHDRAWN;
+    memory->withdrawals++;
+}
+
+/* A daemon writes to the Cs of its ops, and to caches, which it may also evict. */
+void memory_withdraw(struct memory *memory)
+{
+    struct block *block;
+    TAILQ_FOREACH (block, &memory->blocks, link) {
+        if (block->kind != BLOCK_CACHE &&
+            !calls_find_user(&memory->connection->calls, block->segment, true))
+            continue;
+        block->is_exposed = true;
+        if (block->kind == BLOCK_CALLERS && block->state == BLOCK_ATTACHED)
+            make_private(memory, block);
+    }
+}
+
+/* ---- The whole ------------------------------------------------------------------------------ */
+
+void memory_init(struct memory *memory, struct connection *connection)
+{
+    memory->connection = connection;
+    guarded_descriptor_init(&memory->memfd);
+    TAILQ_INIT(&memory->blocks);
+}
+
+static void keep(void *block)
+{
+    (void)block;
+}
+
+/* The daemon may have the memfd mapped for a while yet, so closing it would not free the pages. */
+void memory_close(struct memory *memory)
+{
+    tdestroy(memory->by_address, keep);
+    for (struct block *block = TAILQ_FIRST(&memory->blocks), *next; block; block = next) {
+        next = TAILQ_NEXT(block, link);
+        unmap(block);
+        free(block);
+    }
+    free_pages(memory, 0, memory->memfd_bytes);
+}
+
+void memory_destroy(struct memory *memory)
+{
+    guarded_descriptor_destroy(&memory->memfd);
+}

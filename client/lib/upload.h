@@ -1,0 +1,16 @@
+/* Sending a weight's values to the daemon a strip at a time, and hashing them. */
+#ifndef LIB_UPLOAD_H
+#define LIB_UPLOAD_H
+
+#include "client/lib/source.h"
+#include "client/lib/staging.h"
+
+/* The content hash, as docs/protocol.md defines it. */
+amxgemm_status upload_hash(const struct source *source, uint8_t hash[WIRE_HASH_BYTES]);
+
+/* Fills an upload that the daemon has opened. With `hash_follows`, it also hashes the weight on the
+ * way, and tells the daemon. */
+amxgemm_status upload_send(struct staging *staging, const struct source *source, uint64_t upload,
+                           bool hash_follows, amxgemm_weight_id *id);
+
+#endif
