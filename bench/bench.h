@@ -74,6 +74,7 @@ void bench_lone(const struct bench *bench);
 void bench_scaling(const struct bench *bench);
 void bench_transport(const struct bench *bench);
 void bench_fairness(const struct bench *bench);
+void bench_users(const struct bench *bench);
 void bench_idle(const struct bench *bench);
 void bench_quantised(const struct bench *bench);
 void bench_fusion(const struct bench *bench);

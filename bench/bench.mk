@@ -8,6 +8,7 @@
 #   SUITE=crowd|lone        many clients, or one, decoding through a model against oneDNN
 #   SUITE=scaling           time and memory with ten times the M, the weights or the clients
 #   SUITE=transport|fairness|idle    ring against socket, small beside large, CPU time at rest
+#   SUITE=users             one user beside another with 64 connections; it needs root
 #   SUITE=restart           how soon a new daemon answers, on 2 GB of kept weights
 #   SUITE="gemma decode"    several
 #   CLIENTS=n WEIGHTS=n     one row of the crowd, by default 8 clients on 24 weights

@@ -4,6 +4,7 @@
 #include "bench/harness/workload.h"
 #include "daemon/gemm/compression/policy.h"
 #include "daemon/platform/amx.h"
+#include "daemon/platform/memory.h"
 #include "daemon/platform/placement.h"
 #include "daemon/platform/topology.h"
 
@@ -46,6 +47,7 @@ static const struct suite {
     {"scaling", bench_scaling, "bf16", true, 5},
     {"transport", bench_transport, "bf16", true, DEFAULT_PAIRS},
     {"fairness", bench_fairness, "bf16", true, 3},
+    {"users", bench_users, "bf16", true, 3},
     {"idle", bench_idle, "bf16", false, DEFAULT_PAIRS},
     {"restart", bench_restart, "bf16", false, DEFAULT_PAIRS},
     {0},
@@ -197,7 +199,10 @@ static void settle_on_node(struct bench *bench)
     bench->cpus = placement.cpus;
     bench->cores = cores;
     bench->core_count = topology_find_cores("", &placement.cpus, cores);
-    bench->memory_bytes = placement.memory_bytes;
+    struct memory memory;
+    memory_open(&memory, placement.bind_errno == 0 ? placement.node : MEMORY_ALL_NODES);
+    bench->memory_bytes = memory_tightest(&memory)->bytes;
+    memory_close(&memory);
     bench->threads = placement.threads;
     bench->pool = placement_create_pool(&placement);
 }
