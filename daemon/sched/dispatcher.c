@@ -32,7 +32,6 @@ struct dispatcher {
 struct turn {
     struct dispatcher *dispatcher;
     struct task *lead;
-    int64_t began_ns;
     bool is_over;
 };
 
@@ -111,7 +110,7 @@ static void answer_finished(struct dispatcher *dispatcher, struct pool *pool)
 static bool should_pause(const struct turn *turn, int64_t now_ns)
 {
     struct dispatcher *dispatcher = turn->dispatcher;
-    return policy_should_pause(&dispatcher->schedule.policy, now_ns - turn->began_ns) &&
+    return policy_should_pause(&dispatcher->schedule.policy, now_ns) &&
            (dispatcher->spare || (dispatcher->spare = malloc(sizeof *dispatcher->spare)));
 }
 
@@ -131,7 +130,7 @@ static void start_pass(struct dispatcher *dispatcher, struct task *lead)
 {
     struct pass *pass = dispatcher->spare;
     dispatcher->spare = NULL;
-    pass_gather(pass, lead, &dispatcher->schedule.lanes);
+    pass_gather(pass, lead, &dispatcher->schedule.policy);
     engine_start(dispatcher->engine, pass->jobs, pass->job_count);
     meter_start_pass(&dispatcher->meter, pass);
 }
@@ -166,14 +165,14 @@ static void take_turn(struct dispatcher *dispatcher, struct task *lead, int64_t 
     if (lead->kind == TASK_OPS && !lead->pass && !lead->batch.awaits_check)
         start_pass(dispatcher, lead);
     struct pass *pass = lead->pass;
-    bool is_prompt = pass && pass_fit_pieces(pass, lead->lane->member.piece_ns) <= PROMPT_NS;
+    bool is_prompt = pass && pass_fit_pieces(pass, policy_piece_ns(&lead->lane->flow)) <= PROMPT_NS;
     schedule_begin_turn(&dispatcher->schedule, lead);
 
     if (!is_prompt)
         watch_announce(&dispatcher->watch, RING_OCCUPIED);
     bool ended = true;
     if (pass)
-        ended = run_pass(&(struct turn){dispatcher, lead, now_ns, false}, pass);
+        ended = run_pass(&(struct turn){dispatcher, lead, false}, pass);
     else
         run_chore(lead, dispatcher->pool);
     if (!is_prompt) {
@@ -183,7 +182,7 @@ static void take_turn(struct dispatcher *dispatcher, struct task *lead, int64_t 
 
     int64_t ended_ns = clock_now_ns();
     meter_end_turn(&dispatcher->meter, lead, now_ns, ended_ns);
-    schedule_end_turn(&dispatcher->schedule, lead, ended, now_ns, ended_ns);
+    schedule_end_turn(&dispatcher->schedule, lead, ended, ended_ns);
     if (pass && ended) {
         free(dispatcher->spare);
         dispatcher->spare = pass;
@@ -211,9 +210,12 @@ static void dispatch(void *context)
     engine_warm_up(dispatcher->engine);
     for (;;) {
         int64_t now_ns = clock_now_ns();
-        if (LIST_EMPTY(&dispatcher->schedule.lanes))
+        if (dispatcher->schedule.task_count == 0)
             dispatcher->reported_ns = now_ns;
         listen_for_tasks(dispatcher, now_ns);
+        if (policy_needs_cpu_time(&dispatcher->schedule.policy))
+            policy_note_cpu_time(&dispatcher->schedule.policy, clock_thread_cpu_ns(),
+                                 clock_now_ns());
         bool linger;
         struct task *lead = schedule_next(&dispatcher->schedule, now_ns, &linger);
         if (lead)
@@ -222,7 +224,7 @@ static void dispatch(void *context)
 
         if (linger)
             sched_yield(); /* whoever is expected may need this core to get here */
-        else if (LIST_EMPTY(&dispatcher->schedule.lanes) && !rest(dispatcher))
+        else if (dispatcher->schedule.task_count == 0 && !rest(dispatcher))
             return;
     }
 }
@@ -238,6 +240,7 @@ static void *lead_pool(void *context)
 static void destroy(struct dispatcher *dispatcher)
 {
     free(dispatcher->spare);
+    schedule_clear(&dispatcher->schedule);
     free(dispatcher);
 }
 

@@ -3,12 +3,17 @@
 
 #include "daemon/tenant/stages.h"
 
+#include <math.h>
+
 _Static_assert(STAGES_WINDOW <= REGION_MAX_JOBS, "a whole stage fits in a pass");
 
+/* Sizes are as pass_op_size gives them. */
 struct gathering {
     struct pass *pass;
-    double lead_size;
-    double lane_size; /* taken from the lane at hand */
+    double lead_size; /* with free rows */
+    double row_size;  /* of one row on each of the pass's weights */
+    bool is_trial;    /* ops are only added up, and not taken */
+    double lane_size; /* from the lane at hand */
 };
 
 double pass_op_size(const struct admitted_op *op, int64_t least_rows)
@@ -59,30 +64,82 @@ static void take(struct pass *pass, struct task *task, size_t index, struct job 
     job->group_count++;
 }
 
-static void take_lead(struct pass *pass, struct task *lead)
+static struct gathering take_lead(struct pass *pass, struct task *lead)
 {
+    struct gathering gathering = {.pass = pass, .lead_size = stage_size(lead)};
     for (size_t i = lead->done, end = stage_end(lead); i < end; i++) {
         const struct admitted_op *op = &lead->batch.ops[i];
-        if (!job_for(pass, op))
+        if (!job_for(pass, op)) {
             pass->jobs[pass->job_count++] = (struct job){.weight = op->weight};
+            gathering.row_size += (double)(op->weight->n * op->weight->k);
+        }
+        lead->lane->flow.user->pass_size += pass_op_size(op, 1);
         take(pass, lead, i, job_for(pass, op));
     }
+    return gathering;
 }
 
-static void take_rider(struct gathering *gathering, struct task *task)
+static void merge_task(struct gathering *gathering, struct task *task)
 {
     struct pass *pass = gathering->pass;
+    struct user *user = task->lane->flow.user;
     if (task->kind != TASK_OPS || task->pass || task->batch.awaits_check ||
         atomic_load(&task->cancelled) || gathering->lead_size > PASS_MAX_RATIO * stage_size(task))
         return;
     for (size_t i = task->done, end = stage_end(task); i < end; i++) {
         struct job *job = job_for(pass, &task->batch.ops[i]);
-        double lane_size = gathering->lane_size + pass_op_size(&task->batch.ops[i], 1);
-        if (job && pass->op_count < PASS_MAX_OPS &&
-            lane_size <= PASS_MAX_RATIO * gathering->lead_size) {
+        double size = pass_op_size(&task->batch.ops[i], 1);
+        if (!job || pass->op_count == PASS_MAX_OPS ||
+            gathering->lane_size + size > PASS_MAX_RATIO * gathering->lead_size ||
+            user->pass_size + size > user->pass_limit)
+            continue;
+        gathering->lane_size += size;
+        user->pass_size += size;
+        if (!gathering->is_trial)
             take(pass, task, i, job);
-            gathering->lane_size = lane_size;
-        }
+    }
+}
+
+/* In the order of their requests, so that limited places go round. */
+static void merge_lanes(struct gathering *gathering, const struct policy *policy)
+{
+    EACH (flow, flow, &policy->flows) {
+        const struct user *user = flow->user;
+        if (user->pass_size >= user->pass_limit || (user->is_rationed && !policy_has_claim(flow)))
+            continue;
+        gathering->lane_size = 0;
+        struct task *task = TAILQ_FIRST(&lane_of(flow)->tasks);
+        for (int i = 0; task && i < PASS_LOOKAHEAD; i++, task = TAILQ_NEXT(task, link))
+            merge_task(gathering, task);
+    }
+}
+
+/* A user that offers far more than the least that any user does is rationed: it may add that much,
+ * and the rows that cost next to nothing. Otherwise the others would wait for all of its ops. If
+ * the lead alone is over its ration, its user has the pass to itself. */
+static void ration_users(struct gathering gathering, struct policy *policy, struct user *leader)
+{
+    double lead_size = leader->pass_size;
+    gathering.is_trial = true;
+    merge_lanes(&gathering, policy);
+
+    double least = INFINITY;
+    double total = 0;
+    EACH (user, user, &policy->users) {
+        least = user->pass_size > 0 && user->pass_size < least ? user->pass_size : least;
+        total += user->pass_size;
+    }
+    double ration = least + floor(policy->spare_rows) * gathering.row_size;
+    double unrationed = fmax(ration, CONVOY_MAX_RATIO * least);
+    bool is_free = total <= PASS_FREE_ROWS * gathering.row_size;
+    bool is_private = !is_free && lead_size > unrationed;
+    EACH (user, user, &policy->users) {
+        user->is_rationed = !is_free && !is_private && user->pass_size > unrationed;
+        if (user->is_rationed)
+            user->pass_limit = ration;
+        else if (is_private && user != leader)
+            user->pass_limit = 0;
+        user->pass_size = user == leader ? lead_size : 0;
     }
 }
 
@@ -103,20 +160,20 @@ static void lay_out_groups(struct pass *pass)
     }
 }
 
-void pass_gather(struct pass *pass, struct task *lead, const struct lane_list *lanes)
+void pass_gather(struct pass *pass, struct task *lead, struct policy *policy)
 {
     pass->job_count = pass->op_count = pass->task_count = 0;
     pass->size = 0;
-    take_lead(pass, lead);
+    EACH (user, user, &policy->users)
+        user->pass_size = 0;
+    struct gathering gathering = take_lead(pass, lead);
 
-    struct gathering gathering = {.pass = pass, .lead_size = stage_size(lead)};
-    const struct lane *lane;
-    LIST_FOREACH (lane, lanes, link) {
-        gathering.lane_size = 0;
-        struct task *task = TAILQ_FIRST(&lane->tasks);
-        for (int i = 0; task && i < PASS_LOOKAHEAD; i++, task = TAILQ_NEXT(task, link))
-            take_rider(&gathering, task);
-    }
+    EACH (user, user, &policy->users)
+        user->pass_limit =
+            policy_is_narrowed(policy, user) ? PASS_FEW_ROWS * gathering.row_size : INFINITY;
+    if (has_several_users(policy))
+        ration_users(gathering, policy, lead->lane->flow.user);
+    merge_lanes(&gathering, policy);
     lay_out_groups(pass);
 }
 

@@ -1,8 +1,8 @@
 /* Merging. A pass takes the ops of one task that can run side by side, and gives each weight among
  * them one job, together with other waiting ops on that weight. For the dispatcher only.
  *
- * Nobody's result is ready before the whole pass is, so those who share one must be about a size.
- */
+ * Nobody's result is ready before the whole pass is, so the tasks that share one must be of about
+ * a size, and so must the parts of its users. */
 #ifndef SCHED_PASS_H
 #define SCHED_PASS_H
 
@@ -13,9 +13,10 @@ enum {
     PASS_MAX_OPS = 1024,
     PASS_LOOKAHEAD = 32, /* tasks of each lane */
     PASS_MAX_RATIO = 4,  /* of sizes, either way */
-    PASS_FREE_ROWS = 8,  /* which take little longer than reading the weight does */
+    PASS_FREE_ROWS = CONVOY_FREE_ROWS,
 
-    /* Ops this small can all share a pass, and gain the most by it. */
+    /* Ops this small can all share a pass, and gain the most by it. It is also all that a narrowed
+     * user adds, which is what one connection could. */
     PASS_FEW_ROWS = PASS_MAX_RATIO * PASS_FREE_ROWS
 };
 
@@ -30,8 +31,9 @@ struct pass {
 /* In multiplications, as if the op had at least so many rows. */
 double pass_op_size(const struct admitted_op *op, int64_t least_rows);
 
-/* Fills a pass, which may hold anything, starting from a task of ops that is in none. */
-void pass_gather(struct pass *pass, struct task *lead, const struct lane_list *lanes);
+/* Fills a pass, which may hold anything, starting from a task of ops that is in none. The policy
+ * must just have chosen that task. */
+void pass_gather(struct pass *pass, struct task *lead, struct policy *policy);
 
 /* Whether nobody wants its results any more. */
 bool pass_is_cancelled(const struct pass *pass);

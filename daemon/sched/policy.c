@@ -1,338 +1,555 @@
-/* Keeps the members' clocks and the weights' trails, and decides from them. */
+/* Keeps the virtual times of users and flows, and decides from them. */
 #include "daemon/sched/policy.h"
 
-#include "daemon/platform/arithmetic.h"
+#include <math.h>
 
-#include <stddef.h>
-
-/* A member's clock strays no further than this from the common one, as it would if it always used
- * less than its share, or rode along with larger shares than its own. */
+/* A flow's vtime strays no further than this from its user's flow_vtime_ns, as it would if it
+ * always used less than its share, or merged with larger shares than its own. */
 #define MAX_DRIFT_NS POLICY_MAX_SLICE_NS
 
-#define LONGEST_SPELL 64
+/* Short pieces and narrow passes are less efficient, so they last only this long after they were
+ * last needed. */
+#define RESTRAINT_NS INT64_C(200000000)
 
-/* Short pieces are less efficient, so they last only this long after they were last needed. */
-#define SHORT_PIECES_NS INT64_C(200000000)
+/* The most that a user pays for each client after the first that a pass wakes, and for how long. */
+#define WAKE_NS INT64_C(50000)
+#define WAKE_WINDOW_NS INT64_C(5000000)
 
-// NOLINTBEGIN(bugprone-macro-parentheses): `name` is being declared
-#define EACH_MEMBER(name, policy)                                                                  \
-    for (struct member *name = TAILQ_FIRST(&(policy)->members); name; name = TAILQ_NEXT(name, link))
-// NOLINTEND(bugprone-macro-parentheses)
-
-static struct trail *trail_of(struct policy *policy, uint64_t weight)
-{
-    return &policy->trails[weight % POLICY_TRAILS];
-}
+/* A pass may take spare rows until it is this much slower than the fastest on its weight. */
+#define SPARE_ROWS_SLOWDOWN 1.1
+#define SPARE_ROWS_STEP 0.125
 
 void policy_init(struct policy *policy)
 {
-    TAILQ_INIT(&policy->members);
+    TAILQ_INIT(&policy->flows);
+    TAILQ_INIT(&policy->users);
 }
 
-/* ---- Coming and going ---- */
+/* ---- Virtual time ---- */
 
-static int64_t expected_until(struct policy *policy, const struct member *member)
+static int64_t over(int64_t ns, double divisor)
 {
-    int64_t linger = smaller(member->last_op_ns, POLICY_MAX_LINGER_NS);
-    int64_t renewed = member->last_weight ? trail_of(policy, member->last_weight)->returned_ns : 0;
-    return smaller(larger(member->since_ns, renewed) + linger,
-                   member->since_ns + POLICY_PATIENCE * linger);
+    return (int64_t)((double)ns / divisor);
 }
 
-void policy_withdraw(struct policy *policy, struct member *member)
+/* These count the run under way, as it would be charged if it ended now. */
+static int64_t pool_vtime(const struct policy *policy, int64_t now_ns)
 {
-    if (member->state == MEMBER_EXPECTED)
-        trail_of(policy, member->last_weight)->expected--;
-    if (member->state != MEMBER_IDLE)
-        TAILQ_REMOVE(&policy->members, member, link);
-    member->state = MEMBER_IDLE;
-    member->ahead = NULL;
+    return policy->vtime_ns +
+           (policy->lead ? over(now_ns - policy->decided_ns, policy->user_shares) : 0);
 }
 
-void policy_forget(struct policy *policy, struct member *member)
+static int64_t running_ns(const struct policy *policy, const struct user *user, int64_t now_ns)
 {
-    policy_withdraw(policy, member);
-    EACH_MEMBER (other, policy)
-        if (other->ahead == member)
-            other->ahead = NULL;
-    for (int i = 0; member->steps > 0 && i < POLICY_TRAILS; i++)
-        if (policy->trails[i].member == member)
-            policy->trails[i].member = NULL;
+    return user->running_flows > 0 ? (now_ns - policy->decided_ns) / policy->running_users : 0;
 }
 
-/* One that has kept the pool idle in vain is not expected for a while, twice as long each time. */
-static void give_up_on_latecomers(struct policy *policy, int64_t now_ns)
+static int64_t flow_vtime(const struct policy *policy, const struct user *user, int64_t now_ns)
 {
-    for (struct member *member = TAILQ_FIRST(&policy->members), *next; member; member = next) {
-        next = TAILQ_NEXT(member, link);
-        if (member->state != MEMBER_EXPECTED || now_ns < expected_until(policy, member))
-            continue;
-        if (policy->lingered_ns >= member->since_ns) {
-            member->spell_left = member->spell;
-            member->spell = (int)smaller(2 * member->spell + 1, LONGEST_SPELL);
-        }
-        policy_withdraw(policy, member);
-    }
+    int64_t ns = running_ns(policy, user, now_ns);
+    return user->flow_vtime_ns + (ns > 0 ? over(ns, user->flow_shares) : 0);
 }
 
-/* Two steps in a row must match, or any two users of a weight would seem to share a route. */
-static void pick_up_trail(struct policy *policy, struct member *member)
+static void charge_user(struct policy *policy, struct user *user, int64_t ns)
 {
-    const struct trail *trail = trail_of(policy, member->weight);
-    if (member->weight && trail->weight == member->weight &&
-        trail->weight_before == member->last_weight) {
-        member->ahead = trail->member;
-        member->mark = trail->step;
-    }
+    int64_t most_ns = policy->vtime_ns + over(POLICY_MAX_CREDIT_NS, user->share);
+    user->vtime_ns = smaller(user->vtime_ns, most_ns) + over(ns, user->share);
+    policy->vtime_ns += over(ns, policy->user_shares);
 }
 
-static int64_t common_clock(const struct policy *policy, int64_t now_ns)
+/* ---- Arriving and leaving ---- */
+
+static bool is_busy(enum flow_state state)
 {
-    double served_ns = policy->riders > 0 ? (double)(now_ns - policy->decided_ns) : 0;
-    return policy->clock_ns + (served_ns > 0 ? (int64_t)(served_ns / policy->shares) : 0);
+    return state == FLOW_WAITING || state == FLOW_RUNNING;
 }
 
-void policy_request(struct policy *policy, struct member *member, uint64_t weight, int priority,
+/* Every change of state comes through here, which keeps the counts and the list true. */
+static void set_state(struct policy *policy, struct flow *flow, enum flow_state state)
+{
+    struct user *user = flow->user;
+    enum flow_state old = flow->state;
+    flow->state = state;
+    user->active_flows += (state != FLOW_IDLE) - (old != FLOW_IDLE);
+    user->busy_flows += is_busy(state) - is_busy(old);
+    user->running_flows += (state == FLOW_RUNNING) - (old == FLOW_RUNNING);
+    history_of(policy, flow->last_weight)->expected +=
+        (state == FLOW_EXPECTED) - (old == FLOW_EXPECTED);
+    if (old == FLOW_IDLE)
+        TAILQ_INSERT_TAIL(&policy->flows, flow, link);
+    if (state == FLOW_IDLE)
+        TAILQ_REMOVE(&policy->flows, flow, link);
+}
+
+void policy_withdraw(struct policy *policy, struct flow *flow)
+{
+    if (flow->state == FLOW_IDLE)
+        return;
+    set_state(policy, flow, FLOW_IDLE);
+    flow->predecessor = NULL;
+    if (flow->user->paused == flow)
+        flow->user->paused = NULL;
+}
+
+void policy_forget(struct policy *policy, struct flow *flow)
+{
+    policy_withdraw(policy, flow);
+    convoy_forget(policy, flow);
+    if (policy->follower == flow)
+        policy->follower = NULL;
+}
+
+/* The request may have come at any time since the last poll. The credit lets light use go first. */
+static void wake_user(struct policy *policy, struct user *user, int64_t now_ns)
+{
+    if (!user->is_active)
+        TAILQ_INSERT_TAIL(&policy->users, user, link);
+    user->is_active = true;
+    user->busy_since_ns = now_ns;
+    user->vtime_ns = larger(user->vtime_ns, pool_vtime(policy, policy->polled_ns) -
+                                                over(policy->credit_ns, user->share));
+}
+
+void policy_request(struct policy *policy, struct flow *flow, uint64_t weight, int priority,
                     int64_t now_ns)
 {
-    bool is_prompt = member->state == MEMBER_EXPECTED && now_ns < expected_until(policy, member);
+    bool is_prompt = flow->state == FLOW_EXPECTED && now_ns < convoy_expected_until(policy, flow);
     if (is_prompt) {
-        trail_of(policy, member->last_weight)->returned_ns = now_ns;
-        member->spell /= 2;
+        history_of(policy, flow->last_weight)->returned_ns = now_ns;
+        backoff_hit(&flow->backoff);
     }
-    policy_withdraw(policy, member);
+    policy_withdraw(policy, flow);
+    if (flow->user->busy_flows == 0)
+        wake_user(policy, flow->user, now_ns);
 
-    member->share = priority >= 0 ? 1.0 + priority : 1 / (1.0 - priority);
-    /* Absence earns nothing, but one that was only heard late must not lose its place. */
-    int64_t credit_ns = is_prompt ? MAX_DRIFT_NS : smaller(member->last_op_ns, MAX_DRIFT_NS);
-    member->clock_ns = larger(member->clock_ns, common_clock(policy, now_ns) - credit_ns);
-    member->state = MEMBER_WAITING;
-    member->since_ns = now_ns;
-    member->weight = weight;
-    member->op_ns = 0;
-    member->is_held = false;
-    pick_up_trail(policy, member);
-    TAILQ_INSERT_TAIL(&policy->members, member, link);
+    flow->share = priority >= 0 ? 1.0 + priority : 1 / (1.0 - priority);
+    /* Absence earns nothing, but a flow that was only heard late must not lose its place. */
+    int64_t credit_ns = is_prompt ? MAX_DRIFT_NS : smaller(flow->last_op_ns, MAX_DRIFT_NS);
+    flow->vtime_ns = larger(flow->vtime_ns, flow_vtime(policy, flow->user, now_ns) - credit_ns);
+    flow->since_ns = now_ns;
+    flow->weight = weight;
+    flow->op_ns = 0;
+    flow->is_held = flow->is_on_route = false;
+    convoy_find_predecessor(policy, flow);
+    set_state(policy, flow, FLOW_WAITING);
 }
 
 /* ---- Deciding ---- */
 
-static bool is_ready(struct policy *policy, const struct member *member)
+/* Lingering is charged to the user that it is for. So are the replies and admissions that follow
+ * a run, which for many small ops take longer than the run does. */
+static void charge_interval(struct policy *policy, int64_t now_ns)
 {
-    bool wants_company = member->weight && member->last_weight && member->op_ns == 0;
-    return member->state == MEMBER_WAITING &&
-           !(wants_company && trail_of(policy, member->last_weight)->expected > 0);
+    struct user *debtor = policy->debtor;
+    policy->debtor = NULL;
+    if (!debtor)
+        return;
+    charge_user(policy, debtor, now_ns - policy->polled_ns);
+    if (policy->polls == 1) /* the run had no chance to pause before all this was done */
+        debtor->blocking_ns += now_ns - policy->polled_ns;
 }
 
-/* How many ops a member is behind the one ahead; 0 if there is none, or they are in step. */
-static int64_t gap_of(const struct member *member)
+void policy_note_cpu_time(struct policy *policy, int64_t cpu_ns, int64_t now_ns)
 {
-    const struct member *ahead = member->ahead;
-    if (!ahead || ahead->state == MEMBER_IDLE || ahead->last_weight == member->last_weight)
-        return 0;
-    return larger(ahead->steps - member->mark, 0);
+    int64_t lost_ns = now_ns - cpu_ns - policy->off_cpu_ns;
+    struct user *loser = policy->debtor;
+    struct user *waker = policy->waker;
+    if (policy->noted_decision == policy->decisions && loser && loser != waker) {
+        lost_ns = clamp(lost_ns, 0, policy->wake_ns);
+        policy->wake_ns -= lost_ns;
+        loser->vtime_ns -= over(lost_ns, loser->share);
+        waker->vtime_ns += over(lost_ns, waker->share);
+    }
+    policy->off_cpu_ns = now_ns - cpu_ns;
+    policy->noted_decision = policy->decisions + 1;
+    if (now_ns - policy->woken_ns > WAKE_WINDOW_NS)
+        policy->wake_ns = 0;
 }
 
-/* Also works out who travels. */
-static struct member *find_chaser(struct policy *policy)
+static bool is_ready(struct policy *policy, const struct flow *flow)
 {
-    struct member *chaser = NULL;
-    EACH_MEMBER (member, policy) {
-        if (gap_of(member) == 0)
+    return flow->state == FLOW_WAITING && !convoy_awaits_companions(policy, flow);
+}
+
+static void expire_flows(struct policy *policy, int64_t now_ns)
+{
+    EACH (flow, flow, &policy->flows) {
+        if (flow->state != FLOW_EXPECTED || now_ns < convoy_expected_until(policy, flow))
             continue;
-        trail_of(policy, member->ahead->last_weight)->followed = policy->decisions;
-        if (!chaser || gap_of(member) < gap_of(chaser))
-            chaser = member;
+        if (policy->lingered_ns >= flow->since_ns)
+            backoff_miss(&flow->backoff);
+        policy_withdraw(policy, flow);
     }
-    EACH_MEMBER (member, policy) {
-        bool is_followed = trail_of(policy, member->last_weight)->followed == policy->decisions;
-        member->travels = member->weight && (gap_of(member) > 0 || is_followed);
+}
+
+static void survey_users(struct policy *policy, int64_t now_ns)
+{
+    policy->user_shares = 0;
+    policy->credit_ns = POLICY_MAX_CREDIT_NS;
+    EACH (user, user, &policy->users) {
+        user->is_active =
+            user->active_flows > 0 || now_ns - user->served_ns <= POLICY_MAX_LINGER_NS;
+        if (user->is_active)
+            policy->user_shares += user->share;
+        else
+            TAILQ_REMOVE(&policy->users, user, link);
+        policy->credit_ns = larger(policy->credit_ns, user->blocking_ns);
+        user->due = NULL;
+        user->is_rationed = false;
+        user->flow_shares = 0;
+        user->least_vtime_ns = user->least_waiting_vtime_ns = INT64_MAX;
     }
-    return chaser;
 }
 
-static struct member *find_due(struct policy *policy)
+/* Finds each user's due flow. Returns whether any flow is waiting. */
+static bool survey_flows(struct policy *policy)
 {
-    struct member *due = NULL;
-    EACH_MEMBER (member, policy)
-        if (is_ready(policy, member) && (!due || member->clock_ns < due->clock_ns))
-            due = member;
-    return due;
-}
-
-/* Without this, two clients that each wait for their results would alternate, whatever their
- * priorities. */
-static bool is_outranked(const struct policy *policy, const struct member *due)
-{
-    EACH_MEMBER (member, policy)
-        if (member->share > due->share && member->clock_ns < due->clock_ns)
-            return true;
-    return false;
-}
-
-static bool is_waiting_traveller(const struct member *member)
-{
-    return member->state == MEMBER_WAITING && member->travels;
-}
-
-/* Holds the travellers for one more of the chaser's ops, if none of them minds. */
-static bool try_holding(struct policy *policy, const struct member *chaser, int64_t now_ns)
-{
-    EACH_MEMBER (member, policy) {
-        int64_t held_ns = member->is_held ? now_ns - member->since_ns : 0;
-        if (is_waiting_traveller(member) &&
-            held_ns + chaser->last_op_ns > POLICY_PATIENCE * member->last_op_ns)
-            return false;
-    }
-    EACH_MEMBER (member, policy) {
-        if (is_waiting_traveller(member) && !member->is_held) {
-            member->is_held = true;
-            member->since_ns = now_ns;
-        }
-    }
-    return true;
-}
-
-/* Returns whether anyone is waiting. */
-static bool take_stock(struct policy *policy, int64_t now_ns)
-{
-    policy->decisions++;
-    policy->decided_ns = now_ns;
-    policy->shares = 0;
-    int64_t earliest_ns = INT64_MAX;
     bool any_waiting = false;
-    EACH_MEMBER (member, policy) {
-        policy->shares += member->share;
-        earliest_ns = smaller(earliest_ns, member->clock_ns);
-        any_waiting |= member->state == MEMBER_WAITING;
+    EACH (flow, flow, &policy->flows) {
+        struct user *user = flow->user;
+        user->flow_shares += flow->share;
+        user->least_vtime_ns = smaller(user->least_vtime_ns, flow->vtime_ns);
+        if (flow->state != FLOW_WAITING)
+            continue;
+        any_waiting = true;
+        user->least_waiting_vtime_ns = smaller(user->least_waiting_vtime_ns, flow->vtime_ns);
+        if (is_ready(policy, flow) && (!user->due || flow->vtime_ns < user->due->vtime_ns))
+            user->due = flow;
     }
-    if (any_waiting)
-        policy->clock_ns = larger(policy->clock_ns, earliest_ns);
+    /* A user waits for a flow of higher priority that has had less than its share. Otherwise two
+     * flows that each wait for their results would alternate, whatever their priorities. */
+    EACH (flow, flow, &policy->flows) {
+        const struct flow *due = flow->user->due;
+        if (due && flow->share > due->share && flow->vtime_ns < due->vtime_ns)
+            flow->user->due = NULL;
+    }
     return any_waiting;
 }
 
-/* Returns NULL to linger. */
-static struct member *choose(struct policy *policy, int64_t now_ns)
+static struct user *find_due_user(struct policy *policy)
 {
-    struct member *chaser = find_chaser(policy);
-    struct member *due = find_due(policy);
-    if (!due || is_outranked(policy, due))
+    struct user *due = NULL;
+    EACH (user, user, &policy->users) {
+        if (user->busy_flows > 0)
+            user->flow_vtime_ns = larger(user->flow_vtime_ns, user->least_vtime_ns);
+        if (user->paused)
+            user->due = user->paused; /* switching passes at each pause would pack each A anew */
+        if (user->due && (!due || user->vtime_ns < due->vtime_ns))
+            due = user;
+    }
+    return due;
+}
+
+/* A user that waits for each result would get just one op between two of the due user's pieces,
+ * however long those are. So if it is a whole piece behind, the pool lingers for up to as long. */
+static struct user *find_awaited_user(struct policy *policy, const struct user *due, int64_t now_ns)
+{
+    int64_t linger_ns = smaller(due->blocking_ns, POLICY_MAX_LINGER_NS);
+    struct user *awaited = NULL;
+    EACH (user, user, &policy->users) {
+        bool has_lingered = user->lingered_ns >= user->served_ns;
+        if (user->due || user->backoff.left > 0 ||
+            user->vtime_ns + over(due->blocking_ns, due->share) > due->vtime_ns)
+            continue;
+        if (now_ns - user->served_ns < linger_ns) {
+            user->lingered_ns = now_ns;
+            awaited = user;
+        } else if (has_lingered) {
+            user->lingered_ns = 0;
+            backoff_miss(&user->backoff);
+        }
+    }
+    return awaited;
+}
+
+/* Returns NULL to linger, and then sets the debtor if another user could have run. */
+static struct flow *choose(struct policy *policy, int64_t now_ns)
+{
+    struct user *due = find_due_user(policy);
+    if (!due || (policy->debtor = find_awaited_user(policy, due, now_ns)))
         return NULL;
-    policy->is_holding = chaser && due->travels && due->last_weight != chaser->last_weight &&
-                         try_holding(policy, chaser, now_ns);
-    if (!policy->is_holding)
-        return due;
-    return is_ready(policy, chaser) ? chaser : NULL;
+    policy->follower = convoy_choose_follower(policy, due->due, now_ns);
+    if (!policy->follower)
+        return due->due;
+    if (is_ready(policy, policy->follower))
+        return policy->follower;
+    policy->debtor = due;
+    return NULL;
 }
 
 struct decision policy_decide(struct policy *policy, int64_t now_ns)
 {
-    give_up_on_latecomers(policy, now_ns);
-    if (!take_stock(policy, now_ns))
+    charge_interval(policy, now_ns);
+    policy->decisions++;
+    policy->decided_ns = policy->polled_ns = now_ns;
+    policy->follower = NULL;
+    policy->polls = 0;
+    expire_flows(policy, now_ns);
+    survey_users(policy, now_ns);
+    if (!survey_flows(policy))
         return (struct decision){0};
-    struct member *lead = choose(policy, now_ns);
+    struct flow *lead = choose(policy, now_ns);
     if (!lead)
         policy->lingered_ns = now_ns;
     return (struct decision){.lead = lead, .linger = !lead};
 }
 
-/* ---- Turns ---- */
+/* ---- Pausing ---- */
 
-void policy_board(struct policy *policy, struct member *member)
+/* The shortest slices among the flows that a run has kept waiting for too long; 0 for none. */
+struct overrun {
+    int64_t own_ns;   /* of the lead's user */
+    int64_t other_ns; /* of any other */
+};
+
+static int64_t least_positive(int64_t a, int64_t b)
 {
-    member->state = MEMBER_RIDING;
-    if (policy->riders++ == 0)
-        policy->lead = member;
+    return a > 0 && b > 0 ? smaller(a, b) : larger(a, b);
 }
 
-static int64_t in_clock_time(const struct member *member, int64_t ns, int payers)
+/* A user that has just arrived gets no minimum: it waits for each result, so that any delay comes
+ * off its rate. One with a backlog loses nothing by running in longer bursts. */
+static int64_t least_slice(const struct policy *policy, const struct user *user)
 {
-    return (int64_t)((double)ns / payers / member->share);
+    return user->busy_since_ns > policy->decided_ns ? 1 : POLICY_MIN_SLICE_NS;
 }
 
-/* The shortest slice among the members that the turn has kept waiting for too long; 0 if there are
- * none. An op that is no more than twice another's is left to finish. */
-static int64_t slice_overrun(const struct policy *policy, int64_t turn_ns)
+static int64_t slice_of(const struct policy *policy, const struct flow *flow)
 {
-    const struct member *lead = policy->lead;
-    int64_t clock_ns = lead->clock_ns + in_clock_time(lead, turn_ns, policy->riders);
-    int64_t shortest_ns = 0;
-    EACH_MEMBER (member, policy) {
-        int64_t slice_ns = clamp(member->last_op_ns, POLICY_MIN_SLICE_NS, POLICY_MAX_SLICE_NS);
-        if (member->state == MEMBER_WAITING && member->clock_ns <= clock_ns &&
-            turn_ns >= slice_ns && lead->op_ns + turn_ns >= 2 * slice_ns)
-            shortest_ns = shortest_ns ? smaller(shortest_ns, slice_ns) : slice_ns;
-    }
-    return shortest_ns;
+    int64_t ns = larger(flow->last_op_ns, flow->op_ns);
+    return ns > 0 ? clamp(ns, least_slice(policy, flow->user), POLICY_MAX_SLICE_NS)
+                  : POLICY_MIN_SLICE_NS;
 }
 
-bool policy_should_pause(const struct policy *policy, int64_t turn_ns)
+/* How long the lead has run since its user chose it. */
+static int64_t lead_run_ns(const struct policy *policy, int64_t now_ns)
 {
-    return slice_overrun(policy, turn_ns) > 0;
+    const struct user *user = policy->lead->user;
+    return now_ns - policy->decided_ns + (user->paused == policy->lead ? user->paused_run_ns : 0);
 }
 
-static void review_pieces(struct member *member, int64_t slice_ns, int64_t now_ns)
+/* Whether a waiting user could run for so long, and still not be ahead of the lead's. */
+static bool is_owed(const struct user *user, int64_t ns, int64_t lead_user_vtime_ns)
 {
-    if (slice_ns > 0) {
-        member->piece_ns = slice_ns / 2;
-        member->blocked_ns = now_ns;
-    } else if (now_ns - member->blocked_ns > SHORT_PIECES_NS) {
-        member->piece_ns = 0;
-    }
+    return user->running_flows == 0 && user->busy_flows > 0 &&
+           user->vtime_ns + over(ns, user->share) <= lead_user_vtime_ns;
 }
 
-/* All who travel pay for a turn out of order, so that it costs the other members nothing. */
-static bool pays(const struct policy *policy, const struct member *member)
+/* Whether the run could pause for this user, given a flow with the least slice. */
+static bool may_take_over(const struct policy *policy, const struct user *user,
+                          int64_t lead_user_vtime_ns, int64_t now_ns)
 {
-    return member->state == MEMBER_RIDING || (policy->is_holding && is_waiting_traveller(member));
+    int64_t least_ns = least_slice(policy, user);
+    return now_ns - policy->decided_ns >= least_ns && is_owed(user, least_ns, lead_user_vtime_ns);
 }
 
-static void charge(struct policy *policy, int64_t turn_ns)
+/* This is asked between any two pieces, so most runs must not pay for the number of flows. */
+static bool may_overrun(const struct policy *policy, int64_t lead_user_vtime_ns, int64_t now_ns)
 {
-    int payers = 0;
-    EACH_MEMBER (member, policy)
-        payers += pays(policy, member);
-    EACH_MEMBER (member, policy)
-        if (pays(policy, member))
-            member->clock_ns = smaller(member->clock_ns, policy->clock_ns + MAX_DRIFT_NS) +
-                               in_clock_time(member, turn_ns, payers);
+    const struct user *leader = policy->lead->user;
+    EACH (user, user, &policy->users)
+        if (may_take_over(policy, user, lead_user_vtime_ns, now_ns))
+            return true;
+    return leader->busy_flows > leader->running_flows &&
+           lead_run_ns(policy, now_ns) >= POLICY_MIN_SLICE_NS;
 }
 
-static void complete(struct policy *policy, struct member *member)
+/* Within a user, an op that is no more than twice another's is left to finish. Another user takes
+ * over once it is owed a slice. */
+static struct overrun find_overrun(const struct policy *policy, int64_t now_ns)
 {
-    struct trail *trail = trail_of(policy, member->weight);
-    trail->weight = member->weight;
-    trail->weight_before = member->last_weight;
-    trail->member = member;
-    trail->step = member->steps++;
-    member->mark++;
-    member->last_weight = member->weight;
-    member->last_op_ns = member->op_ns;
+    const struct flow *lead = policy->lead;
+    const struct user *user = lead->user;
+    int64_t paid_ns = running_ns(policy, user, now_ns);
+    int64_t user_vtime_ns = user->vtime_ns + over(paid_ns, user->share);
+    struct overrun overrun = {0};
+    if (!may_overrun(policy, user_vtime_ns, now_ns))
+        return overrun;
 
-    member->state = MEMBER_EXPECTED;
-    trail->expected++;
-    if (member->spell_left > 0) {
-        member->spell_left--;
-        policy_withdraw(policy, member);
-    }
-}
-
-void policy_alight(struct policy *policy, int64_t turn_ns, bool completed, int64_t now_ns)
-{
-    int64_t slice_ns = slice_overrun(policy, turn_ns);
-    charge(policy, turn_ns);
-    policy->clock_ns = common_clock(policy, now_ns);
-    policy->riders = 0;
-    for (struct member *member = TAILQ_FIRST(&policy->members), *next; member; member = next) {
-        next = TAILQ_NEXT(member, link);
-        if (member->state != MEMBER_RIDING)
+    int64_t run_ns = lead_run_ns(policy, now_ns);
+    int64_t op_ns = lead->op_ns + now_ns - policy->decided_ns;
+    int64_t vtime_ns = lead->vtime_ns + over(paid_ns, user->running_flows * lead->share);
+    EACH (flow, flow, &policy->flows) {
+        if (flow->state != FLOW_WAITING)
             continue;
-        member->state = MEMBER_WAITING;
-        member->since_ns = now_ns;
-        member->is_held = false;
-        member->op_ns += larger(turn_ns, 1);
-        review_pieces(member, slice_ns, now_ns);
-        if (completed)
-            complete(policy, member);
+        int64_t slice_ns = slice_of(policy, flow);
+        if (flow->user != user) {
+            if (may_take_over(policy, flow->user, user_vtime_ns, now_ns) &&
+                is_owed(flow->user, slice_ns, user_vtime_ns) && !convoy_holds(policy, flow))
+                overrun.other_ns = least_positive(overrun.other_ns, slice_ns);
+        } else if (flow->vtime_ns <= vtime_ns && run_ns >= slice_ns && op_ns >= 2 * slice_ns) {
+            overrun.own_ns = least_positive(overrun.own_ns, slice_ns);
+        }
     }
+    return overrun;
+}
+
+static struct overrun poll(struct policy *policy, int64_t now_ns)
+{
+    if (policy->polls++ == 0)
+        policy->lead->user->blocking_ns = now_ns - policy->decided_ns;
+    policy->polled_ns = now_ns;
+    return find_overrun(policy, now_ns);
+}
+
+bool policy_should_pause(struct policy *policy, int64_t now_ns)
+{
+    struct overrun overrun = poll(policy, now_ns);
+    return overrun.own_ns > 0 || overrun.other_ns > 0;
+}
+
+static void review_pieces(struct piece_limit *limit, int64_t slice_ns, int64_t now_ns)
+{
+    if (slice_ns > 0)
+        *limit = (struct piece_limit){divide_up(slice_ns, 2), now_ns};
+    else if (now_ns - limit->needed_ns > RESTRAINT_NS)
+        limit->ns = 0;
+}
+
+int64_t policy_piece_ns(const struct flow *flow)
+{
+    return least_positive(flow->pieces.ns, flow->user->pieces.ns);
+}
+
+/* ---- Merging ---- */
+
+bool policy_is_narrowed(const struct policy *policy, const struct user *user)
+{
+    return policy->decided_ns < user->narrow_until_ns;
+}
+
+bool policy_has_claim(const struct flow *flow)
+{
+    return flow->vtime_ns - POLICY_MAX_CREDIT_NS <= flow->user->least_waiting_vtime_ns;
+}
+
+/* How many rows are nearly free depends on the CPU, the format and the caches, so it is found by
+ * trial: a little more after a fast pass, a quarter fewer after a slow one. If a pass is slow with
+ * none, its weight's fastest time is out of date. */
+static void review_spare_rows(struct policy *policy, bool is_rationed, int64_t pass_ns)
+{
+    struct weight_history *history = history_of(policy, policy->lead->weight);
+    history->fastest_ns = least_positive(history->fastest_ns, pass_ns);
+    if (!is_rationed)
+        return;
+    if ((double)pass_ns <= SPARE_ROWS_SLOWDOWN * (double)history->fastest_ns)
+        policy->spare_rows += SPARE_ROWS_STEP;
+    else if (policy->spare_rows >= 1)
+        policy->spare_rows = floor(policy->spare_rows * 3 / 4);
+    else
+        history->fastest_ns = pass_ns;
+}
+
+/* ---- Runs ---- */
+
+void policy_join_run(struct policy *policy, struct flow *flow)
+{
+    if (!policy->lead)
+        policy->lead = flow;
+    policy->running_users += flow->user->running_flows == 0;
+    set_state(policy, flow, FLOW_RUNNING);
+}
+
+/* The flows held for a follower help to pay for its run, so that it costs the rest nothing. */
+static bool pays(const struct policy *policy, const struct flow *flow)
+{
+    return flow->state == FLOW_RUNNING || convoy_holds(policy, flow);
+}
+
+/* Equally among the users that pay, and each one's part equally among its flows that do. */
+static void charge_run(struct policy *policy, int64_t run_ns)
+{
+    int paying_users = 0;
+    EACH (flow, flow, &policy->flows)
+        if (pays(policy, flow))
+            paying_users += flow->user->paying_flows++ == 0;
+    int64_t part_ns = run_ns / larger(paying_users, 1);
+    EACH (flow, flow, &policy->flows) {
+        const struct user *user = flow->user;
+        if (pays(policy, flow))
+            flow->vtime_ns = smaller(flow->vtime_ns, user->flow_vtime_ns + MAX_DRIFT_NS) +
+                             over(part_ns, user->paying_flows * flow->share);
+    }
+    EACH (user, user, &policy->users) {
+        if (user->paying_flows == 0)
+            continue;
+        charge_user(policy, user, part_ns);
+        convoy_charge(policy, user, run_ns);
+        if (user->flow_shares > 0)
+            user->flow_vtime_ns += over(part_ns, user->flow_shares);
+        user->paying_flows = 0;
+    }
+}
+
+/* What the run shows about its users, for later decisions. */
+static void review_users(struct policy *policy, struct overrun overrun, bool completed,
+                         int64_t now_ns)
+{
+    struct flow *lead = policy->lead;
+    struct user *user = lead->user;
+    user->paused_run_ns = lead_run_ns(policy, now_ns);
+    user->paused = completed || overrun.own_ns > 0 ? NULL : lead;
+    bool is_coarse = user->pieces.ns > 0 && user->blocking_ns > overrun.other_ns;
+    if (overrun.other_ns > 0 && (is_coarse || policy_is_narrowed(policy, user)))
+        user->narrow_until_ns = now_ns + RESTRAINT_NS;
+    review_pieces(&user->pieces, overrun.other_ns, now_ns);
+
+    if (completed && user->running_flows > 1 && has_several_users(policy)) {
+        policy->waker = user;
+        policy->woken_ns = now_ns;
+        policy->wake_ns = (user->running_flows - 1) * WAKE_NS;
+    }
+
+    bool is_rationed = false;
+    EACH (user, served, &policy->users) {
+        if (served->running_flows == 0)
+            continue;
+        is_rationed |= served->is_rationed;
+        if (served->lingered_ns >= served->served_ns)
+            backoff_hit(&served->backoff);
+        served->backoff.left -= served->backoff.left > 0;
+        served->served_ns = now_ns;
+        served->served_decision = policy->decisions;
+    }
+    if (completed && lead->op_ns == 0 && lead->weight && has_several_users(policy))
+        review_spare_rows(policy, is_rationed, now_ns - policy->decided_ns);
+}
+
+/* Nobody waits for a rationed user's flow to return, since others are ready to take its place. */
+static void complete(struct policy *policy, struct flow *flow)
+{
+    convoy_record_op(policy, flow);
+    flow->last_op_ns = flow->op_ns;
+    if (flow->backoff.left > 0 || flow->user->is_rationed)
+        policy_withdraw(policy, flow);
+    else
+        set_state(policy, flow, FLOW_EXPECTED);
+    flow->backoff.left -= flow->backoff.left > 0;
+}
+
+void policy_end_run(struct policy *policy, bool completed, int64_t now_ns)
+{
+    int64_t run_ns = now_ns - policy->decided_ns;
+    struct overrun overrun = poll(policy, now_ns);
+    charge_run(policy, run_ns);
+    review_users(policy, overrun, completed, now_ns);
+
+    bool any_waiting = false;
+    EACH (flow, flow, &policy->flows) {
+        if (flow->state == FLOW_RUNNING) {
+            flow->since_ns = now_ns;
+            flow->is_held = false;
+            flow->op_ns += larger(run_ns, 1);
+            review_pieces(&flow->pieces, overrun.own_ns, now_ns);
+            if (completed)
+                complete(policy, flow);
+            else
+                set_state(policy, flow, FLOW_WAITING);
+        }
+        any_waiting |= flow->state == FLOW_WAITING;
+    }
+    /* With none, the dispatcher may sleep before it decides again. */
+    policy->debtor = any_waiting ? policy->lead->user : NULL;
+    policy->lead = NULL;
+    policy->running_users = 0;
 }

@@ -1,10 +1,50 @@
-/* Tells the policy about the first task of each lane. */
+/* Tells the policy whose each lane is, and about its first task. */
 #include "daemon/sched/schedule.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+struct user_entry {
+    const struct account *account;
+    struct user user;
+};
+
+/* The daemon's own work gets this much of the smallest share of any user. */
+#define BACKGROUND_SHARE 0.01
 
 void schedule_init(struct schedule *schedule)
 {
     TAILQ_INIT(&schedule->finished);
+    schedule->background.share = BACKGROUND_SHARE;
     policy_init(&schedule->policy);
+}
+
+void schedule_clear(struct schedule *schedule)
+{
+    tdestroy(schedule->users, free);
+}
+
+static int compare_accounts(const void *left, const void *right)
+{
+    uid_t a = ((const struct user_entry *)left)->account->uid;
+    uid_t b = ((const struct user_entry *)right)->account->uid;
+    return (a > b) - (a < b);
+}
+
+/* A user lasts as its account does, so that connecting anew sheds no debt. Without memory for one,
+ * the lane is served with the daemon's own work. */
+static struct user *user_for(struct schedule *schedule, const struct account *account)
+{
+    struct user_entry *fresh = account ? malloc(sizeof *fresh) : NULL;
+    if (!fresh)
+        return &schedule->background;
+    *fresh = (struct user_entry){account, {.share = account->share}};
+    struct user_entry **found = tsearch(fresh, &schedule->users, compare_accounts);
+    if (!found || *found != fresh)
+        free(fresh);
+    if (schedule->background.share > BACKGROUND_SHARE * account->share)
+        schedule->background.share = BACKGROUND_SHARE * account->share;
+    return found ? &(*found)->user : &schedule->background;
 }
 
 static uint64_t weight_to_share(const struct task *task)
@@ -18,21 +58,20 @@ static uint64_t weight_to_share(const struct task *task)
 static void request_turn(struct schedule *schedule, struct lane *lane, int64_t now_ns)
 {
     const struct task *first = TAILQ_FIRST(&lane->tasks);
-    if (first && lane->member.state != MEMBER_WAITING && lane->member.state != MEMBER_RIDING)
-        policy_request(&schedule->policy, &lane->member, weight_to_share(first),
+    if (first && lane->flow.state != FLOW_WAITING && lane->flow.state != FLOW_RUNNING)
+        policy_request(&schedule->policy, &lane->flow, weight_to_share(first),
                        atomic_load_explicit(&lane->priority, memory_order_relaxed), now_ns);
 }
 
 static void finish(struct schedule *schedule, struct task *task)
 {
     struct lane *lane = task->lane;
-    if (task == TAILQ_FIRST(&lane->tasks) && lane->member.state == MEMBER_WAITING)
-        policy_withdraw(&schedule->policy, &lane->member);
+    if (task == TAILQ_FIRST(&lane->tasks) && lane->flow.state == FLOW_WAITING)
+        policy_withdraw(&schedule->policy, &lane->flow);
     TAILQ_REMOVE(&lane->tasks, task, link);
-    if (TAILQ_EMPTY(&lane->tasks))
-        LIST_REMOVE(lane, link);
+    schedule->task_count--;
     if (task->kind == TASK_FAREWELL)
-        policy_forget(&schedule->policy, &lane->member);
+        policy_forget(&schedule->policy, &lane->flow);
     TAILQ_INSERT_TAIL(&schedule->finished, task, link);
 }
 
@@ -45,7 +84,7 @@ static bool needs_turn(const struct task *task)
 static void skip_needless(struct schedule *schedule, struct lane *lane, int64_t now_ns)
 {
     for (struct task *first; (first = TAILQ_FIRST(&lane->tasks)) && !needs_turn(first);) {
-        policy_withdraw(&schedule->policy, &lane->member);
+        policy_withdraw(&schedule->policy, &lane->flow);
         finish(schedule, first);
     }
     request_turn(schedule, lane, now_ns);
@@ -54,10 +93,11 @@ static void skip_needless(struct schedule *schedule, struct lane *lane, int64_t 
 void schedule_add(struct schedule *schedule, struct task *task, int64_t now_ns)
 {
     struct lane *lane = task->lane;
-    if (TAILQ_EMPTY(&lane->tasks)) {
+    if (!lane->flow.user) {
+        lane->flow.user = user_for(schedule, lane->account);
         TAILQ_INIT(&lane->tasks);
-        LIST_INSERT_HEAD(&schedule->lanes, lane, link);
     }
+    schedule->task_count++;
     TAILQ_INSERT_TAIL(&lane->tasks, task, link);
     task->waiting_since_ns = now_ns;
     if (task == TAILQ_FIRST(&lane->tasks))
@@ -82,10 +122,9 @@ static struct task *find_cancelled_pass(struct schedule *schedule)
 {
     if (!schedule->has_cancelled_pass)
         return NULL;
-    struct lane *lane;
     struct task *task;
-    LIST_FOREACH (lane, &schedule->lanes, link)
-        TAILQ_FOREACH (task, &lane->tasks, link)
+    EACH (flow, flow, &schedule->policy.flows)
+        TAILQ_FOREACH (task, &lane_of(flow)->tasks, link)
             if (task->pass && pass_is_cancelled(task->pass))
                 return task;
     schedule->has_cancelled_pass = false;
@@ -104,7 +143,7 @@ struct task *schedule_next(struct schedule *schedule, int64_t now_ns, bool *ling
         *linger = decision.linger;
         if (!decision.lead)
             return NULL;
-        struct lane *lane = (struct lane *)((char *)decision.lead - offsetof(struct lane, member));
+        struct lane *lane = lane_of(decision.lead);
         if (needs_turn(TAILQ_FIRST(&lane->tasks)))
             return TAILQ_FIRST(&lane->tasks);
         skip_needless(schedule, lane, now_ns);
@@ -114,18 +153,17 @@ struct task *schedule_next(struct schedule *schedule, int64_t now_ns, bool *ling
 void schedule_begin_turn(struct schedule *schedule, struct task *lead)
 {
     schedule->running = lead;
-    policy_board(&schedule->policy, &lead->lane->member);
+    policy_join_run(&schedule->policy, &lead->lane->flow);
     for (size_t i = 0; lead->pass && i < lead->pass->task_count; i++) {
         const struct task *task = lead->pass->tasks[i];
         if (task != lead && task == TAILQ_FIRST(&task->lane->tasks))
-            policy_board(&schedule->policy, &task->lane->member);
+            policy_join_run(&schedule->policy, &task->lane->flow);
     }
 }
 
-void schedule_end_turn(struct schedule *schedule, struct task *lead, bool completed,
-                       int64_t began_ns, int64_t now_ns)
+void schedule_end_turn(struct schedule *schedule, struct task *lead, bool completed, int64_t now_ns)
 {
-    policy_alight(&schedule->policy, now_ns - began_ns, completed, now_ns);
+    policy_end_run(&schedule->policy, completed, now_ns);
     schedule->running = NULL;
     if (!completed)
         return;

@@ -1,19 +1,22 @@
-/* The lanes that have tasks, kept in step with the policy's members. For the dispatcher only. */
+/* The lanes that have tasks, kept in step with the policy's flows. For the dispatcher only. */
 #ifndef SCHED_SCHEDULE_H
 #define SCHED_SCHEDULE_H
 
 #include "daemon/sched/pass.h"
 
 struct schedule {
-    struct lane_list lanes;
+    size_t task_count;          /* in all the lanes */
     struct task_queue finished; /* for the caller to take away */
     struct task *running;       /* the lead of the turn under way, or NULL */
     bool has_cancelled_pass;    /* a hint: a paused pass may be wanted by nobody */
+    void *users;                /* a tsearch tree, by account */
+    struct user background;     /* of the lanes with no account */
     struct policy policy;
 };
 
 /* Starts from zeroes. */
 void schedule_init(struct schedule *schedule);
+void schedule_clear(struct schedule *schedule);
 
 /* Queues a task in task->lane. */
 void schedule_add(struct schedule *schedule, struct task *task, int64_t now_ns);
@@ -29,6 +32,6 @@ struct task *schedule_next(struct schedule *schedule, int64_t now_ns, bool *ling
 /* A turn is the lead's chore, a step in checking its weights, or some or all of lead->pass. */
 void schedule_begin_turn(struct schedule *schedule, struct task *lead);
 void schedule_end_turn(struct schedule *schedule, struct task *lead, bool completed,
-                       int64_t began_ns, int64_t now_ns);
+                       int64_t now_ns);
 
 #endif

@@ -38,12 +38,14 @@ struct lane {
 
     /* The dispatcher's. */
     struct usage usage; /* which the loop may read */
-    struct member member;
+    struct flow flow;
     struct task_queue tasks;
-    LIST_ENTRY(lane) link; /* while it has tasks */
-    struct port *port;     /* NULL without a ring */
+    struct port *port; /* NULL without a ring */
 };
 
-LIST_HEAD(lane_list, lane);
+static inline struct lane *lane_of(struct flow *flow)
+{
+    return (struct lane *)((char *)flow - offsetof(struct lane, flow));
+}
 
 #endif

@@ -37,9 +37,9 @@ static void assert_in_step(struct simulation *simulation, int clients, int64_t o
 
 static void stall(struct simulation *simulation, struct client *client)
 {
-    while (client->is_pending)
+    while (client->calls->is_pending)
         simulation_run(simulation, 1);
-    client->next_op_at = NEVER;
+    client->calls->start_ns = NEVER;
 }
 
 static void a_lone_client_never_waits(void **state)
@@ -78,7 +78,7 @@ static void nobody_is_held_past_the_bound_while_a_convoy_forms(void **state)
         simulation_run(simulation, 1000 * PASS_NS);
         for (int i = 0; i < clients; i++) /* the hold, and two rounds of fair turns at most */
             assert_in_range(simulation->clients[i].longest_wait_ns, 1,
-                            (POLICY_PATIENCE + 2 * clients) * PASS_NS);
+                            (CONVOY_PATIENCE + 2 * clients) * PASS_NS);
     }
 }
 
@@ -110,7 +110,7 @@ static void a_stalled_client_is_waited_for_once_and_rejoins_later(void **state)
         assert_in_step(simulation, 7, op_ns);
         assert_in_range(simulation->clients[0].longest_wait_ns, 0, stalled->most_pause_ns);
 
-        stalled->next_op_at = simulation->now_ns;
+        stalled->calls->start_ns = simulation->now_ns;
         simulation_run(simulation, 100 * op_ns);
         assert_in_step(simulation, 8, op_ns);
     }
@@ -122,12 +122,12 @@ static void a_dead_client_is_not_waited_for_and_leaves_no_trace(void **state)
     for (uint32_t seed = 0; seed < SEEDS; seed++) {
         struct simulation *simulation = crowd_of(seed, 8, decoder(1, 24, PASS_NS));
         simulation_run(simulation, (20 + 10 * seed) * PASS_NS);
-        struct member *dead = &simulation->clients[--simulation->count].member;
-        policy_forget(&simulation->policy, dead);
-        for (int i = 0; i < POLICY_TRAILS; i++)
-            assert_ptr_not_equal(simulation->policy.trails[i].member, dead);
+        struct client *dead = &simulation->clients[--simulation->count];
+        simulation_disconnect(simulation, dead);
+        for (int i = 0; i < POLICY_WEIGHT_SLOTS; i++)
+            assert_ptr_not_equal(simulation->schedule.policy.weights[i].flow, &dead->lane.flow);
         for (int i = 0; i < simulation->count; i++)
-            assert_ptr_not_equal(simulation->clients[i].member.ahead, dead);
+            assert_ptr_not_equal(simulation->clients[i].lane.flow.predecessor, &dead->lane.flow);
         simulation_run(simulation, 300 * PASS_NS);
         assert_in_step(simulation, 7, PASS_NS);
     }
@@ -160,10 +160,10 @@ static void a_stranger_keeps_its_share_while_others_catch_up(void **state)
     struct simulation *simulation = crowd_of(1, 2, decoder(1, 4000, PASS_NS));
     simulation->clients[0].position = 0;
     simulation->clients[1].position = 2;
-    simulation->clients[1].next_op_at = NEVER;
+    simulation->clients[1].calls->start_ns = NEVER;
     simulation_run(simulation, 1000 * PASS_NS);
 
-    simulation->clients[1].next_op_at = simulation->now_ns;
+    simulation->clients[1].calls->start_ns = simulation->now_ns;
     struct client *stranger = simulation_add(simulation, (struct client){.op_ns = PASS_NS});
     simulation_run(simulation, 600 * PASS_NS);
     assert_true(simulation->clients[1].ops > 3 * simulation->clients[0].ops);
@@ -219,12 +219,9 @@ static void nor_does_connecting_anew_for_each_op(void **state)
     for (int turn = 0; turn < 300; turn++) {
         simulation_run(simulation, 1);
         steady_ops += steady->ops;
-        for (struct client *client = simulation->clients + 1; client <= steady + 2; client++) {
-            if (client->is_pending)
-                continue;
-            policy_forget(&simulation->policy, &client->member);
-            client->member = (struct member){0};
-        }
+        for (struct client *client = simulation->clients + 1; client <= steady + 2; client++)
+            if (!client->calls->is_pending)
+                simulation_disconnect(simulation, client);
     }
     assert_in_range(steady_ops, 80, 120);
 }
@@ -235,7 +232,7 @@ static void nor_does_arriving_late_in_a_long_turn(void **state)
     struct simulation *simulation = simulation_start(1);
     const struct client *large =
         simulation_add(simulation, (struct client){.op_ns = 2000 * MS, .block_ns = MS});
-    simulation_add(simulation, (struct client){.op_ns = PASS_NS})->next_op_at += 1000 * MS;
+    simulation_add(simulation, (struct client){.op_ns = PASS_NS})->calls->start_ns += 1000 * MS;
     simulation_run(simulation, 1);
     simulation_run(simulation, 100 * MS);
     assert_in_range(large->served_ns, 45 * MS, 60 * MS);
@@ -254,7 +251,7 @@ static void check_pausing(int64_t op_ns, int64_t block_ns)
 
     stall(simulation, small);
     simulation_run(simulation, 900 * MS);
-    assert_int_equal(large->member.piece_ns, 0);
+    assert_int_equal(policy_piece_ns(&large->lane.flow), 0);
 }
 
 static void a_long_op_pauses_for_a_short_one_and_keeps_half_the_time(void **state)

@@ -42,13 +42,13 @@ static int64_t count_passes(int64_t rows)
         start_walk(&schedule, &walks[i], i * WEIGHTS / CLIENTS, rows);
 
     int64_t passes = 0;
-    for (int64_t now_ns = 0; !LIST_EMPTY(&schedule.lanes); now_ns += PASS_NS) {
+    for (int64_t now_ns = 0; schedule.task_count > 0; now_ns += PASS_NS) {
         struct task *lead = schedule_next(&schedule, now_ns, &(bool){false});
         if (!lead)
             continue;
-        pass_gather(&pass, lead, &schedule.lanes);
+        pass_gather(&pass, lead, &schedule.policy);
         schedule_begin_turn(&schedule, lead);
-        schedule_end_turn(&schedule, lead, true, now_ns, now_ns + PASS_NS);
+        schedule_end_turn(&schedule, lead, true, now_ns + PASS_NS);
         passes++;
     }
     for (int i = 0; i < CLIENTS; i++)
@@ -79,7 +79,7 @@ static void a_list_with_an_unchecked_weight_rides_in_no_pass(void **state)
     for (size_t i = 0; i < COUNT(walks); i++)
         start_walk(&schedule, &walks[i], 0, 1);
     walks[1].task.batch.awaits_check = true;
-    pass_gather(&pass, &walks[0].task, &schedule.lanes);
+    pass_gather(&pass, &walks[0].task, &schedule.policy);
     assert_null(walks[1].task.pass);
     assert_ptr_equal(walks[2].task.pass, &pass);
 }
@@ -123,15 +123,15 @@ static void a_paused_pass_that_is_cancelled_ends_next(void **state)
     start_walk(schedule, &walks[0], 0, 1);
     start_walk(schedule, &walks[1], 1, 1);
     struct task *lead = schedule_next(schedule, 0, &(bool){false});
-    pass_gather(&pass, lead, &schedule->lanes);
+    pass_gather(&pass, lead, &schedule->policy);
     schedule_begin_turn(schedule, lead);
-    schedule_end_turn(schedule, lead, false, 0, PASS_NS);
+    schedule_end_turn(schedule, lead, false, PASS_NS);
 
     cancel(schedule, lead);
     assert_true(TAILQ_EMPTY(&schedule->finished));
     assert_ptr_equal(schedule_next(schedule, PASS_NS, &(bool){false}), lead);
     schedule_begin_turn(schedule, lead);
-    schedule_end_turn(schedule, lead, true, PASS_NS, PASS_NS);
+    schedule_end_turn(schedule, lead, true, PASS_NS);
     assert_ptr_equal(TAILQ_FIRST(&schedule->finished), lead);
 }
 
