@@ -1,10 +1,15 @@
 # make lint      checks the formatting and runs the linters, on the tests too
 # make format    rewrites the formatting
+#
+# Each check leaves a stamp in $(BUILD), and runs again only when something that it read has changed.
 
-SOURCES := $(shell find bench client daemon include proto tests \
-	-name '*.[ch]' -o -name '*.cpp')
+LINTED := bench client daemon include proto tests
+SOURCES := $(shell find $(LINTED) -name '*.[ch]' -o -name '*.cpp')
+PYTHON_SOURCES := $(shell find $(LINTED) -name '*.py' -not -path 'client/python/build/*')
 TIDIED := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c %.cpp,$(SOURCES)))
+QUICK_LINTS := $(patsubst %,$(BUILD)/lint/%.ok,format ruff mypy header)
 RUFF := $(BUILD)/venv/bin/ruff
+stamp = @mkdir -p $(@D) && touch $@
 
 # $(call mypy,venv) checks the Python package, against the libraries in that environment.
 mypy = $1/bin/python -m mypy --config-file client/python/pyproject.toml \
@@ -15,25 +20,40 @@ $(RUFF): .ci/lint.mk
 	@$(BUILD)/venv/bin/pip install --quiet ruff==0.17.8 mypy==2.5.0 numpy==2.4.6
 	@touch $@
 
-$(BUILD)/tidy/%.ok: % $(filter %.h,$(SOURCES)) .clang-tidy
+# clang-tidy writes no dependency file, so the compiler lists the headers.
+TIDY_FLAGS = $(if $(filter %.c,$<),$(C_DIALECT),$(CXX_DIALECT)) $(INCLUDES) $(call isa_flags,$<)
+$(BUILD)/tidy/%.ok: % .clang-tidy .ci/lint.mk Makefile
 	@echo "TIDY $<"
-	@clang-tidy --quiet $< -- $(if $(filter %.c,$<),$(C_DIALECT),$(CXX_DIALECT)) $(INCLUDES) \
-		$(WARNINGS) $(call isa_flags,$<) -fno-caret-diagnostics
-	@mkdir -p $(@D) && touch $@
+	@mkdir -p $(@D) && $(CC) $(TIDY_FLAGS) -MM -MP -MT $@ -MF $(@:.ok=.d) $<
+	@clang-tidy --quiet $< -- $(TIDY_FLAGS) $(WARNINGS) -fno-caret-diagnostics
+	@touch $@
+-include $(wildcard $(TIDIED:.ok=.d))
+
+$(BUILD)/lint/format.ok: $(SOURCES) .clang-format
+	@clang-format --dry-run --Werror $(if $(filter .clang-format,$?),$(SOURCES),$?)
+	$(stamp)
+
+$(BUILD)/lint/ruff.ok: $(PYTHON_SOURCES) .ruff.toml $(RUFF)
+	$(RUFF) check
+	$(RUFF) format --check
+	$(stamp)
+
+$(BUILD)/lint/mypy.ok: $(filter client/python/%,$(PYTHON_SOURCES)) client/python/pyproject.toml $(RUFF)
+	$(call mypy,$(BUILD)/venv)
+	$(stamp)
+
+# The public header must also suit users' compilers, at their strictest.
+$(BUILD)/lint/header.ok: include/amxgemm.h .ci/lint.mk
+	$(CC) -std=c11 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c $<
+	$(CXX) -std=c++11 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c++ $<
+	$(stamp)
 
 .PHONY: lint lint-all format
 lint:
 	@.ci/packages install build test lint
 	@$(MAKE) $(PARALLEL) --keep-going lint-all
 
-# The public header must also suit users' compilers, at their strictest.
-lint-all: $(TIDIED) $(RUFF)
-	@clang-format --dry-run --Werror $(SOURCES)
-	$(RUFF) check
-	$(RUFF) format --check
-	$(call mypy,$(BUILD)/venv)
-	$(CC) -std=c11 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c include/amxgemm.h
-	$(CXX) -std=c++11 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c++ include/amxgemm.h
+lint-all: $(QUICK_LINTS) $(TIDIED)
 
 format: $(RUFF)
 	@clang-format -i $(SOURCES)
