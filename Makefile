@@ -1,5 +1,6 @@
 # make          the daemon, amxgemmctl and the library, in build/; installs nothing
 # make demo     several clients on one weight set; MODEL=path uses a real checkpoint
+# make check    a quick check before a commit          (see tests/tests.mk)
 # make test     the test suite                         (see tests/tests.mk)
 # make bench    speed against oneDNN                   (see bench/bench.mk)
 # make lint     clang-format, clang-tidy and ruff      (see .ci/lint.mk)

@@ -4,6 +4,9 @@
 # make test-service    tests/service: the library against a real daemon
 # make test-ctl        tests/ctl: amxgemmctl against NumPy, and the demo
 #
+# make check           a quick check before a commit: `make test` without tests/service/sharing, and
+#                      the Python package's tests, and `make lint` without clang-tidy
+#
 # make test-races      the tests of concurrency, under ThreadSanitizer
 # make test-soak       ten minutes of 256 clients that come and go; `make test` runs a few seconds
 # make test-builds     that -O0, -O3 and link-time optimisation give the same bits
@@ -55,27 +58,47 @@ CENSUS := $(BUILD)/tests/census.so
 $(CENSUS): $(BUILD)/obj/tests/census/census.o
 	$(call link,-shared)
 
-.PHONY: test-builds test-debian13 test test-programs test-unit test-service test-ctl
-# The service tests run alone, and one at a time, since some of them watch the clock.
+# These run one at a time, with nothing beside them: the first need cores at the same moment to
+# find a race, and the second compare what clients get of the daemon's time.
+CONCURRENCY_TESTS := $(filter $(addprefix %/test_,crowd damage lifetimes reconnect replace rings \
+	shared_handle stages stopping threads tickets transient uploads),$(SERVICE_TESTS))
+SHARING_TESTS := $(call test_programs_in,tests/service/sharing)
+SERIAL_TESTS := $(sort $(CONCURRENCY_TESTS) $(SHARING_TESTS))
+
+UNIT_RUNS := $(UNIT_TESTS:=.run)
+SERVICE_RUNS := $(addsuffix .run,$(filter-out $(SERIAL_TESTS),$(SERVICE_TESTS)))
+SERVICE_NEEDS := $(BUILD)/amxgemmd $(BUILD)/libamxgemm.so $(CENSUS) $(EMULATOR)
+SIDE_BY_SIDE = $(PARALLEL) --keep-going --output-sync=target
+
+.PHONY: $(UNIT_RUNS) $(SERVICE_RUNS)
+$(UNIT_RUNS): %.run: % $(EMULATOR)
+	@$(EMULATED) $< 2>&1
+
+$(SERVICE_RUNS): %.run: % $(SERVICE_NEEDS)
+	@$< 2>&1
+
+.PHONY: check test-builds test-debian13 test test-programs test-unit test-service test-ctl
 test:
 	@.ci/packages install build test demo
 	@$(MAKE) $(PARALLEL) test-programs
-	@$(MAKE) $(PARALLEL) --keep-going --output-sync=target test-ctl test-unit test-emulator
-	@$(MAKE) test-service
+	@$(MAKE) $(SIDE_BY_SIDE) test-ctl $(UNIT_RUNS) $(SERVICE_RUNS) test-emulator
+	$(call run_each,$(SERIAL_TESTS))
+
+check:
+	@.ci/packages install build test demo lint python
+	@$(MAKE) $(PARALLEL) test-programs wheel $(QUICK_LINTS)
+	@$(MAKE) $(SIDE_BY_SIDE) test-ctl test-python $(UNIT_RUNS) $(SERVICE_RUNS) test-emulator
+	$(call run_each,$(filter-out $(SHARING_TESTS),$(SERIAL_TESTS)))
 
 test-programs: $(CTL_VENV)/installed all $(WORKER) $(CENSUS) $(EMULATOR) $(EMULATOR_TESTS) \
 	$(UNIT_TESTS) $(SERVICE_TESTS)
 
-UNIT_RUNS := $(UNIT_TESTS:=.run)
-.PHONY: $(UNIT_RUNS)
-$(UNIT_RUNS): %.run: % $(EMULATOR)
-	@$(EMULATED) $< 2>&1
-
 test-unit: $(UNIT_TESTS) $(EMULATOR)
-	@$(MAKE) $(PARALLEL) --keep-going --output-sync=target $(UNIT_RUNS)
+	@$(MAKE) $(SIDE_BY_SIDE) $(UNIT_RUNS)
 
-test-service: $(SERVICE_TESTS) $(BUILD)/amxgemmd $(BUILD)/libamxgemm.so $(CENSUS) $(EMULATOR)
-	$(call run_each,$(SERVICE_TESTS))
+test-service: $(SERVICE_TESTS) $(SERVICE_NEEDS)
+	@$(MAKE) $(SIDE_BY_SIDE) $(SERVICE_RUNS)
+	$(call run_each,$(SERIAL_TESTS))
 
 # Debian's own Python, which has the packages installed above whatever else is on the PATH. The
 # packages that write users' files go on top, in versions that Debian lacks.
@@ -97,9 +120,7 @@ test-soak: $(BUILD)/tests/service/sharing/test_soak $(BUILD)/amxgemmd
 ifeq ($(SANITIZE),thread)
 $(BUILD)/obj/daemon/platform/arena.o $(KERNEL_OBJECTS): override SANITIZERS :=
 endif
-RACE_TESTS := $(BUILD)/tests/unit/test_pool $(BUILD)/tests/unit/test_ring \
-	$(filter $(addprefix %/test_,crowd damage lifetimes reconnect replace rings shared_handle \
-		stages stopping threads tickets transient uploads),$(SERVICE_TESTS))
+RACE_TESTS := $(BUILD)/tests/unit/test_pool $(BUILD)/tests/unit/test_ring $(CONCURRENCY_TESTS)
 RACE_BUILD := BUILD=$(BUILD)/races SANITIZE=thread CFLAGS="-O1 -g1"
 # Each of the many daemons would otherwise sleep for a second as it exits.
 RACE_OPTIONS := halt_on_error=1 atexit_sleep_ms=0 suppressions=$(abspath tests/races.supp)
