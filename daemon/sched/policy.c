@@ -29,7 +29,7 @@ void policy_init(struct policy *policy)
 
 static int64_t over(int64_t ns, double divisor)
 {
-    return (int64_t)((double)ns / divisor);
+    return divisor == 1 ? ns : (int64_t)((double)ns / divisor); /* as it mostly is */
 }
 
 /* These count the run under way, as it would be charged if it ended now. */
@@ -201,12 +201,25 @@ static void survey_users(struct policy *policy, int64_t now_ns)
     }
 }
 
+/* A user waits for a flow of higher priority that has had less than its share. Otherwise two flows
+ * that each wait for their results would alternate, whatever their priorities. */
+static void await_priorities(struct policy *policy)
+{
+    EACH (flow, flow, &policy->flows) {
+        const struct flow *due = flow->user->due;
+        if (due && flow->share > due->share && flow->vtime_ns < due->vtime_ns)
+            flow->user->due = NULL;
+    }
+}
+
 /* Finds each user's due flow. Returns whether any flow is waiting. */
 static bool survey_flows(struct policy *policy)
 {
     bool any_waiting = false;
+    bool any_priority = false;
     EACH (flow, flow, &policy->flows) {
         struct user *user = flow->user;
+        any_priority |= flow->share != 1;
         user->flow_shares += flow->share;
         user->least_vtime_ns = smaller(user->least_vtime_ns, flow->vtime_ns);
         if (flow->state != FLOW_WAITING)
@@ -216,13 +229,8 @@ static bool survey_flows(struct policy *policy)
         if (is_ready(policy, flow) && (!user->due || flow->vtime_ns < user->due->vtime_ns))
             user->due = flow;
     }
-    /* A user waits for a flow of higher priority that has had less than its share. Otherwise two
-     * flows that each wait for their results would alternate, whatever their priorities. */
-    EACH (flow, flow, &policy->flows) {
-        const struct flow *due = flow->user->due;
-        if (due && flow->share > due->share && flow->vtime_ns < due->vtime_ns)
-            flow->user->due = NULL;
-    }
+    if (any_priority)
+        await_priorities(policy);
     return any_waiting;
 }
 
@@ -247,14 +255,13 @@ static struct user *find_awaited_user(struct policy *policy, const struct user *
     int64_t linger_ns = smaller(due->blocking_ns, POLICY_MAX_LINGER_NS);
     struct user *awaited = NULL;
     EACH (user, user, &policy->users) {
-        bool has_lingered = user->lingered_ns >= user->served_ns;
         if (user->due || user->backoff.left > 0 ||
             user->vtime_ns + over(due->blocking_ns, due->share) > due->vtime_ns)
             continue;
         if (now_ns - user->served_ns < linger_ns) {
             user->lingered_ns = now_ns;
             awaited = user;
-        } else if (has_lingered) {
+        } else if (user->lingered_ns >= user->served_ns) {
             user->lingered_ns = 0;
             backoff_miss(&user->backoff);
         }
@@ -328,27 +335,24 @@ static int64_t lead_run_ns(const struct policy *policy, int64_t now_ns)
     return now_ns - policy->decided_ns + (user->paused == policy->lead ? user->paused_run_ns : 0);
 }
 
-/* Whether a waiting user could run for so long, and still not be ahead of the lead's. */
-static bool is_owed(const struct user *user, int64_t ns, int64_t lead_user_vtime_ns)
+/* Whether the run has lasted a waiting user's least slice, and put the lead's user so far ahead
+ * that this one could run for `ns` and still not pass it. */
+static bool is_owed(const struct policy *policy, const struct user *user, int64_t ns,
+                    int64_t now_ns)
 {
+    const struct user *leader = policy->lead->user;
     return user->running_flows == 0 && user->busy_flows > 0 &&
-           user->vtime_ns + over(ns, user->share) <= lead_user_vtime_ns;
-}
-
-/* Whether the run could pause for this user, given a flow with the least slice. */
-static bool may_take_over(const struct policy *policy, const struct user *user,
-                          int64_t lead_user_vtime_ns, int64_t now_ns)
-{
-    int64_t least_ns = least_slice(policy, user);
-    return now_ns - policy->decided_ns >= least_ns && is_owed(user, least_ns, lead_user_vtime_ns);
+           now_ns - policy->decided_ns >= least_slice(policy, user) &&
+           user->vtime_ns + over(ns, user->share) <=
+               leader->vtime_ns + over(running_ns(policy, leader, now_ns), leader->share);
 }
 
 /* This is asked between any two pieces, so most runs must not pay for the number of flows. */
-static bool may_overrun(const struct policy *policy, int64_t lead_user_vtime_ns, int64_t now_ns)
+static bool may_overrun(const struct policy *policy, int64_t now_ns)
 {
     const struct user *leader = policy->lead->user;
     EACH (user, user, &policy->users)
-        if (may_take_over(policy, user, lead_user_vtime_ns, now_ns))
+        if (is_owed(policy, user, least_slice(policy, user), now_ns))
             return true;
     return leader->busy_flows > leader->running_flows &&
            lead_run_ns(policy, now_ns) >= POLICY_MIN_SLICE_NS;
@@ -360,12 +364,8 @@ static struct overrun find_overrun(const struct policy *policy, int64_t now_ns)
 {
     const struct flow *lead = policy->lead;
     const struct user *user = lead->user;
-    int64_t paid_ns = running_ns(policy, user, now_ns);
-    int64_t user_vtime_ns = user->vtime_ns + over(paid_ns, user->share);
     struct overrun overrun = {0};
-    if (!may_overrun(policy, user_vtime_ns, now_ns))
-        return overrun;
-
+    int64_t paid_ns = running_ns(policy, user, now_ns);
     int64_t run_ns = lead_run_ns(policy, now_ns);
     int64_t op_ns = lead->op_ns + now_ns - policy->decided_ns;
     int64_t vtime_ns = lead->vtime_ns + over(paid_ns, user->running_flows * lead->share);
@@ -374,8 +374,7 @@ static struct overrun find_overrun(const struct policy *policy, int64_t now_ns)
             continue;
         int64_t slice_ns = slice_of(policy, flow);
         if (flow->user != user) {
-            if (may_take_over(policy, flow->user, user_vtime_ns, now_ns) &&
-                is_owed(flow->user, slice_ns, user_vtime_ns) && !convoy_holds(policy, flow))
+            if (is_owed(policy, flow->user, slice_ns, now_ns) && !convoy_holds(policy, flow))
                 overrun.other_ns = least_positive(overrun.other_ns, slice_ns);
         } else if (flow->vtime_ns <= vtime_ns && run_ns >= slice_ns && op_ns >= 2 * slice_ns) {
             overrun.own_ns = least_positive(overrun.own_ns, slice_ns);
@@ -389,7 +388,7 @@ static struct overrun poll(struct policy *policy, int64_t now_ns)
     if (policy->polls++ == 0)
         policy->lead->user->blocking_ns = now_ns - policy->decided_ns;
     policy->polled_ns = now_ns;
-    return find_overrun(policy, now_ns);
+    return may_overrun(policy, now_ns) ? find_overrun(policy, now_ns) : (struct overrun){0};
 }
 
 bool policy_should_pause(struct policy *policy, int64_t now_ns)
