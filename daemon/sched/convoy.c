@@ -1,6 +1,12 @@
 /* Finds which flow follows which, from the latest op on each weight, and closes the gaps. */
 #include "daemon/sched/convoy.h"
 
+#include <math.h>
+
+/* A pass may take spare rows until it is this much slower than the fastest on its weight. */
+#define SPARE_ROWS_SLOWDOWN 1.1
+#define SPARE_ROWS_STEP 0.125
+
 /* Whether `b` would lose by joining `a` in one convoy. */
 static bool outnumbers(const struct user *a, const struct user *b)
 {
@@ -152,4 +158,23 @@ void convoy_charge(const struct policy *policy, struct user *user, int64_t run_n
         user->held_debt_ns = larger(user->held_debt_ns - run_ns / CONVOY_DEBT_RATIO, 0);
     else if (policy->follower)
         user->held_debt_ns += run_ns;
+}
+
+/* ---- Merging unequal parts ---- */
+
+/* How many rows are nearly free depends on the CPU, the format and the caches, so it is found by
+ * trial: a little more after a fast pass, a quarter fewer after a slow one. If a pass is slow with
+ * none, its weight's fastest time is out of date. */
+void convoy_review_spare_rows(struct policy *policy, bool is_rationed, int64_t pass_ns)
+{
+    struct weight_history *history = history_of(policy, policy->lead->weight);
+    history->fastest_ns = least_positive(history->fastest_ns, pass_ns);
+    if (!is_rationed)
+        return;
+    if ((double)pass_ns <= SPARE_ROWS_SLOWDOWN * (double)history->fastest_ns)
+        policy->spare_rows += SPARE_ROWS_STEP;
+    else if (policy->spare_rows >= 1)
+        policy->spare_rows = floor(policy->spare_rows * 3 / 4);
+    else
+        history->fastest_ns = pass_ns;
 }

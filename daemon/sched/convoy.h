@@ -2,9 +2,7 @@
  * step, one pass serving them all. Two rules bring that about, and each has a bound:
  *
  *   - A flow waits for those that last used the same weight as it did, and are expected back.
- *   - The flow that follows another most closely runs out of order, while the others are held.
- *
- * For policy.c only. */
+ *   - The flow that follows another most closely runs out of order, while the others are held. */
 #ifndef SCHED_CONVOY_H
 #define SCHED_CONVOY_H
 
@@ -44,5 +42,8 @@ bool convoy_holds(const struct policy *policy, const struct flow *flow);
 
 /* Accounts for a run that a user had, or was held for. */
 void convoy_charge(const struct policy *policy, struct user *user, int64_t run_ns);
+
+/* Learns policy->spare_rows from a pass that ran in one go, while several users were active. */
+void convoy_review_spare_rows(struct policy *policy, bool is_rationed, int64_t pass_ns);
 
 #endif

@@ -1,5 +1,5 @@
-/* The policy's state: users, their flows, and what was last done with each weight. Only policy.c
- * and convoy.c change it, except where a field says otherwise. */
+/* The policy's state: users, their flows, and what was last done with each weight. Only policy.c,
+ * convoy.c and pause.c change it, except where a field says otherwise. */
 #ifndef SCHED_FLOW_H
 #define SCHED_FLOW_H
 
@@ -144,6 +144,23 @@ struct policy {
     for (struct type *name = TAILQ_FIRST(list), *following;                                        \
          name && (following = TAILQ_NEXT(name, link), true); name = following)
 // NOLINTEND(bugprone-macro-parentheses)
+
+static inline int64_t over(int64_t ns, double divisor)
+{
+    return divisor == 1 ? ns : (int64_t)((double)ns / divisor); /* as it mostly is */
+}
+
+static inline int64_t least_positive(int64_t a, int64_t b)
+{
+    return a > 0 && b > 0 ? smaller(a, b) : larger(a, b);
+}
+
+/* A user's part of the run under way, as it would be charged if the run ended now. */
+static inline int64_t running_ns(const struct policy *policy, const struct user *user,
+                                 int64_t now_ns)
+{
+    return user->running_flows > 0 ? (now_ns - policy->decided_ns) / policy->running_users : 0;
+}
 
 static inline struct weight_history *history_of(struct policy *policy, uint64_t weight)
 {

@@ -1,23 +1,13 @@
 /* Keeps the virtual times of users and flows, and decides from them. */
 #include "daemon/sched/policy.h"
 
-#include <math.h>
-
 /* A flow's vtime strays no further than this from its user's flow_vtime_ns, as it would if it
  * always used less than its share, or merged with larger shares than its own. */
 #define MAX_DRIFT_NS POLICY_MAX_SLICE_NS
 
-/* Short pieces and narrow passes are less efficient, so they last only this long after they were
- * last needed. */
-#define RESTRAINT_NS INT64_C(200000000)
-
 /* The most that a user pays for each client after the first that a pass wakes, and for how long. */
 #define WAKE_NS INT64_C(50000)
 #define WAKE_WINDOW_NS INT64_C(5000000)
-
-/* A pass may take spare rows until it is this much slower than the fastest on its weight. */
-#define SPARE_ROWS_SLOWDOWN 1.1
-#define SPARE_ROWS_STEP 0.125
 
 void policy_init(struct policy *policy)
 {
@@ -27,21 +17,11 @@ void policy_init(struct policy *policy)
 
 /* ---- Virtual time ---- */
 
-static int64_t over(int64_t ns, double divisor)
-{
-    return divisor == 1 ? ns : (int64_t)((double)ns / divisor); /* as it mostly is */
-}
-
 /* These count the run under way, as it would be charged if it ended now. */
 static int64_t pool_vtime(const struct policy *policy, int64_t now_ns)
 {
     return policy->vtime_ns +
            (policy->lead ? over(now_ns - policy->decided_ns, policy->user_shares) : 0);
-}
-
-static int64_t running_ns(const struct policy *policy, const struct user *user, int64_t now_ns)
-{
-    return user->running_flows > 0 ? (now_ns - policy->decided_ns) / policy->running_users : 0;
 }
 
 static int64_t flow_vtime(const struct policy *policy, const struct user *user, int64_t now_ns)
@@ -75,6 +55,8 @@ static void set_state(struct policy *policy, struct flow *flow, enum flow_state 
     user->running_flows += (state == FLOW_RUNNING) - (old == FLOW_RUNNING);
     history_of(policy, flow->last_weight)->expected +=
         (state == FLOW_EXPECTED) - (old == FLOW_EXPECTED);
+    if (user->paused == flow && !is_busy(state))
+        user->paused = NULL;
     if (old == FLOW_IDLE)
         TAILQ_INSERT_TAIL(&policy->flows, flow, link);
     if (state == FLOW_IDLE)
@@ -87,8 +69,6 @@ void policy_withdraw(struct policy *policy, struct flow *flow)
         return;
     set_state(policy, flow, FLOW_IDLE);
     flow->predecessor = NULL;
-    if (flow->user->paused == flow)
-        flow->user->paused = NULL;
 }
 
 void policy_forget(struct policy *policy, struct flow *flow)
@@ -301,142 +281,9 @@ struct decision policy_decide(struct policy *policy, int64_t now_ns)
     return (struct decision){.lead = lead, .linger = !lead};
 }
 
-/* ---- Pausing ---- */
-
-/* The shortest slices among the flows that a run has kept waiting for too long; 0 for none. */
-struct overrun {
-    int64_t own_ns;   /* of the lead's user */
-    int64_t other_ns; /* of any other */
-};
-
-static int64_t least_positive(int64_t a, int64_t b)
-{
-    return a > 0 && b > 0 ? smaller(a, b) : larger(a, b);
-}
-
-/* A user that has just arrived gets no minimum: it waits for each result, so that any delay comes
- * off its rate. One with a backlog loses nothing by running in longer bursts. */
-static int64_t least_slice(const struct policy *policy, const struct user *user)
-{
-    return user->busy_since_ns > policy->decided_ns ? 1 : POLICY_MIN_SLICE_NS;
-}
-
-static int64_t slice_of(const struct policy *policy, const struct flow *flow)
-{
-    int64_t ns = larger(flow->last_op_ns, flow->op_ns);
-    return ns > 0 ? clamp(ns, least_slice(policy, flow->user), POLICY_MAX_SLICE_NS)
-                  : POLICY_MIN_SLICE_NS;
-}
-
-/* How long the lead has run since its user chose it. */
-static int64_t lead_run_ns(const struct policy *policy, int64_t now_ns)
-{
-    const struct user *user = policy->lead->user;
-    return now_ns - policy->decided_ns + (user->paused == policy->lead ? user->paused_run_ns : 0);
-}
-
-/* Whether the run has lasted a waiting user's least slice, and put the lead's user so far ahead
- * that this one could run for `ns` and still not pass it. */
-static bool is_owed(const struct policy *policy, const struct user *user, int64_t ns,
-                    int64_t now_ns)
-{
-    const struct user *leader = policy->lead->user;
-    return user->running_flows == 0 && user->busy_flows > 0 &&
-           now_ns - policy->decided_ns >= least_slice(policy, user) &&
-           user->vtime_ns + over(ns, user->share) <=
-               leader->vtime_ns + over(running_ns(policy, leader, now_ns), leader->share);
-}
-
-/* This is asked between any two pieces, so most runs must not pay for the number of flows. */
-static bool may_overrun(const struct policy *policy, int64_t now_ns)
-{
-    const struct user *leader = policy->lead->user;
-    EACH (user, user, &policy->users)
-        if (is_owed(policy, user, least_slice(policy, user), now_ns))
-            return true;
-    return leader->busy_flows > leader->running_flows &&
-           lead_run_ns(policy, now_ns) >= POLICY_MIN_SLICE_NS;
-}
-
-/* Within a user, an op that is no more than twice another's is left to finish. Another user takes
- * over once it is owed a slice. */
-static struct overrun find_overrun(const struct policy *policy, int64_t now_ns)
-{
-    const struct flow *lead = policy->lead;
-    const struct user *user = lead->user;
-    struct overrun overrun = {0};
-    int64_t paid_ns = running_ns(policy, user, now_ns);
-    int64_t run_ns = lead_run_ns(policy, now_ns);
-    int64_t op_ns = lead->op_ns + now_ns - policy->decided_ns;
-    int64_t vtime_ns = lead->vtime_ns + over(paid_ns, user->running_flows * lead->share);
-    EACH (flow, flow, &policy->flows) {
-        if (flow->state != FLOW_WAITING)
-            continue;
-        int64_t slice_ns = slice_of(policy, flow);
-        if (flow->user != user) {
-            if (is_owed(policy, flow->user, slice_ns, now_ns) && !convoy_holds(policy, flow))
-                overrun.other_ns = least_positive(overrun.other_ns, slice_ns);
-        } else if (flow->vtime_ns <= vtime_ns && run_ns >= slice_ns && op_ns >= 2 * slice_ns) {
-            overrun.own_ns = least_positive(overrun.own_ns, slice_ns);
-        }
-    }
-    return overrun;
-}
-
-static struct overrun poll(struct policy *policy, int64_t now_ns)
-{
-    if (policy->polls++ == 0)
-        policy->lead->user->blocking_ns = now_ns - policy->decided_ns;
-    policy->polled_ns = now_ns;
-    return may_overrun(policy, now_ns) ? find_overrun(policy, now_ns) : (struct overrun){0};
-}
-
-bool policy_should_pause(struct policy *policy, int64_t now_ns)
-{
-    struct overrun overrun = poll(policy, now_ns);
-    return overrun.own_ns > 0 || overrun.other_ns > 0;
-}
-
-static void review_pieces(struct piece_limit *limit, int64_t slice_ns, int64_t now_ns)
-{
-    if (slice_ns > 0)
-        *limit = (struct piece_limit){divide_up(slice_ns, 2), now_ns};
-    else if (now_ns - limit->needed_ns > RESTRAINT_NS)
-        limit->ns = 0;
-}
-
-int64_t policy_piece_ns(const struct flow *flow)
-{
-    return least_positive(flow->pieces.ns, flow->user->pieces.ns);
-}
-
-/* ---- Merging ---- */
-
-bool policy_is_narrowed(const struct policy *policy, const struct user *user)
-{
-    return policy->decided_ns < user->narrow_until_ns;
-}
-
 bool policy_has_claim(const struct flow *flow)
 {
     return flow->vtime_ns - POLICY_MAX_CREDIT_NS <= flow->user->least_waiting_vtime_ns;
-}
-
-/* How many rows are nearly free depends on the CPU, the format and the caches, so it is found by
- * trial: a little more after a fast pass, a quarter fewer after a slow one. If a pass is slow with
- * none, its weight's fastest time is out of date. */
-static void review_spare_rows(struct policy *policy, bool is_rationed, int64_t pass_ns)
-{
-    struct weight_history *history = history_of(policy, policy->lead->weight);
-    history->fastest_ns = least_positive(history->fastest_ns, pass_ns);
-    if (!is_rationed)
-        return;
-    if ((double)pass_ns <= SPARE_ROWS_SLOWDOWN * (double)history->fastest_ns)
-        policy->spare_rows += SPARE_ROWS_STEP;
-    else if (policy->spare_rows >= 1)
-        policy->spare_rows = floor(policy->spare_rows * 3 / 4);
-    else
-        history->fastest_ns = pass_ns;
 }
 
 /* ---- Runs ---- */
@@ -447,6 +294,12 @@ void policy_join_run(struct policy *policy, struct flow *flow)
         policy->lead = flow;
     policy->running_users += flow->user->running_flows == 0;
     set_state(policy, flow, FLOW_RUNNING);
+}
+
+bool policy_should_pause(struct policy *policy, int64_t now_ns)
+{
+    struct overrun overrun = pause_poll(policy, now_ns);
+    return overrun.own_ns > 0 || overrun.other_ns > 0;
 }
 
 /* The flows held for a follower help to pay for its run, so that it costs the rest nothing. */
@@ -481,18 +334,10 @@ static void charge_run(struct policy *policy, int64_t run_ns)
 }
 
 /* What the run shows about its users, for later decisions. */
-static void review_users(struct policy *policy, struct overrun overrun, bool completed,
-                         int64_t now_ns)
+static void review_users(struct policy *policy, bool completed, int64_t now_ns)
 {
     struct flow *lead = policy->lead;
     struct user *user = lead->user;
-    user->paused_run_ns = lead_run_ns(policy, now_ns);
-    user->paused = completed || overrun.own_ns > 0 ? NULL : lead;
-    bool is_coarse = user->pieces.ns > 0 && user->blocking_ns > overrun.other_ns;
-    if (overrun.other_ns > 0 && (is_coarse || policy_is_narrowed(policy, user)))
-        user->narrow_until_ns = now_ns + RESTRAINT_NS;
-    review_pieces(&user->pieces, overrun.other_ns, now_ns);
-
     if (completed && user->running_flows > 1 && has_several_users(policy)) {
         policy->waker = user;
         policy->woken_ns = now_ns;
@@ -511,7 +356,7 @@ static void review_users(struct policy *policy, struct overrun overrun, bool com
         served->served_decision = policy->decisions;
     }
     if (completed && lead->op_ns == 0 && lead->weight && has_several_users(policy))
-        review_spare_rows(policy, is_rationed, now_ns - policy->decided_ns);
+        convoy_review_spare_rows(policy, is_rationed, now_ns - policy->decided_ns);
 }
 
 /* Nobody waits for a rationed user's flow to return, since others are ready to take its place. */
@@ -529,9 +374,10 @@ static void complete(struct policy *policy, struct flow *flow)
 void policy_end_run(struct policy *policy, bool completed, int64_t now_ns)
 {
     int64_t run_ns = now_ns - policy->decided_ns;
-    struct overrun overrun = poll(policy, now_ns);
+    struct overrun overrun = pause_poll(policy, now_ns);
     charge_run(policy, run_ns);
-    review_users(policy, overrun, completed, now_ns);
+    pause_review_run(policy, overrun, completed, now_ns);
+    review_users(policy, completed, now_ns);
 
     bool any_waiting = false;
     EACH (flow, flow, &policy->flows) {
@@ -539,7 +385,7 @@ void policy_end_run(struct policy *policy, bool completed, int64_t now_ns)
             flow->since_ns = now_ns;
             flow->is_held = false;
             flow->op_ns += larger(run_ns, 1);
-            review_pieces(&flow->pieces, overrun.own_ns, now_ns);
+            pause_review_pieces(&flow->pieces, overrun.own_ns, now_ns);
             if (completed)
                 complete(policy, flow);
             else

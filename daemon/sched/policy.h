@@ -4,19 +4,15 @@
  * It is weighted fair queueing on two levels. A user's virtual time (vtime) advances by the pool's
  * time spent on it, over its share, and the user with the least is due. The same is then done with
  * that user's flows, whose shares come from their priorities. Nothing about a flow is ever compared
- * with another user's. convoy.h has the exceptions to this order.
+ * with another user's. convoy.h has the exceptions to this order, pause.h the rules for preemption,
+ * and flow.h the state.
  *
  * A *run* is the pool's work between two decisions. To *linger* is to leave the pool idle while an
  * op waits, because a better one is about to arrive. */
 #ifndef SCHED_POLICY_H
 #define SCHED_POLICY_H
 
-#include "daemon/sched/convoy.h"
-
-/* A long op pauses for a flow that is due after a *slice*: about as long as that flow's ops take.
- */
-#define POLICY_MIN_SLICE_NS INT64_C(200000)
-#define POLICY_MAX_SLICE_NS INT64_C(50000000)
+#include "daemon/sched/pause.h"
 
 /* The most of the pool's time that a user can save up, or owe from earlier runs. */
 #define POLICY_MAX_CREDIT_NS INT64_C(10000000)
@@ -57,13 +53,6 @@ struct decision policy_decide(struct policy *policy, int64_t now_ns);
 void policy_join_run(struct policy *policy, struct flow *flow);
 bool policy_should_pause(struct policy *policy, int64_t now_ns);
 void policy_end_run(struct policy *policy, bool completed, int64_t now_ns);
-
-/* How often a run that this flow leads should be able to pause; 0 if that does not matter. */
-int64_t policy_piece_ns(const struct flow *flow);
-
-/* Whether the user's passes should merge few rows, since even their shortest pieces have lately
- * held up another user. */
-bool policy_is_narrowed(const struct policy *policy, const struct user *user);
 
 /* Whether a flow may take one of a limited number of places in a pass. If not, it is so far ahead
  * of its user's other flows that they must have that user's time. */

@@ -1,4 +1,4 @@
-/* What the dispatcher is given to do, and the lane that holds one connection's tasks. */
+/* What the dispatcher is given to do, and the queues that hold it. */
 #ifndef SCHED_TASK_H
 #define SCHED_TASK_H
 
@@ -30,8 +30,8 @@ struct task {
 
 TAILQ_HEAD(task_queue, task);
 
-/* It starts as zeroes, and must last until its farewell comes back. Its tasks lead turns in order,
- * but a later one may ride along with any. */
+/* One connection's tasks. It starts as zeroes but for `account`, and must last until its TASK_CLOSE
+ * comes back. Its tasks lead runs in order, but a later one may be merged into any pass. */
 struct lane {
     struct account *account; /* its user's; NULL for the daemon's own work */
     atomic_int priority;

@@ -125,6 +125,15 @@ static void reply(struct simulation *simulation, struct call *call)
     simulation->ops++;
 }
 
+static void send_replies(struct simulation *simulation)
+{
+    struct schedule *schedule = &simulation->schedule;
+    for (struct task *task; (task = TAILQ_FIRST(&schedule->finished));) {
+        TAILQ_REMOVE(&schedule->finished, task, link);
+        reply(simulation, (struct call *)task);
+    }
+}
+
 static void start_pass(struct simulation *simulation, struct task *lead)
 {
     struct timed_pass *timed = passes;
@@ -174,10 +183,6 @@ static void run(struct simulation *simulation, struct task *lead)
         timed->left_ns == 0 ? simulation->wake_ns * (int64_t)(timed->pass.task_count - 1) : 0;
     simulation->passes += timed->left_ns == 0;
     schedule_end_turn(schedule, lead, timed->left_ns == 0, simulation->now_ns);
-    for (struct task *task; (task = TAILQ_FIRST(&schedule->finished));) {
-        TAILQ_REMOVE(&schedule->finished, task, link);
-        reply(simulation, (struct call *)task);
-    }
 }
 
 void simulation_run(struct simulation *simulation, int64_t ns)
@@ -200,5 +205,6 @@ void simulation_run(struct simulation *simulation, int64_t ns)
             simulation->now_ns += SIMULATION_TICK_NS;
             simulation->lingered_ns += linger ? SIMULATION_TICK_NS : 0;
         }
+        send_replies(simulation);
     }
 }

@@ -259,6 +259,55 @@ static void a_user_pays_for_the_cpu_time_that_its_woken_clients_take(void **stat
     assert_in_range(100 * ops[1] / ops[0], 90, 110);
 }
 
+static struct client random_client(struct random *random)
+{
+    int64_t op_ns = random_between(random, 1, 30) * OP_NS / 10;
+    return (struct client){
+        .user = (int)random_between(random, SIMULATION_NO_USER, 3),
+        .priority = (int)random_between(random, -3, 3),
+        .first_weight = 1,
+        .weights = random_between(random, 0, 3),
+        .rows = INT64_C(1) << random_between(random, 0, 6),
+        .depth = (int)random_between(random, 1, 4),
+        .op_ns = op_ns,
+        .block_ns = op_ns / 4,
+        .most_pause_ns = random_between(random, 0, 5 * OP_NS),
+    };
+}
+
+static void cancel_one_op(struct simulation *simulation)
+{
+    struct client *client =
+        &simulation->clients[random_between(&simulation->random, 0, simulation->count - 1)];
+    client->calls[random_between(&simulation->random, 0, client->depth - 1)].task.cancelled = true;
+    schedule_sweep(&simulation->schedule, &client->lane, simulation->now_ns);
+}
+
+static void any_mix_of_work_and_cancellations_is_finished_and_leaves_nothing(void **state)
+{
+    (void)state;
+    for (uint32_t seed = 0; seed < 60; seed++) {
+        struct simulation *simulation = simulation_start(seed);
+        simulation->free_rows = 4;
+        for (uint32_t i = 0; i < 2 + seed % 20; i++)
+            simulation_add(simulation, random_client(&simulation->random));
+        for (int i = 0; i < 100; i++) {
+            simulation_run(simulation, MS);
+            cancel_one_op(simulation);
+        }
+        for (int i = 0; i < simulation->count; i++)
+            simulation->clients[i].least_pause_ns = simulation->clients[i].most_pause_ns =
+                NEVER / 2;
+        for (int ms = 0; simulation->schedule.task_count > 0 || simulation->ops > 0; ms += 10) {
+            assert_true(ms < 2000);
+            simulation_run(simulation, 10 * MS);
+        }
+        simulation_run(simulation, 20 * MS);
+        assert_true(TAILQ_EMPTY(&simulation->schedule.policy.flows));
+        assert_true(TAILQ_EMPTY(&simulation->schedule.policy.users));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -277,6 +326,7 @@ int main(void)
         cmocka_unit_test(the_daemons_own_work_gets_the_least),
         cmocka_unit_test(absence_earns_a_user_little),
         cmocka_unit_test(a_user_pays_for_the_cpu_time_that_its_woken_clients_take),
+        cmocka_unit_test(any_mix_of_work_and_cancellations_is_finished_and_leaves_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
