@@ -24,12 +24,12 @@ struct dispatcher {
     struct watch watch;
     struct waiter waiter;
     int64_t reported_ns; /* when progress was last reported, or the current work began */
-    struct pass *spare;  /* never NULL between turns; a pass that pauses belongs to its tasks */
+    struct pass *spare;  /* never NULL between runs; a pass that pauses belongs to its tasks */
     struct meter meter;
     struct schedule schedule;
 };
 
-struct turn {
+struct run {
     struct dispatcher *dispatcher;
     struct task *lead;
     bool is_over;
@@ -40,25 +40,25 @@ struct turn {
 static void open_mail(struct dispatcher *dispatcher, struct mail mail, int64_t now_ns)
 {
     if (mail.bell && mail.bell->port) {
-        mail.bell->lane->port = mail.bell->port;
+        mail.bell->queue->port = mail.bell->port;
         watch_add(&dispatcher->watch, mail.bell->port, now_ns);
     } else if (mail.bell) {
-        schedule_sweep(&dispatcher->schedule, mail.bell->lane, now_ns);
+        schedule_sweep(&dispatcher->schedule, mail.bell->queue, now_ns);
     }
     if (!mail.task)
         return;
-    struct port *port = mail.task->lane->port;
+    struct port *port = mail.task->queue->port;
     if (port && mail.task->kind == TASK_OPS)
         watch_add(&dispatcher->watch, port, now_ns);
-    if (port && (mail.task->kind == TASK_LAST_CALL || mail.task->kind == TASK_FAREWELL)) {
+    if (port && (mail.task->kind == TASK_DRAIN || mail.task->kind == TASK_CLOSE)) {
         watch_remove(port);
         port->is_deaf = true;
     }
-    if (port && mail.task->kind == TASK_FAREWELL)
+    if (port && mail.task->kind == TASK_CLOSE)
         port_abandon(port);
     schedule_add(&dispatcher->schedule, mail.task, now_ns);
     if (atomic_load(&mail.task->cancelled)) /* its bell has overtaken it */
-        schedule_sweep(&dispatcher->schedule, mail.task->lane, now_ns);
+        schedule_sweep(&dispatcher->schedule, mail.task->queue, now_ns);
 }
 
 static void listen_for_tasks(struct dispatcher *dispatcher, int64_t now_ns)
@@ -83,7 +83,7 @@ static void wake_client(void *ports, int64_t index, int thread)
  * convoy's bells go out after all its replies, and from all of the pool, if that is not NULL. */
 static void answer_finished(struct dispatcher *dispatcher, struct pool *pool)
 {
-    struct task_queue *finished = &dispatcher->schedule.finished;
+    struct task_list *finished = &dispatcher->schedule.finished;
     struct port *sleepers[PASS_MAX_OPS];
     int64_t asleep = 0;
     struct task *task;
@@ -91,14 +91,14 @@ static void answer_finished(struct dispatcher *dispatcher, struct pool *pool)
         if (!task->came_by_ring || !port_answer(task))
             continue;
         if (pool && asleep < PASS_MAX_OPS)
-            sleepers[asleep++] = task->lane->port;
+            sleepers[asleep++] = task->queue->port;
         else
-            port_wake(task->lane->port);
+            port_wake(task->queue->port);
     }
     if (asleep > 0)
         pool_run(pool, &(struct pool_work){wake_client, sleepers, .end = asleep});
 
-    /* Only now, since a port does not outlast its lane's farewell. */
+    /* Only now, since a port does not outlast its queue's TASK_CLOSE. */
     while ((task = TAILQ_FIRST(finished))) {
         TAILQ_REMOVE(finished, task, link);
         if (!task->came_by_ring)
@@ -107,23 +107,23 @@ static void answer_finished(struct dispatcher *dispatcher, struct pool *pool)
 }
 
 /* Without memory for another pass, this one just runs on. */
-static bool should_pause(const struct turn *turn, int64_t now_ns)
+static bool should_pause(const struct run *run, int64_t now_ns)
 {
-    struct dispatcher *dispatcher = turn->dispatcher;
+    struct dispatcher *dispatcher = run->dispatcher;
     return policy_should_pause(&dispatcher->schedule.policy, now_ns) &&
            (dispatcher->spare || (dispatcher->spare = malloc(sizeof *dispatcher->spare)));
 }
 
-static bool is_turn_over(void *context)
+static bool is_run_over(void *context)
 {
-    struct turn *turn = context;
-    if (!turn->is_over) {
+    struct run *run = context;
+    if (!run->is_over) {
         int64_t now_ns = clock_now_ns();
-        listen_for_tasks(turn->dispatcher, now_ns);
-        answer_finished(turn->dispatcher, NULL);
-        turn->is_over = pass_is_cancelled(turn->lead->pass) || should_pause(turn, now_ns);
+        listen_for_tasks(run->dispatcher, now_ns);
+        answer_finished(run->dispatcher, NULL);
+        run->is_over = pass_is_cancelled(run->lead->pass) || should_pause(run, now_ns);
     }
-    return turn->is_over;
+    return run->is_over;
 }
 
 static void start_pass(struct dispatcher *dispatcher, struct task *lead)
@@ -136,10 +136,10 @@ static void start_pass(struct dispatcher *dispatcher, struct task *lead)
 }
 
 /* Returns whether the pass is at an end. */
-static bool run_pass(struct turn *turn, struct pass *pass)
+static bool run_pass(struct run *run, struct pass *pass)
 {
-    struct dispatcher *dispatcher = turn->dispatcher;
-    struct pool_brake brake = {is_turn_over, turn};
+    struct dispatcher *dispatcher = run->dispatcher;
+    struct pool_brake brake = {is_run_over, run};
     bool ended = pass_is_cancelled(pass) ||
                  engine_run(dispatcher->engine, pass->jobs, pass->job_count, &brake) ||
                  pass_is_cancelled(pass);
@@ -150,39 +150,39 @@ static bool run_pass(struct turn *turn, struct pass *pass)
     return ended;
 }
 
-/* Checking a task's weights comes first, a step to a turn, and damage ends the task. */
-static void run_chore(struct task *task, struct pool *pool)
+/* Checking a task's weights comes first, one step in each run, and damage ends the task. */
+static void run_function(struct task *task, struct pool *pool)
 {
     if (!task->batch.awaits_check)
-        task->chore(task, pool);
+        task->function(task, pool);
     else if (batch_check_some(&task->batch, pool))
         return;
     task->done = task->batch.count;
 }
 
-static void take_turn(struct dispatcher *dispatcher, struct task *lead, int64_t now_ns)
+static void execute(struct dispatcher *dispatcher, struct task *lead, int64_t now_ns)
 {
     if (lead->kind == TASK_OPS && !lead->pass && !lead->batch.awaits_check)
         start_pass(dispatcher, lead);
     struct pass *pass = lead->pass;
-    bool is_prompt = pass && pass_fit_pieces(pass, policy_piece_ns(&lead->lane->flow)) <= PROMPT_NS;
-    schedule_begin_turn(&dispatcher->schedule, lead);
+    bool is_prompt = pass && pass_fit_pieces(pass, pause_piece_ns(&lead->queue->flow)) <= PROMPT_NS;
+    schedule_begin_run(&dispatcher->schedule, lead);
 
     if (!is_prompt)
         watch_announce(&dispatcher->watch, RING_OCCUPIED);
     bool ended = true;
     if (pass)
-        ended = run_pass(&(struct turn){dispatcher, lead, false}, pass);
+        ended = run_pass(&(struct run){dispatcher, lead, false}, pass);
     else
-        run_chore(lead, dispatcher->pool);
+        run_function(lead, dispatcher->pool);
     if (!is_prompt) {
         watch_announce(&dispatcher->watch, RING_POLLING);
         listen_for_tasks(dispatcher, clock_now_ns()); /* for the policy to see who had to wait */
     }
 
     int64_t ended_ns = clock_now_ns();
-    meter_end_turn(&dispatcher->meter, lead, now_ns, ended_ns);
-    schedule_end_turn(&dispatcher->schedule, lead, ended, ended_ns);
+    meter_end_run(&dispatcher->meter, lead, now_ns, ended_ns);
+    schedule_end_run(&dispatcher->schedule, lead, ended, ended_ns);
     if (pass && ended) {
         free(dispatcher->spare);
         dispatcher->spare = pass;
@@ -219,7 +219,7 @@ static void dispatch(void *context)
         bool linger;
         struct task *lead = schedule_next(&dispatcher->schedule, now_ns, &linger);
         if (lead)
-            take_turn(dispatcher, lead, now_ns);
+            execute(dispatcher, lead, now_ns);
         answer_finished(dispatcher, dispatcher->pool);
 
         if (linger)

@@ -13,8 +13,8 @@ struct dispatcher;
 struct dispatcher *dispatcher_start(struct engine *engine, struct pool *pool,
                                     struct mailbox *mailbox);
 
-/* Closes the mailbox, and waits for the tasks in it to finish. Every lane must have had its
- * farewell. */
+/* Closes the mailbox, and waits for the tasks in it to finish. Every queue must have had its
+ * close_task. */
 void dispatcher_stop(struct dispatcher *dispatcher);
 
 const struct meter *dispatcher_meter(const struct dispatcher *dispatcher);

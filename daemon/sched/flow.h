@@ -75,7 +75,7 @@ struct user {
     /* What it costs other users, and they it. */
     int64_t blocking_ns; /* how long its last run went before it had a chance to pause */
     struct piece_limit pieces;
-    int64_t narrow_until_ns; /* see policy_is_narrowed */
+    int64_t narrow_until_ns; /* see pause_is_narrowed */
     int64_t held_debt_ns;    /* time held for other users' followers, not yet worked off */
     int64_t lingered_ns;     /* when the pool last lingered for it */
     struct backoff backoff;

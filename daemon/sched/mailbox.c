@@ -26,7 +26,7 @@ static void unlock_and_notify(struct mailbox *mailbox)
     pthread_cond_signal(&mailbox->changed);
 }
 
-static struct task *pop(struct task_queue *queue)
+static struct task *pop(struct task_list *queue)
 {
     struct task *task = TAILQ_FIRST(queue);
     if (task)
@@ -34,9 +34,9 @@ static struct task *pop(struct task_queue *queue)
     return task;
 }
 
-void mailbox_submit(struct mailbox *mailbox, struct lane *lane, struct task *task)
+void mailbox_submit(struct mailbox *mailbox, struct task_queue *queue, struct task *task)
 {
-    task->lane = lane;
+    task->queue = queue;
     pthread_mutex_lock(&mailbox->lock);
     TAILQ_INSERT_TAIL(&mailbox->tasks, task, link);
     unlock_and_notify(mailbox);

@@ -16,7 +16,7 @@ struct mailbox {
     pthread_mutex_t lock; /* guards what follows */
     pthread_cond_t changed;
     SLIST_HEAD(, bell) bells;
-    struct task_queue tasks, finished;
+    struct task_list tasks, finished;
     bool is_nudged, is_closed;
 };
 
@@ -29,15 +29,15 @@ struct mail {
 /* `on_finished` is called on the dispatcher's thread whenever there is something to collect. */
 void mailbox_init(struct mailbox *mailbox, void (*on_finished)(void *context), void *context);
 
-/* For the loop. Nothing more may be sent for a lane after its farewell. */
-void mailbox_submit(struct mailbox *mailbox, struct lane *lane, struct task *task);
+/* For the loop. Nothing more may be sent for a queue after its TASK_CLOSE. */
+void mailbox_submit(struct mailbox *mailbox, struct task_queue *queue, struct task *task);
 void mailbox_ring(struct mailbox *mailbox, struct bell *bell);
 void mailbox_nudge(struct mailbox *mailbox); /* empty mail, which only wakes the dispatcher */
 void mailbox_close(struct mailbox *mailbox);
 struct task *mailbox_collect(struct mailbox *mailbox); /* the earliest finished, or NULL */
 bool mailbox_take_progress(struct mailbox *mailbox); /* whether any was reported since last time */
 
-/* For the dispatcher. Bells come out first, so that none follows its lane's farewell. */
+/* For the dispatcher. Bells come out first, so that none follows its queue's TASK_CLOSE. */
 struct mail mailbox_take(struct mailbox *mailbox);
 void mailbox_return(struct mailbox *mailbox, struct task *task);
 void mailbox_report_progress(struct mailbox *mailbox);

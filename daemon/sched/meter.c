@@ -43,16 +43,16 @@ void meter_start_pass(struct meter *meter, const struct pass *pass)
     for (size_t t = 0; t < pass->task_count; t++) {
         const struct task *task = pass->tasks[t];
         for (size_t i = task->done; i < task->done + task->taken; i++) {
-            count_op(&task->lane->usage, &task->batch.ops[i]);
+            count_op(&task->queue->usage, &task->batch.ops[i]);
             count_op(&task->batch.ops[i].content->usage, &task->batch.ops[i]);
         }
     }
 }
 
-static void end_wait(struct meter *meter, struct task *task, int64_t turn_began_ns)
+static void end_wait(struct meter *meter, struct task *task, int64_t run_began_ns)
 {
     if (task->waiting_since_ns)
-        observe(&meter->queue_ns, turn_began_ns - task->waiting_since_ns);
+        observe(&meter->queue_ns, run_began_ns - task->waiting_since_ns);
     task->waiting_since_ns = 0;
 }
 
@@ -61,19 +61,19 @@ static void share_out(const struct task *task, double ns_per_size)
     for (size_t i = task->done; i < task->done + task->taken; i++) {
         const struct admitted_op *op = &task->batch.ops[i];
         int64_t ns = (int64_t)(ns_per_size * pass_op_size(op, PASS_FREE_ROWS));
-        counter_add(&task->lane->usage.compute_ns, ns);
+        counter_add(&task->queue->usage.compute_ns, ns);
         counter_add(&op->content->usage.compute_ns, ns);
     }
 }
 
-void meter_end_turn(struct meter *meter, struct task *lead, int64_t began_ns, int64_t now_ns)
+void meter_end_run(struct meter *meter, struct task *lead, int64_t began_ns, int64_t now_ns)
 {
     int64_t ns = now_ns - began_ns;
     observe(&meter->compute_ns, ns);
     const struct pass *pass = lead->pass;
     if (!pass) {
         end_wait(meter, lead, began_ns);
-        counter_add(&lead->lane->usage.compute_ns, ns);
+        counter_add(&lead->queue->usage.compute_ns, ns);
         return;
     }
     for (size_t t = 0; t < pass->task_count; t++) {

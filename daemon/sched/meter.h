@@ -26,8 +26,8 @@ struct meter {
 /* Starts from zeroes. */
 void meter_init(struct meter *meter);
 
-/* These also add to the usage of the lanes and weights involved. */
+/* These also add to the usage of the queues and weights involved. */
 void meter_start_pass(struct meter *meter, const struct pass *pass);
-void meter_end_turn(struct meter *meter, struct task *lead, int64_t began_ns, int64_t now_ns);
+void meter_end_run(struct meter *meter, struct task *lead, int64_t began_ns, int64_t now_ns);
 
 #endif

@@ -10,10 +10,10 @@ _Static_assert(STAGES_WINDOW <= REGION_MAX_JOBS, "a whole stage fits in a pass")
 /* Sizes are as pass_op_size gives them. */
 struct gathering {
     struct pass *pass;
-    double lead_size; /* with free rows */
-    double row_size;  /* of one row on each of the pass's weights */
-    bool is_trial;    /* ops are only added up, and not taken */
-    double lane_size; /* from the lane at hand */
+    double lead_size;  /* with free rows */
+    double row_size;   /* of one row on each of the pass's weights */
+    bool is_trial;     /* ops are only added up, and not taken */
+    double queue_size; /* from the queue at hand */
 };
 
 double pass_op_size(const struct admitted_op *op, int64_t least_rows)
@@ -73,7 +73,7 @@ static struct gathering take_lead(struct pass *pass, struct task *lead)
             pass->jobs[pass->job_count++] = (struct job){.weight = op->weight};
             gathering.row_size += (double)(op->weight->n * op->weight->k);
         }
-        lead->lane->flow.user->pass_size += pass_op_size(op, 1);
+        lead->queue->flow.user->pass_size += pass_op_size(op, 1);
         take(pass, lead, i, job_for(pass, op));
     }
     return gathering;
@@ -82,7 +82,7 @@ static struct gathering take_lead(struct pass *pass, struct task *lead)
 static void merge_task(struct gathering *gathering, struct task *task)
 {
     struct pass *pass = gathering->pass;
-    struct user *user = task->lane->flow.user;
+    struct user *user = task->queue->flow.user;
     if (task->kind != TASK_OPS || task->pass || task->batch.awaits_check ||
         atomic_load(&task->cancelled) || gathering->lead_size > PASS_MAX_RATIO * stage_size(task))
         return;
@@ -90,10 +90,10 @@ static void merge_task(struct gathering *gathering, struct task *task)
         struct job *job = job_for(pass, &task->batch.ops[i]);
         double size = pass_op_size(&task->batch.ops[i], 1);
         if (!job || pass->op_count == PASS_MAX_OPS ||
-            gathering->lane_size + size > PASS_MAX_RATIO * gathering->lead_size ||
+            gathering->queue_size + size > PASS_MAX_RATIO * gathering->lead_size ||
             user->pass_size + size > user->pass_limit)
             continue;
-        gathering->lane_size += size;
+        gathering->queue_size += size;
         user->pass_size += size;
         if (!gathering->is_trial)
             take(pass, task, i, job);
@@ -101,14 +101,14 @@ static void merge_task(struct gathering *gathering, struct task *task)
 }
 
 /* In the order of their requests, so that limited places go round. */
-static void merge_lanes(struct gathering *gathering, const struct policy *policy)
+static void merge_queues(struct gathering *gathering, const struct policy *policy)
 {
     EACH (flow, flow, &policy->flows) {
         const struct user *user = flow->user;
         if (user->pass_size >= user->pass_limit || (user->is_rationed && !policy_has_claim(flow)))
             continue;
-        gathering->lane_size = 0;
-        struct task *task = TAILQ_FIRST(&lane_of(flow)->tasks);
+        gathering->queue_size = 0;
+        struct task *task = TAILQ_FIRST(&queue_of(flow)->tasks);
         for (int i = 0; task && i < PASS_LOOKAHEAD; i++, task = TAILQ_NEXT(task, link))
             merge_task(gathering, task);
     }
@@ -121,7 +121,7 @@ static void ration_users(struct gathering gathering, struct policy *policy, stru
 {
     double lead_size = leader->pass_size;
     gathering.is_trial = true;
-    merge_lanes(&gathering, policy);
+    merge_queues(&gathering, policy);
 
     double least = INFINITY;
     double total = 0;
@@ -170,10 +170,10 @@ void pass_gather(struct pass *pass, struct task *lead, struct policy *policy)
 
     EACH (user, user, &policy->users)
         user->pass_limit =
-            policy_is_narrowed(policy, user) ? PASS_FEW_ROWS * gathering.row_size : INFINITY;
+            pause_is_narrowed(policy, user) ? PASS_FEW_ROWS * gathering.row_size : INFINITY;
     if (has_several_users(policy))
-        ration_users(gathering, policy, lead->lane->flow.user);
-    merge_lanes(&gathering, policy);
+        ration_users(gathering, policy, lead->queue->flow.user);
+    merge_queues(&gathering, policy);
     lay_out_groups(pass);
 }
 

@@ -11,7 +11,7 @@
 
 enum {
     PASS_MAX_OPS = 1024,
-    PASS_LOOKAHEAD = 32, /* tasks of each lane */
+    PASS_LOOKAHEAD = 32, /* tasks of each queue */
     PASS_MAX_RATIO = 4,  /* of sizes, either way */
     PASS_FREE_ROWS = CONVOY_FREE_ROWS,
 

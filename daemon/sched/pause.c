@@ -9,14 +9,14 @@
  * off its rate. One with a backlog loses nothing by running in longer bursts. */
 static int64_t least_slice(const struct policy *policy, const struct user *user)
 {
-    return user->busy_since_ns > policy->decided_ns ? 1 : POLICY_MIN_SLICE_NS;
+    return user->busy_since_ns > policy->decided_ns ? 1 : PAUSE_MIN_SLICE_NS;
 }
 
 static int64_t slice_of(const struct policy *policy, const struct flow *flow)
 {
     int64_t ns = larger(flow->last_op_ns, flow->op_ns);
-    return ns > 0 ? clamp(ns, least_slice(policy, flow->user), POLICY_MAX_SLICE_NS)
-                  : POLICY_MIN_SLICE_NS;
+    return ns > 0 ? clamp(ns, least_slice(policy, flow->user), PAUSE_MAX_SLICE_NS)
+                  : PAUSE_MIN_SLICE_NS;
 }
 
 /* How long the lead has run since its user chose it. */
@@ -46,7 +46,7 @@ static bool may_overrun(const struct policy *policy, int64_t now_ns)
         if (is_owed(policy, user, least_slice(policy, user), now_ns))
             return true;
     return leader->busy_flows > leader->running_flows &&
-           lead_run_ns(policy, now_ns) >= POLICY_MIN_SLICE_NS;
+           lead_run_ns(policy, now_ns) >= PAUSE_MIN_SLICE_NS;
 }
 
 /* Within a user, an op that is no more than twice another's is left to finish. Another user takes

@@ -3,7 +3,7 @@
 
 /* A flow's vtime strays no further than this from its user's flow_vtime_ns, as it would if it
  * always used less than its share, or merged with larger shares than its own. */
-#define MAX_DRIFT_NS POLICY_MAX_SLICE_NS
+#define MAX_DRIFT_NS PAUSE_MAX_SLICE_NS
 
 /* The most that a user pays for each client after the first that a pass wakes, and for how long. */
 #define WAKE_NS INT64_C(50000)

@@ -28,7 +28,7 @@ union packet {
 _Static_assert((sizeof(struct failure) + RING_RECORD_UNIT) * RING_MAX_CALLS <= RING_QUEUE_BYTES,
                "a client that keeps to its number of calls always has room for their replies");
 
-struct port *port_open(struct lane *lane, struct tenant *tenant, int socket, int memfd,
+struct port *port_open(struct task_queue *queue, struct tenant *tenant, int socket, int memfd,
                        struct failure *failure)
 {
     struct port *port = failure_calloc(sizeof *port, failure);
@@ -42,8 +42,8 @@ struct port *port_open(struct lane *lane, struct tenant *tenant, int socket, int
     }
     struct ring *ring = (struct ring *)port->segment->mapping.base;
     port->ring = (struct ring_end){.in = &ring->requests, .out = &ring->replies};
-    port->lane = lane;
-    port->bell = (struct bell){.lane = lane, .port = port};
+    port->queue = queue;
+    port->bell = (struct bell){.queue = queue, .port = port};
     port->tenant = tenant;
     port->socket = socket;
     return port;
@@ -114,7 +114,7 @@ static bool acknowledge(struct port *port, const struct port_call *call)
 bool port_answer(struct task *task)
 {
     struct port_call *call = (struct port_call *)task;
-    struct port *port = task->lane->port;
+    struct port *port = task->queue->port;
     struct failure damage;
     const struct failure *failure = batch_was_sound(&task->batch, &damage) ? NULL : &damage;
     tenant_dequeue(port->tenant, (int64_t)task->batch.count);
@@ -159,7 +159,7 @@ static struct task *submit(struct port *port, const union packet *packet, size_t
     while (call->in_use)
         call++;
     struct task *task = &call->task;
-    *task = (struct task){.batch.ops = task->batch.ops, .lane = port->lane, .came_by_ring = true};
+    *task = (struct task){.batch.ops = task->batch.ops, .queue = port->queue, .came_by_ring = true};
     call->tag = packet->header.tag;
     counter_add(&port->tenant->commons->ring_requests, 1);
 

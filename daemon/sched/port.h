@@ -1,6 +1,6 @@
 /* The daemon's end of a ring. The loop opens and closes a port; from the bell that announces it
- * until its lane's farewell it is the dispatcher's, which admits and answers its requests with no
- * hand-off.
+ * until its queue's TASK_CLOSE it is the dispatcher's, which admits and answers its requests with
+ * no hand-off.
  *
  * Whatever the library would never write to a ring ends the connection. */
 #ifndef SCHED_PORT_H
@@ -17,17 +17,18 @@ struct port_call {
     bool in_use;
 };
 
-/* Draws the dispatcher's attention to a lane: to its ring, or with no port, to its cancelled tasks.
+/* Draws the dispatcher's attention to a queue: to its ring, or with no port, to its cancelled
+ * tasks.
  */
 struct bell {
-    struct lane *lane;
+    struct task_queue *queue;
     struct port *port;
     bool has_rung; /* it is in the mailbox's list, and guarded by its lock */
     SLIST_ENTRY(bell) link;
 };
 
 struct port {
-    struct lane *lane;
+    struct task_queue *queue;
     struct tenant *tenant;
     int socket; /* for bells, and for hanging up */
     struct segment *segment;
@@ -46,8 +47,8 @@ struct port {
     struct bell bell;
 };
 
-/* Maps the ring in a memfd, which stays the caller's. Borrows the lane, tenant and socket. */
-struct port *port_open(struct lane *lane, struct tenant *tenant, int socket, int memfd,
+/* Maps the ring in a memfd, which stays the caller's. Borrows the queue, tenant and socket. */
+struct port *port_open(struct task_queue *queue, struct tenant *tenant, int socket, int memfd,
                        struct failure *failure);
 void port_close(struct port *port);
 

@@ -1,4 +1,4 @@
-/* Tells the policy whose each lane is, and about its first task. */
+/* Tells the policy whose each queue is, and about its first task. */
 #include "daemon/sched/schedule.h"
 
 #include <search.h>
@@ -32,7 +32,7 @@ static int compare_accounts(const void *left, const void *right)
 }
 
 /* A user lasts as its account does, so that connecting anew sheds no debt. Without memory for one,
- * the lane is served with the daemon's own work. */
+ * the queue is served with the daemon's own work. */
 static struct user *user_for(struct schedule *schedule, const struct account *account)
 {
     struct user_entry *fresh = account ? malloc(sizeof *fresh) : NULL;
@@ -55,58 +55,58 @@ static uint64_t weight_to_share(const struct task *task)
     return op->rows.rows <= PASS_FEW_ROWS ? op->content->serial : 0;
 }
 
-static void request_turn(struct schedule *schedule, struct lane *lane, int64_t now_ns)
+static void request_run(struct schedule *schedule, struct task_queue *queue, int64_t now_ns)
 {
-    const struct task *first = TAILQ_FIRST(&lane->tasks);
-    if (first && lane->flow.state != FLOW_WAITING && lane->flow.state != FLOW_RUNNING)
-        policy_request(&schedule->policy, &lane->flow, weight_to_share(first),
-                       atomic_load_explicit(&lane->priority, memory_order_relaxed), now_ns);
+    const struct task *first = TAILQ_FIRST(&queue->tasks);
+    if (first && queue->flow.state != FLOW_WAITING && queue->flow.state != FLOW_RUNNING)
+        policy_request(&schedule->policy, &queue->flow, weight_to_share(first),
+                       atomic_load_explicit(&queue->priority, memory_order_relaxed), now_ns);
 }
 
 static void finish(struct schedule *schedule, struct task *task)
 {
-    struct lane *lane = task->lane;
-    if (task == TAILQ_FIRST(&lane->tasks) && lane->flow.state == FLOW_WAITING)
-        policy_withdraw(&schedule->policy, &lane->flow);
-    TAILQ_REMOVE(&lane->tasks, task, link);
+    struct task_queue *queue = task->queue;
+    if (task == TAILQ_FIRST(&queue->tasks) && queue->flow.state == FLOW_WAITING)
+        policy_withdraw(&schedule->policy, &queue->flow);
+    TAILQ_REMOVE(&queue->tasks, task, link);
     schedule->task_count--;
-    if (task->kind == TASK_FAREWELL)
-        policy_forget(&schedule->policy, &lane->flow);
+    if (task->kind == TASK_CLOSE)
+        policy_forget(&schedule->policy, &queue->flow);
     TAILQ_INSERT_TAIL(&schedule->finished, task, link);
 }
 
-static bool needs_turn(const struct task *task)
+static bool needs_run(const struct task *task)
 {
-    bool is_work = task->kind == TASK_OPS || task->kind == TASK_CHORE;
+    bool is_work = task->kind == TASK_OPS || task->kind == TASK_FUNCTION;
     return task->pass || (is_work && !atomic_load(&task->cancelled));
 }
 
-static void skip_needless(struct schedule *schedule, struct lane *lane, int64_t now_ns)
+static void skip_needless(struct schedule *schedule, struct task_queue *queue, int64_t now_ns)
 {
-    for (struct task *first; (first = TAILQ_FIRST(&lane->tasks)) && !needs_turn(first);) {
-        policy_withdraw(&schedule->policy, &lane->flow);
+    for (struct task *first; (first = TAILQ_FIRST(&queue->tasks)) && !needs_run(first);) {
+        policy_withdraw(&schedule->policy, &queue->flow);
         finish(schedule, first);
     }
-    request_turn(schedule, lane, now_ns);
+    request_run(schedule, queue, now_ns);
 }
 
 void schedule_add(struct schedule *schedule, struct task *task, int64_t now_ns)
 {
-    struct lane *lane = task->lane;
-    if (!lane->flow.user) {
-        lane->flow.user = user_for(schedule, lane->account);
-        TAILQ_INIT(&lane->tasks);
+    struct task_queue *queue = task->queue;
+    if (!queue->flow.user) {
+        queue->flow.user = user_for(schedule, queue->account);
+        TAILQ_INIT(&queue->tasks);
     }
     schedule->task_count++;
-    TAILQ_INSERT_TAIL(&lane->tasks, task, link);
+    TAILQ_INSERT_TAIL(&queue->tasks, task, link);
     task->waiting_since_ns = now_ns;
-    if (task == TAILQ_FIRST(&lane->tasks))
-        skip_needless(schedule, lane, now_ns);
+    if (task == TAILQ_FIRST(&queue->tasks))
+        skip_needless(schedule, queue, now_ns);
 }
 
-void schedule_sweep(struct schedule *schedule, struct lane *lane, int64_t now_ns)
+void schedule_sweep(struct schedule *schedule, struct task_queue *queue, int64_t now_ns)
 {
-    for (struct task *task = TAILQ_FIRST(&lane->tasks), *next; task; task = next) {
+    for (struct task *task = TAILQ_FIRST(&queue->tasks), *next; task; task = next) {
         next = TAILQ_NEXT(task, link);
         if (task->kind != TASK_OPS || !atomic_load(&task->cancelled))
             continue;
@@ -115,7 +115,7 @@ void schedule_sweep(struct schedule *schedule, struct lane *lane, int64_t now_ns
         else if (task != schedule->running)
             finish(schedule, task);
     }
-    request_turn(schedule, lane, now_ns);
+    request_run(schedule, queue, now_ns);
 }
 
 static struct task *find_cancelled_pass(struct schedule *schedule)
@@ -124,7 +124,7 @@ static struct task *find_cancelled_pass(struct schedule *schedule)
         return NULL;
     struct task *task;
     EACH (flow, flow, &schedule->policy.flows)
-        TAILQ_FOREACH (task, &lane_of(flow)->tasks, link)
+        TAILQ_FOREACH (task, &queue_of(flow)->tasks, link)
             if (task->pass && pass_is_cancelled(task->pass))
                 return task;
     schedule->has_cancelled_pass = false;
@@ -143,25 +143,25 @@ struct task *schedule_next(struct schedule *schedule, int64_t now_ns, bool *ling
         *linger = decision.linger;
         if (!decision.lead)
             return NULL;
-        struct lane *lane = lane_of(decision.lead);
-        if (needs_turn(TAILQ_FIRST(&lane->tasks)))
-            return TAILQ_FIRST(&lane->tasks);
-        skip_needless(schedule, lane, now_ns);
+        struct task_queue *queue = queue_of(decision.lead);
+        if (needs_run(TAILQ_FIRST(&queue->tasks)))
+            return TAILQ_FIRST(&queue->tasks);
+        skip_needless(schedule, queue, now_ns);
     }
 }
 
-void schedule_begin_turn(struct schedule *schedule, struct task *lead)
+void schedule_begin_run(struct schedule *schedule, struct task *lead)
 {
     schedule->running = lead;
-    policy_join_run(&schedule->policy, &lead->lane->flow);
+    policy_join_run(&schedule->policy, &lead->queue->flow);
     for (size_t i = 0; lead->pass && i < lead->pass->task_count; i++) {
         const struct task *task = lead->pass->tasks[i];
-        if (task != lead && task == TAILQ_FIRST(&task->lane->tasks))
-            policy_join_run(&schedule->policy, &task->lane->flow);
+        if (task != lead && task == TAILQ_FIRST(&task->queue->tasks))
+            policy_join_run(&schedule->policy, &task->queue->flow);
     }
 }
 
-void schedule_end_turn(struct schedule *schedule, struct task *lead, bool completed, int64_t now_ns)
+void schedule_end_run(struct schedule *schedule, struct task *lead, bool completed, int64_t now_ns)
 {
     policy_end_run(&schedule->policy, completed, now_ns);
     schedule->running = NULL;
@@ -176,5 +176,5 @@ void schedule_end_turn(struct schedule *schedule, struct task *lead, bool comple
         if (tasks[i]->done == tasks[i]->batch.count || atomic_load(&tasks[i]->cancelled))
             finish(schedule, tasks[i]);
     for (size_t i = 0; i < count; i++)
-        request_turn(schedule, tasks[i]->lane, now_ns);
+        request_run(schedule, tasks[i]->queue, now_ns);
 }

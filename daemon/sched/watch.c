@@ -41,7 +41,7 @@ static void drain(const struct watch *watch, struct port *port, struct schedule 
             schedule_add(schedule, task, now_ns);
     }
     if (port->has_cancellation)
-        schedule_sweep(schedule, port->lane, now_ns);
+        schedule_sweep(schedule, port->queue, now_ns);
     port->has_cancellation = false;
 }
 

@@ -1,4 +1,4 @@
-/* Sends the dispatcher one short chore at a time. */
+/* Sends the dispatcher one short task at a time. */
 #include "daemon/server/audit.h"
 
 #include "daemon/platform/log.h"
@@ -36,8 +36,9 @@ static void carry_on(struct task *task)
             condemn(server, weight);
         if (health == CONTENT_UNCHECKED) {
             audit->content = content_hold(weight->content);
-            *task = (struct task){.kind = TASK_CHORE, .chore = check_some, .on_return = carry_on};
-            mailbox_submit(&server->mailbox, &audit->lane, task);
+            *task =
+                (struct task){.kind = TASK_FUNCTION, .function = check_some, .on_return = carry_on};
+            mailbox_submit(&server->mailbox, &audit->queue, task);
             return;
         }
     }
@@ -46,7 +47,7 @@ static void carry_on(struct task *task)
 bool audit_start(struct audit *audit, struct server *server, struct failure *failure)
 {
     const struct store *store = &server->commons.store;
-    *audit = (struct audit){.server = server, .lane.priority = -POLICY_MAX_PRIORITY};
+    *audit = (struct audit){.server = server};
     audit->ids = failure_calloc((store->count + 1) * sizeof *audit->ids, failure);
     if (!audit->ids)
         return false;

@@ -10,7 +10,7 @@ struct server;
 
 struct audit {
     struct task task;
-    struct lane lane;
+    struct task_queue queue;
     struct server *server;
     struct content *content; /* being checked */
     amxgemm_weight_id *ids;  /* those that are left; the last is next */

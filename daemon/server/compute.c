@@ -146,8 +146,8 @@ bool handle_read_rows(const struct request *request, struct failure *failure)
         &reading->source, .count = 1, .awaits_check = weight->content->health != CONTENT_SOUND};
     reading->count = count;
     memcpy(reading->rows, request->tail, index_bytes);
-    reading->deferred.task.kind = TASK_CHORE;
-    reading->deferred.task.chore = read_rows;
+    reading->deferred.task.kind = TASK_FUNCTION;
+    reading->deferred.task.function = read_rows;
     reading->deferred.conclude = conclude_rows;
     deferred_start(&reading->deferred);
     return true;

@@ -192,8 +192,8 @@ void connection_open(struct server *server, int socket)
     connection->server = server;
     connection->serial = ++server->last_serial;
     connection->socket = socket;
-    connection->lane.account = connection->tenant.account;
-    connection->cancellation.lane = &connection->lane;
+    connection->queue.account = connection->tenant.account;
+    connection->cancellation.queue = &connection->queue;
     connection->poll.data = connection;
     connection->open = true;
     connection->references = 2;
@@ -216,9 +216,9 @@ static void on_handle_closed(uv_handle_t *handle)
     release(handle->data);
 }
 
-static void on_farewell(struct task *task)
+static void on_queue_closed(struct task *task)
 {
-    release(CONNECTION_OF(task, farewell));
+    release(CONNECTION_OF(task, close_task));
 }
 
 void connection_close(struct connection *connection)
@@ -238,13 +238,13 @@ void connection_close(struct connection *connection)
         drop_first_unsent(connection);
     settle_if_parted(connection);
     uv_close((uv_handle_t *)&connection->poll, on_handle_closed);
-    connection->farewell = (struct task){.kind = TASK_FAREWELL, .on_return = on_farewell};
-    mailbox_submit(&connection->server->mailbox, &connection->lane, &connection->farewell);
+    connection->close_task = (struct task){.kind = TASK_CLOSE, .on_return = on_queue_closed};
+    mailbox_submit(&connection->server->mailbox, &connection->queue, &connection->close_task);
 }
 
-static void on_last_call(struct task *task)
+static void on_drained(struct task *task)
 {
-    struct connection *connection = CONNECTION_OF(task, last_call);
+    struct connection *connection = CONNECTION_OF(task, drain_task);
     connection_send(connection, (struct wire_header){.type = WIRE_GOODBYE}, NULL, 0);
     connection->is_parting = true;
     settle_if_parted(connection);
@@ -255,6 +255,6 @@ void connection_drain(struct connection *connection)
 {
     setsockopt(connection->socket, SOL_SOCKET, SO_SNDBUF, &(int){INT_MAX / 2}, sizeof(int));
     watch(connection);
-    connection->last_call = (struct task){.kind = TASK_LAST_CALL, .on_return = on_last_call};
-    mailbox_submit(&connection->server->mailbox, &connection->lane, &connection->last_call);
+    connection->drain_task = (struct task){.kind = TASK_DRAIN, .on_return = on_drained};
+    mailbox_submit(&connection->server->mailbox, &connection->queue, &connection->drain_task);
 }

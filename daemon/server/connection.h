@@ -17,10 +17,10 @@ struct connection {
     uint64_t heartbeat_ms, last_heartbeat_ms; /* the former is 0 if the client wants none */
 
     struct tenant tenant;
-    struct lane lane;
+    struct task_queue queue;
     struct port *port; /* NULL without a ring */
     struct bell cancellation;
-    struct task last_call, farewell;
+    struct task drain_task, close_task;
     LIST_HEAD(, deferred) deferred;
     STAILQ_HEAD(, unsent_reply) unsent;
 };

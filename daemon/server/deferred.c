@@ -47,7 +47,7 @@ void deferred_start(struct deferred *deferred)
     struct connection *connection = deferred->connection;
     deferred->task.on_return = finish;
     LIST_INSERT_HEAD(&connection->deferred, deferred, link);
-    mailbox_submit(&connection->server->mailbox, &connection->lane, &deferred->task);
+    mailbox_submit(&connection->server->mailbox, &connection->queue, &deferred->task);
 }
 
 void deferred_cancel(struct connection *connection, uint64_t tag)

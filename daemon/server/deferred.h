@@ -11,7 +11,7 @@ struct deferred {
     struct connection *connection;
     uint64_t tag;
     int64_t items;
-    struct failure outcome; /* AMXGEMM_OK unless a chore or `conclude` says otherwise */
+    struct failure outcome; /* AMXGEMM_OK unless the task or `conclude` says otherwise */
 
     /* Releases what the work held. Unless it returns 0, that is the body of a successful reply. */
     uint64_t (*conclude)(struct deferred *deferred);

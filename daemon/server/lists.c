@@ -66,12 +66,12 @@ static json_t *describe_connection(const struct connection *connection)
         {"pid", json_integer(connection->tenant.holder.pid)},
         {"uid", json_integer(connection->tenant.account->uid)},
         {"transport", json_string(connection->port ? "ring" : "socket")},
-        {"priority", json_integer(connection->lane.priority)},
+        {"priority", json_integer(connection->queue.priority)},
         {"queued_ops", json_integer(connection->tenant.queued_items)},
         {"shared_bytes", json_integer(connection->tenant.segment_bytes)},
         {0},
     };
-    return with_usage(report_object(fields), &connection->lane.usage);
+    return with_usage(report_object(fields), &connection->queue.usage);
 }
 
 bool handle_clients(const struct request *request, struct failure *failure)

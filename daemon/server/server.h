@@ -1,5 +1,5 @@
 /* The event loop and what it owns. Everything in this folder runs on the loop's thread, except
- * for chores. */
+ * for tasks. */
 #ifndef SERVER_SERVER_H
 #define SERVER_SERVER_H
 

@@ -22,7 +22,7 @@ bool handle_priority(const struct request *request, struct failure *failure)
 {
     (void)failure;
     int64_t priority = *(const int64_t *)request->body;
-    atomic_store(&request->connection->lane.priority,
+    atomic_store(&request->connection->queue.priority,
                  (int)clamp(priority, -POLICY_MAX_PRIORITY, POLICY_MAX_PRIORITY));
     return request_reply(request, NULL, 0);
 }
@@ -59,7 +59,7 @@ bool handle_ring(const struct request *request, struct failure *failure)
         return FAIL(failure, AMXGEMM_ERR_INVALID, "the connection has a ring already");
     if (!check_descriptor(request, failure))
         return false;
-    connection->port = port_open(&connection->lane, request->tenant, connection->socket,
+    connection->port = port_open(&connection->queue, request->tenant, connection->socket,
                                  request->envelope->descriptor, failure);
     if (!connection->port)
         return false;

@@ -39,8 +39,8 @@ bool handle_strip(const struct request *request, struct failure *failure)
         deferred_discard(&packing->deferred);
         return false;
     }
-    packing->deferred.task.kind = TASK_CHORE;
-    packing->deferred.task.chore = pack_strip;
+    packing->deferred.task.kind = TASK_FUNCTION;
+    packing->deferred.task.function = pack_strip;
     packing->deferred.conclude = conclude_strip;
     deferred_start(&packing->deferred);
     return true;

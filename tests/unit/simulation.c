@@ -44,7 +44,7 @@ struct simulation *simulation_start(uint32_t seed)
 
 static void connect_client(struct simulation *simulation, struct client *client)
 {
-    client->lane = (struct lane){
+    client->queue = (struct task_queue){
         .account = client->user == SIMULATION_NO_USER ? NULL : &simulation->accounts[client->user]};
 }
 
@@ -61,18 +61,18 @@ struct client *simulation_add(struct simulation *simulation, struct client clien
 void simulation_disconnect(struct simulation *simulation, struct client *client)
 {
     struct schedule *schedule = &simulation->schedule;
-    struct task farewell = {.kind = TASK_FAREWELL, .lane = &client->lane};
+    struct task close_task = {.kind = TASK_CLOSE, .queue = &client->queue};
     for (int i = 0; i < SIMULATION_MAX_DEPTH; i++)
         client->calls[i].task.cancelled = true;
-    schedule_sweep(schedule, &client->lane, simulation->now_ns);
-    schedule_add(schedule, &farewell, simulation->now_ns);
+    schedule_sweep(schedule, &client->queue, simulation->now_ns);
+    schedule_add(schedule, &close_task, simulation->now_ns);
     TAILQ_INIT(&schedule->finished);
     connect_client(simulation, client);
 }
 
 static struct client *client_of(const struct task *task)
 {
-    return (struct client *)((char *)task->lane - offsetof(struct client, lane));
+    return (struct client *)((char *)task->queue - offsetof(struct client, queue));
 }
 
 static void submit(struct simulation *simulation, struct client *client, struct call *call)
@@ -86,10 +86,10 @@ static void submit(struct simulation *simulation, struct client *client, struct 
     client->position +=
         client->wanders ? random_between(&simulation->random, 0, client->weights) : 1;
 
-    client->lane.priority = client->priority;
+    client->queue.priority = client->priority;
     call->op =
         (struct admitted_op){content, &content->packed, .rows.rows = larger(client->rows, 1)};
-    call->task = (struct task){.batch = {&call->op, .count = 1}, .lane = &client->lane};
+    call->task = (struct task){.batch = {&call->op, .count = 1}, .queue = &client->queue};
     call->is_pending = true;
     schedule_add(&simulation->schedule, &call->task, simulation->now_ns);
 }
@@ -165,9 +165,9 @@ static void run(struct simulation *simulation, struct task *lead)
     if (!lead->pass)
         start_pass(simulation, lead);
     struct timed_pass *timed = (struct timed_pass *)lead->pass;
-    int64_t each_ns = piece_ns(timed, policy_piece_ns(&lead->lane->flow));
+    int64_t each_ns = piece_ns(timed, pause_piece_ns(&lead->queue->flow));
     int64_t began_ns = simulation->now_ns;
-    schedule_begin_turn(schedule, lead);
+    schedule_begin_run(schedule, lead);
     simulation->now_ns += simulation->next_off_cpu_ns;
     simulation->off_cpu_ns += simulation->next_off_cpu_ns;
     do {
@@ -182,7 +182,7 @@ static void run(struct simulation *simulation, struct task *lead)
     simulation->next_off_cpu_ns =
         timed->left_ns == 0 ? simulation->wake_ns * (int64_t)(timed->pass.task_count - 1) : 0;
     simulation->passes += timed->left_ns == 0;
-    schedule_end_turn(schedule, lead, timed->left_ns == 0, simulation->now_ns);
+    schedule_end_run(schedule, lead, timed->left_ns == 0, simulation->now_ns);
 }
 
 void simulation_run(struct simulation *simulation, int64_t ns)

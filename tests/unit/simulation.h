@@ -40,7 +40,7 @@ struct client {
         block_ns; /* between a pass's chances to pause, unless it is asked for more; 0 for none */
     int64_t least_pause_ns, most_pause_ns;
 
-    struct lane lane;
+    struct task_queue queue;
     struct call calls[SIMULATION_MAX_DEPTH];
 
     /* Of the latest simulation_run. */

@@ -125,9 +125,9 @@ static void a_dead_client_is_not_waited_for_and_leaves_no_trace(void **state)
         struct client *dead = &simulation->clients[--simulation->count];
         simulation_disconnect(simulation, dead);
         for (int i = 0; i < POLICY_WEIGHT_SLOTS; i++)
-            assert_ptr_not_equal(simulation->schedule.policy.weights[i].flow, &dead->lane.flow);
+            assert_ptr_not_equal(simulation->schedule.policy.weights[i].flow, &dead->queue.flow);
         for (int i = 0; i < simulation->count; i++)
-            assert_ptr_not_equal(simulation->clients[i].lane.flow.predecessor, &dead->lane.flow);
+            assert_ptr_not_equal(simulation->clients[i].queue.flow.predecessor, &dead->queue.flow);
         simulation_run(simulation, 300 * PASS_NS);
         assert_in_step(simulation, 7, PASS_NS);
     }
@@ -226,7 +226,7 @@ static void nor_does_connecting_anew_for_each_op(void **state)
     assert_in_range(steady_ops, 80, 120);
 }
 
-static void nor_does_arriving_late_in_a_long_turn(void **state)
+static void nor_does_arriving_late_in_a_long_run(void **state)
 {
     (void)state;
     struct simulation *simulation = simulation_start(1);
@@ -251,7 +251,7 @@ static void check_pausing(int64_t op_ns, int64_t block_ns)
 
     stall(simulation, small);
     simulation_run(simulation, 900 * MS);
-    assert_int_equal(policy_piece_ns(&large->lane.flow), 0);
+    assert_int_equal(pause_piece_ns(&large->queue.flow), 0);
 }
 
 static void a_long_op_pauses_for_a_short_one_and_keeps_half_the_time(void **state)
@@ -289,7 +289,7 @@ int main(void)
         cmocka_unit_test(time_is_shared_by_priority_whatever_the_size_of_ops),
         cmocka_unit_test(absence_earns_no_credit),
         cmocka_unit_test(nor_does_connecting_anew_for_each_op),
-        cmocka_unit_test(nor_does_arriving_late_in_a_long_turn),
+        cmocka_unit_test(nor_does_arriving_late_in_a_long_run),
         cmocka_unit_test(a_long_op_pauses_for_a_short_one_and_keeps_half_the_time),
         cmocka_unit_test(ops_of_a_size_do_not_interrupt_each_other),
     };

@@ -11,7 +11,7 @@ enum {
 
 /* A client's whole walk through the weights, as one list in which each op follows the last. */
 struct walk {
-    struct lane lane;
+    struct task_queue queue;
     struct task task;
     struct admitted_op ops[OPS];
 };
@@ -19,7 +19,7 @@ struct walk {
 static void start_walk(struct schedule *schedule, struct walk *walk, int first, int64_t rows)
 {
     static struct content contents[WEIGHTS];
-    *walk = (struct walk){.task = {.batch = {walk->ops, .count = OPS}, .lane = &walk->lane}};
+    *walk = (struct walk){.task = {.batch = {walk->ops, .count = OPS}, .queue = &walk->queue}};
     for (int step = 0; step < OPS; step++) {
         struct content *content = &contents[(first + step) % WEIGHTS];
         content->serial = content - contents + 1;
@@ -47,8 +47,8 @@ static int64_t count_passes(int64_t rows)
         if (!lead)
             continue;
         pass_gather(&pass, lead, &schedule.policy);
-        schedule_begin_turn(&schedule, lead);
-        schedule_end_turn(&schedule, lead, true, now_ns + PASS_NS);
+        schedule_begin_run(&schedule, lead);
+        schedule_end_run(&schedule, lead, true, now_ns + PASS_NS);
         passes++;
     }
     for (int i = 0; i < CLIENTS; i++)
@@ -69,7 +69,7 @@ static void walks_of_many_rows_just_take_turns(void **state)
     assert_int_equal(count_passes(PASS_FEW_ROWS + 1), CLIENTS * OPS);
 }
 
-static void a_list_with_an_unchecked_weight_rides_in_no_pass(void **state)
+static void a_list_with_an_unchecked_weight_joins_no_pass(void **state)
 {
     (void)state;
     static struct schedule schedule;
@@ -95,7 +95,7 @@ static struct schedule *empty_schedule(void)
 static void cancel(struct schedule *schedule, struct task *task)
 {
     task->cancelled = true;
-    schedule_sweep(schedule, task->lane, 0);
+    schedule_sweep(schedule, task->queue, 0);
 }
 
 static void a_cancelled_task_waits_neither_for_its_turn_nor_for_earlier_tasks(void **state)
@@ -104,7 +104,7 @@ static void a_cancelled_task_waits_neither_for_its_turn_nor_for_earlier_tasks(vo
     static struct walk walk;
     struct schedule *schedule = empty_schedule();
     start_walk(schedule, &walk, 0, 1);
-    struct task later = {.batch = walk.task.batch, .lane = &walk.lane};
+    struct task later = {.batch = walk.task.batch, .queue = &walk.queue};
     schedule_add(schedule, &later, 0);
 
     cancel(schedule, &later);
@@ -124,14 +124,14 @@ static void a_paused_pass_that_is_cancelled_ends_next(void **state)
     start_walk(schedule, &walks[1], 1, 1);
     struct task *lead = schedule_next(schedule, 0, &(bool){false});
     pass_gather(&pass, lead, &schedule->policy);
-    schedule_begin_turn(schedule, lead);
-    schedule_end_turn(schedule, lead, false, PASS_NS);
+    schedule_begin_run(schedule, lead);
+    schedule_end_run(schedule, lead, false, PASS_NS);
 
     cancel(schedule, lead);
     assert_true(TAILQ_EMPTY(&schedule->finished));
     assert_ptr_equal(schedule_next(schedule, PASS_NS, &(bool){false}), lead);
-    schedule_begin_turn(schedule, lead);
-    schedule_end_turn(schedule, lead, true, PASS_NS);
+    schedule_begin_run(schedule, lead);
+    schedule_end_run(schedule, lead, true, PASS_NS);
     assert_ptr_equal(TAILQ_FIRST(&schedule->finished), lead);
 }
 
@@ -140,7 +140,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(walks_of_few_rows_fall_into_step),
         cmocka_unit_test(walks_of_many_rows_just_take_turns),
-        cmocka_unit_test(a_list_with_an_unchecked_weight_rides_in_no_pass),
+        cmocka_unit_test(a_list_with_an_unchecked_weight_joins_no_pass),
         cmocka_unit_test(a_cancelled_task_waits_neither_for_its_turn_nor_for_earlier_tasks),
         cmocka_unit_test(a_paused_pass_that_is_cancelled_ends_next),
     };

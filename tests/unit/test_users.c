@@ -280,7 +280,7 @@ static void cancel_one_op(struct simulation *simulation)
     struct client *client =
         &simulation->clients[random_between(&simulation->random, 0, simulation->count - 1)];
     client->calls[random_between(&simulation->random, 0, client->depth - 1)].task.cancelled = true;
-    schedule_sweep(&simulation->schedule, &client->lane, simulation->now_ns);
+    schedule_sweep(&simulation->schedule, &client->queue, simulation->now_ns);
 }
 
 static void any_mix_of_work_and_cancellations_is_finished_and_leaves_nothing(void **state)

@@ -41,7 +41,7 @@ static const uint64_t segment_sizes[] = {PAGE_BYTES, 100};
 
 static struct commons commons;
 static struct tenant tenant;
-static struct lane lane;
+static struct task_queue tasks;
 
 /* What lasts for one input. */
 static struct round {
@@ -222,10 +222,10 @@ static void check_all_is_released(void)
 void fuzz_run(const char *input, size_t bytes)
 {
     const int no_socket = -1; /* bells and hanging up have nothing to do with the memory */
-    struct port *port = port_open(&lane, &tenant, no_socket, ring_memfd, &(struct failure){0});
+    struct port *port = port_open(&tasks, &tenant, no_socket, ring_memfd, &(struct failure){0});
     REQUIRE(port);
     struct ring *ring = memset(port->segment->mapping.base, 0, sizeof *ring);
-    lane.port = port;
+    tasks.port = port;
     now = (struct round){port, ring, .client = {.in = &ring->replies, .out = &ring->requests}};
 
     script_play(input, bytes, take);

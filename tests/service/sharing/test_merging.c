@@ -2,13 +2,14 @@
 #include "tests/service/harness/variant.h"
 
 enum {
-    RIDERS = 6,
+    GUESTS = 6,
     K = 600,
     N = 75
 };
 
-/* An op that waits behind a long job of its own client, and so can only run by riding along. */
-struct rider {
+/* An op that waits behind a long job of its own client, and so can only run by being merged into
+ * another client's pass. */
+struct guest {
     amxgemm_client *client;
     struct matrix a, c, alone;
     amxgemm_op op;
@@ -24,48 +25,48 @@ static struct types random_types_for(struct random *random, amxgemm_dtype w)
     }
 }
 
-static struct rider rider_create(struct service *service, amxgemm_weight_id weight, amxgemm_dtype w,
+static struct guest guest_create(struct service *service, amxgemm_weight_id weight, amxgemm_dtype w,
                                  int64_t m)
 {
     struct random *random = &service->random;
     struct types types = random_types_for(random, w);
     amxgemm_transport transport =
         random_between(random, AMXGEMM_TRANSPORT_SOCKET, AMXGEMM_TRANSPORT_RING);
-    struct rider rider = {
+    struct guest guest = {
         .client = daemon_connect_by(&service->daemon, transport),
         .a = matrix_random(random, types.a, m, K),
         .c = matrix_random(random, types.c, m, N),
     };
-    rider.alone = matrix_clone(&rider.c);
-    rider.op = op_of(weight, &rider.a, &rider.alone);
+    guest.alone = matrix_clone(&guest.c);
+    guest.op = op_of(weight, &guest.a, &guest.alone);
     if (types.c != AMXGEMM_S32) {
-        rider.op.alpha = 0.3F * (float)random_between(random, 1, 9);
-        rider.op.beta = (float)random_between(random, 0, 2);
+        guest.op.alpha = 0.3F * (float)random_between(random, 1, 9);
+        guest.op.beta = (float)random_between(random, 0, 2);
     }
-    assert_ok(amxgemm_matmul(rider.client, &rider.op));
-    rider.op.c = rider.c.data;
-    return rider;
+    assert_ok(amxgemm_matmul(guest.client, &guest.op));
+    guest.op.c = guest.c.data;
+    return guest;
 }
 
-static void rider_queue(struct rider *rider)
+static void guest_queue(struct guest *guest)
 {
-    rider->obstacle = submit_long_job(rider->client);
-    rider->ticket = submit_one(rider->client, &rider->op);
+    guest->obstacle = submit_long_job(guest->client);
+    guest->ticket = submit_one(guest->client, &guest->op);
 }
 
-static void rider_check(struct rider *rider)
+static void guest_check(struct guest *guest)
 {
-    assert_ok(amxgemm_wait(rider->client, rider->ticket, -1));
-    assert_true(matrix_has_same_bits(&rider->c, &rider->alone));
-    assert_true(matrix_gaps_are_untouched(&rider->c));
+    assert_ok(amxgemm_wait(guest->client, guest->ticket, -1));
+    assert_true(matrix_has_same_bits(&guest->c, &guest->alone));
+    assert_true(matrix_gaps_are_untouched(&guest->c));
 }
 
-static void rider_destroy(struct rider *rider)
+static void guest_destroy(struct guest *guest)
 {
-    amxgemm_disconnect(rider->client);
-    matrix_destroy(&rider->a);
-    matrix_destroy(&rider->c);
-    matrix_destroy(&rider->alone);
+    amxgemm_disconnect(guest->client);
+    matrix_destroy(&guest->a);
+    matrix_destroy(&guest->c);
+    matrix_destroy(&guest->alone);
 }
 
 static amxgemm_weight_id register_random(struct service *service, amxgemm_dtype dtype)
@@ -84,19 +85,19 @@ static int64_t ops_merged(const struct service *service)
 static void check_merging(struct service *service, amxgemm_dtype dtype)
 {
     amxgemm_weight_id weight = register_random(service, dtype);
-    struct rider riders[RIDERS];
-    for (int i = 0; i < RIDERS; i++)
-        riders[i] = rider_create(service, weight, dtype, random_size(&service->random, 12));
+    struct guest guests[GUESTS];
+    for (int i = 0; i < GUESTS; i++)
+        guests[i] = guest_create(service, weight, dtype, random_size(&service->random, 12));
 
     int64_t merged = ops_merged(service);
-    for (int i = 1; i < RIDERS; i++)
-        rider_queue(&riders[i]);
-    riders[0].ticket = submit_one(riders[0].client, &riders[0].op);
-    for (int i = 0; i < RIDERS; i++) {
-        rider_check(&riders[i]);
-        rider_destroy(&riders[i]);
+    for (int i = 1; i < GUESTS; i++)
+        guest_queue(&guests[i]);
+    guests[0].ticket = submit_one(guests[0].client, &guests[0].op);
+    for (int i = 0; i < GUESTS; i++) {
+        guest_check(&guests[i]);
+        guest_destroy(&guests[i]);
     }
-    assert_int_equal(ops_merged(service) - merged, RIDERS - 1);
+    assert_int_equal(ops_merged(service) - merged, GUESTS - 1);
 }
 
 static void strangers_share_one_gemm_and_keep_their_own_types_strides_and_scales(void **state)
@@ -110,56 +111,56 @@ static void a_few_rows_are_not_made_to_wait_for_many(void **state)
 {
     struct service *service = *state;
     amxgemm_weight_id weight = register_random(service, AMXGEMM_F32);
-    struct rider one = rider_create(service, weight, AMXGEMM_F32, 1);
-    struct rider many = rider_create(service, weight, AMXGEMM_F32, 200);
-    struct rider nearly_as_many = rider_create(service, weight, AMXGEMM_F32, 50);
-    rider_queue(&many);
+    struct guest one = guest_create(service, weight, AMXGEMM_F32, 1);
+    struct guest many = guest_create(service, weight, AMXGEMM_F32, 200);
+    struct guest nearly_as_many = guest_create(service, weight, AMXGEMM_F32, 50);
+    guest_queue(&many);
 
     one.ticket = submit_one(one.client, &one.op);
-    rider_check(&one);
+    guest_check(&one);
     assert_int_equal(ops_merged(service), 0);
     nearly_as_many.ticket = submit_one(nearly_as_many.client, &nearly_as_many.op);
-    rider_check(&nearly_as_many);
-    rider_check(&many);
+    guest_check(&nearly_as_many);
+    guest_check(&many);
     assert_int_equal(ops_merged(service), 1);
-    rider_destroy(&one);
-    rider_destroy(&many);
-    rider_destroy(&nearly_as_many);
+    guest_destroy(&one);
+    guest_destroy(&many);
+    guest_destroy(&nearly_as_many);
 }
 
 static void nor_for_the_rest_of_a_strangers_list(void **state)
 {
     struct service *service = *state;
     amxgemm_weight_id weight = register_random(service, AMXGEMM_F32);
-    struct rider one = rider_create(service, weight, AMXGEMM_F32, 1);
-    struct rider same = rider_create(service, weight, AMXGEMM_F32, 1);
-    struct rider large =
-        rider_create(service, register_random(service, AMXGEMM_F32), AMXGEMM_F32, 100);
-    rider_queue(&one);
+    struct guest one = guest_create(service, weight, AMXGEMM_F32, 1);
+    struct guest same = guest_create(service, weight, AMXGEMM_F32, 1);
+    struct guest large =
+        guest_create(service, register_random(service, AMXGEMM_F32), AMXGEMM_F32, 100);
+    guest_queue(&one);
 
     assert_ok(amxgemm_submit(same.client, (amxgemm_op[]){same.op, large.op}, 2, &same.ticket));
-    rider_check(&same);
+    guest_check(&same);
     assert_int_equal(ops_merged(service), 0);
-    rider_destroy(&one);
-    rider_destroy(&same);
-    rider_destroy(&large);
+    guest_destroy(&one);
+    guest_destroy(&same);
+    guest_destroy(&large);
 }
 
 static void nor_for_all_of_a_deep_queue(void **state)
 {
     struct service *service = *state;
     amxgemm_weight_id weight = register_random(service, AMXGEMM_F32);
-    struct rider one = rider_create(service, weight, AMXGEMM_F32, 1);
-    struct rider deep = rider_create(service, weight, AMXGEMM_F32, 10);
-    rider_queue(&deep);
+    struct guest one = guest_create(service, weight, AMXGEMM_F32, 1);
+    struct guest deep = guest_create(service, weight, AMXGEMM_F32, 10);
+    guest_queue(&deep);
     for (int i = 0; i < 20; i++)
         submit_one(deep.client, &deep.op);
 
     one.ticket = submit_one(one.client, &one.op);
-    rider_check(&one);
+    guest_check(&one);
     assert_int_equal(ops_merged(service), 3); /* within 32 rows */
-    rider_destroy(&one);
-    rider_destroy(&deep);
+    guest_destroy(&one);
+    guest_destroy(&deep);
 }
 
 int main(void)
