@@ -38,6 +38,14 @@ static bool is_owed(const struct policy *policy, const struct user *user, int64_
                leader->vtime_ns + over(running_ns(policy, leader, now_ns), leader->share);
 }
 
+/* A follower's op can turn out far longer than its last, so a hold's bound also applies within it.
+ */
+static bool is_held(const struct policy *policy, const struct flow *flow, int64_t now_ns)
+{
+    return convoy_holds(policy, flow) &&
+           now_ns - policy->decided_ns <= CONVOY_PATIENCE * flow->last_op_ns;
+}
+
 /* This is asked between any two pieces, so most runs must not pay for the number of flows. */
 static bool may_overrun(const struct policy *policy, int64_t now_ns)
 {
@@ -65,7 +73,7 @@ static struct overrun find_overrun(const struct policy *policy, int64_t now_ns)
             continue;
         int64_t slice_ns = slice_of(policy, flow);
         if (flow->user != user) {
-            if (is_owed(policy, flow->user, slice_ns, now_ns) && !convoy_holds(policy, flow))
+            if (is_owed(policy, flow->user, slice_ns, now_ns) && !is_held(policy, flow, now_ns))
                 overrun.other_ns = least_positive(overrun.other_ns, slice_ns);
         } else if (flow->vtime_ns <= vtime_ns && run_ns >= slice_ns && op_ns >= 2 * slice_ns) {
             overrun.own_ns = least_positive(overrun.own_ns, slice_ns);
