@@ -145,9 +145,10 @@ struct policy {
          name && (following = TAILQ_NEXT(name, link), true); name = following)
 // NOLINTEND(bugprone-macro-parentheses)
 
+/* Most divisors are 1, and a division is slow. */
 static inline int64_t over(int64_t ns, double divisor)
 {
-    return divisor == 1 ? ns : (int64_t)((double)ns / divisor); /* as it mostly is */
+    return divisor == 1 ? ns : (int64_t)((double)ns / divisor);
 }
 
 static inline int64_t least_positive(int64_t a, int64_t b)

@@ -30,9 +30,11 @@ static int64_t flow_vtime(const struct policy *policy, const struct user *user, 
     return user->flow_vtime_ns + (ns > 0 ? over(ns, user->flow_shares) : 0);
 }
 
+/* Old debts are limited, as most of them are for time that nobody else wanted. */
 static void charge_user(struct policy *policy, struct user *user, int64_t ns)
 {
-    int64_t most_ns = policy->vtime_ns + over(POLICY_MAX_CREDIT_NS, user->share);
+    int64_t debt_ns = larger(POLICY_MAX_CREDIT_NS, user->blocking_ns);
+    int64_t most_ns = policy->vtime_ns + over(debt_ns, user->share);
     user->vtime_ns = smaller(user->vtime_ns, most_ns) + over(ns, user->share);
     policy->vtime_ns += over(ns, policy->user_shares);
 }

@@ -14,7 +14,8 @@
 
 #include "daemon/sched/pause.h"
 
-/* The most of the pool's time that a user can save up, or owe from earlier runs. */
+/* The most of the pool's time that a user can save up, or owe from earlier runs, unless one run
+ * went longer without a chance to pause. */
 #define POLICY_MAX_CREDIT_NS INT64_C(10000000)
 
 #define POLICY_MAX_PRIORITY 100

@@ -205,6 +205,16 @@ static void only_the_operator_gives_a_user_more(void **state)
     }
 }
 
+static void a_long_op_that_cannot_pause_is_paid_for_in_full(void **state)
+{
+    (void)state;
+    struct simulation *simulation = simulation_start(1);
+    const struct client *modest = simulation_add(simulation, worker(MODEST, 1, MS));
+    add_many(simulation, 2, (struct client){GREEDY, .op_ns = 100 * MS});
+    simulation_run(simulation, 4000 * MS);
+    assert_in_range(modest->served_ns, 1850 * MS, 2100 * MS);
+}
+
 static void priority_divides_a_users_own_time(void **state)
 {
     (void)state;
@@ -322,6 +332,7 @@ int main(void)
         cmocka_unit_test(users_of_a_size_form_one_convoy),
         cmocka_unit_test(a_follower_that_never_catches_up_holds_another_user_only_for_a_while),
         cmocka_unit_test(only_the_operator_gives_a_user_more),
+        cmocka_unit_test(a_long_op_that_cannot_pause_is_paid_for_in_full),
         cmocka_unit_test(priority_divides_a_users_own_time),
         cmocka_unit_test(the_daemons_own_work_gets_the_least),
         cmocka_unit_test(absence_earns_a_user_little),
