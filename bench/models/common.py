@@ -1,12 +1,17 @@
-"""What the evaluations on PyTorch share: their options, the model, and greedy decoding."""
+"""What the evaluations on PyTorch share: their options, the model, a text, and greedy decoding."""
 
 import argparse
+import sys
+from pathlib import Path
 
 import torch
 import transformers
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
+
+WINDOW = 512
+SKIPPED_CHARACTERS = 20_000  # past the title pages and prefaces
 
 PROMPTS = [
     "The capital of France is",
@@ -40,6 +45,16 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 def load(model: str) -> transformers.PreTrainedModel:
     return transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+
+
+def read_windows(model: str, path: Path, windows: int) -> torch.Tensor:
+    """Consecutive tokens of a text, in rows of WINDOW."""
+    text = path.read_text(encoding="utf-8")[SKIPPED_CHARACTERS:]
+    count = windows * WINDOW
+    tokens = transformers.AutoTokenizer.from_pretrained(model)(text)["input_ids"][:count]
+    if len(tokens) < count:
+        sys.exit(f"{path} gives {len(tokens)} tokens, and {count} are needed")
+    return torch.tensor(tokens).view(-1, WINDOW)
 
 
 def generate(model: transformers.PreTrainedModel, prompt: list[int], count: int) -> list[int]:

@@ -1,5 +1,7 @@
 # make bench-tokens       that f32 weights give the greedy tokens of plain PyTorch
 # make bench-perplexity   what each stored type costs in perplexity; TEXT=file for another text
+# make bench-outliers     the error that quantising A adds to a row, and the time of the products
+#   BASELINE=folder       an earlier build to time beside this one, after `make python-programs`
 # make bench-workers      eight workers against eight on plain PyTorch: tokens a second, and memory
 #   MODEL=name            a folder or a name on the model hub; SmolLM2-135M-Instruct by default
 #   OPTIONS=...           for the script; --help lists them
@@ -10,19 +12,32 @@
 
 # Newton's Opticks, which is in the public domain, from the test data of Debian's golang-src.
 OPTICKS := /usr/share/go-*/src/testdata/Isaac.Newton-Opticks.txt
+text = $(or $(TEXT),"$$(ls $(OPTICKS) | tail -n 1)")
 evaluate = @$(WITH_PACKAGE) $(TORCH_VENV)/bin/python bench/models/$1.py $2 \
 	$(addprefix --model=,$(MODEL)) $(OPTIONS)
 
 # PyTorch's threads otherwise spin, which is not its best when there are more of them than cores.
 bench-workers: export OMP_WAIT_POLICY ?= PASSIVE
 
-.PHONY: bench-tokens bench-perplexity bench-workers
+.PHONY: bench-tokens bench-perplexity bench-outliers bench-workers
 bench-tokens bench-workers: bench-%: python-programs $(TORCH_READY)
 	$(call evaluate,$*)
 
 bench-perplexity: python-programs $(TORCH_READY)
 	@$(if $(TEXT),,.ci/packages install text)
-	$(call evaluate,perplexity,$(or $(TEXT),"$$(ls $(OPTICKS) | tail -n 1)"))
+	$(call evaluate,perplexity,$(text))
+
+ACTIVATIONS := $(BUILD)/activations/$(subst /,-,$(or $(MODEL),default)$(TEXT)).npz
+$(ACTIVATIONS): bench/models/activations.py bench/models/common.py $(TEXT) $(TORCH_READY)
+	@$(if $(TEXT),,.ci/packages install text)
+	@mkdir -p $(@D)
+	@$(WITH_PACKAGE) $(TORCH_VENV)/bin/python $< $(text) $@ $(addprefix --model=,$(MODEL))
+
+# The baseline's package is the client of both, since a daemon serves older libraries.
+bench-outliers: python-programs $(ACTIVATIONS)
+	@$(WITH_PACKAGE) PYTHONPATH=$(or $(BASELINE),$(BUILD))/python:tests/ctl \
+		$(TORCH_VENV)/bin/python bench/models/outliers.py $(ACTIVATIONS) \
+		$(addprefix --baseline=,$(BASELINE)) $(addprefix --pairs=,$(PAIRS)) $(OPTIONS)
 
 # NumPy and pytest, which tests/ctl's daemon imports, are the system's.
 HUB_VENV := $(BUILD)/hub-venv

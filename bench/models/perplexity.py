@@ -10,14 +10,11 @@ import numpy as np
 import serving
 import torch
 from numpy.typing import NDArray
-from transformers import AutoTokenizer, PreTrainedModel
+from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 import amxgemm
 import amxgemm.torch
-
-WINDOW = 512
-SKIPPED_CHARACTERS = 20_000  # past the title pages and prefaces
 
 # The stored type, its group size, and the most that it may add to its reference's perplexity.
 CASES: list[tuple[amxgemm.DType, int, float]] = [
@@ -25,8 +22,8 @@ CASES: list[tuple[amxgemm.DType, int, float]] = [
     ("bf16", 0, 0.01),
     ("s8", 0, 0.03),
     ("s8", 32, 0.03),
-    ("s4", 32, 0.02),
-    ("s4", 128, 0.02),
+    ("s4", 32, 0),
+    ("s4", 128, 0),
 ]
 
 
@@ -61,18 +58,13 @@ def four_bit_reference(name: str, group_size: int) -> PreTrainedModel:
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("text", type=Path)
-    parser.add_argument("--windows", type=int, default=8, help=f"of {WINDOW} tokens each")
+    parser.add_argument("--windows", type=int, default=8, help=f"of {common.WINDOW} tokens each")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
 
-    text = arguments.text.read_text(encoding="utf-8")[SKIPPED_CHARACTERS:]
-    count = arguments.windows * WINDOW
-    tokens = AutoTokenizer.from_pretrained(arguments.model)(text)["input_ids"][:count]
-    if len(tokens) < count:
-        sys.exit(f"{arguments.text} gives {len(tokens)} tokens, and {count} are needed")
-    windows = torch.tensor(tokens).view(-1, WINDOW)
+    windows = common.read_windows(arguments.model, arguments.text, arguments.windows)
     digest = hashlib.sha256(arguments.text.read_bytes()).hexdigest()
-    print(f"{count} tokens of {arguments.text.name}, whose SHA-256 starts {digest[:16]}")
+    print(f"{windows.numel()} tokens of {arguments.text.name}, whose SHA-256 starts {digest[:16]}")
 
     plain = perplexity(common.load(arguments.model), windows)
     print(f"plain PyTorch: {plain:.3f}")
