@@ -14,8 +14,8 @@ def files(*patterns: str) -> list[str]:
 
 library = Extension(
     "amxgemm.libamxgemm",
-    sources=files("client/lib/*.c", "proto/*.c"),
-    depends=files("client/lib/*.h", "proto/*.h", "include/*.h"),
+    sources=files("client/lib/**/*.c", "proto/*.c"),
+    depends=files("client/lib/**/*.h", "proto/*.h", "include/*.h"),
     include_dirs=[str(ROOT), str(ROOT / "include")],
     define_macros=[("_GNU_SOURCE", None)],
     extra_compile_args=["-std=c11", "-O3", "-g0", "-ffp-contract=off", "-pthread"],

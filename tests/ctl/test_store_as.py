@@ -10,13 +10,19 @@ N, K = 21, 256
 W = noise(N, K)
 
 
-def assert_rounded_to_nearest(stored, w, dtype, group_size):
-    """No value is off by more than half of its group's step, as docs/numerics.md defines that."""
+def assert_quantised(stored, w, dtype, group_size):
+    """As docs/numerics.md has it: s8 is within half a step, and s4 is at least as close, in squared
+    error, as 16 levels that span the group."""
     groups = w.astype(np.float64).reshape(len(w), -1, group_size or w.shape[1])
-    low, high = groups.min(axis=2, initial=0), groups.max(axis=2, initial=0)
-    steps = np.maximum(-low, high) / 127 if dtype == "s8" else (high - low) / 15
-    errors = np.abs(stored.reshape(groups.shape) - groups).max(axis=2)
-    assert_array_less(errors, steps * 0.5001)
+    low, high = (end(groups, axis=2, initial=0, keepdims=True) for end in (np.min, np.max))
+    errors = stored.reshape(groups.shape) - groups
+    if dtype == "s8":
+        assert_array_less(np.abs(errors) / (np.maximum(-low, high) / 127), 0.5001)
+        return
+    step = (high - low) / 15
+    least = np.rint(low / step)
+    spanned = np.clip(np.rint(groups / step), least, least + 15) * step
+    assert_array_less((errors**2).sum(axis=2), ((spanned - groups) ** 2).sum(axis=2) * 1.0001)
 
 
 def stored_as(ctl, name):
@@ -42,13 +48,27 @@ def test_a_floating_type_gets_the_nearest_values(ctl, tmp_path, w, dtype, expect
 
 
 @pytest.mark.parametrize("dtype", ["s8", "s4"])
-@pytest.mark.parametrize(("asked", "group_size"), [(None, 0), (0, 0), (32, 32), (128, 128), (K, 0)])
+@pytest.mark.parametrize(("asked", "group_size"), [(0, 0), (32, 32), (128, 128), (K, 0)])
 def test_groups_run_along_k_in_either_layout(ctl, dtype, asked, group_size):
-    options = ["--store-as", dtype] + ([] if asked is None else [f"--group-size={asked}"])
+    options = ["--store-as", dtype, f"--group-size={asked}"]
     for layout, w in [("nk", W), ("kn", W.T.copy())]:
         ctl.load_array(layout, w, "--layout", layout, *options)
         assert stored_as(ctl, layout) == (dtype, group_size)
-        assert_rounded_to_nearest(ctl.read_back(layout, K), W, dtype, group_size)
+        assert_quantised(ctl.read_back(layout, K), W, dtype, group_size)
+
+
+@pytest.mark.parametrize(("dtype", "group_size"), [("s8", 0), ("s4", 32)])
+@pytest.mark.parametrize("w", [W, matrix(N, K, np.int8)], ids=["f32", "s8"])
+def test_s4_has_groups_of_32_by_default(ctl, w, dtype, group_size):
+    ctl.load_array("w", w, "--store-as", dtype)
+    assert stored_as(ctl, "w") == (dtype, group_size)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_a_floating_type_keeps_infinities_and_nan(ctl, tmp_path, dtype):
+    w = np.float32([[-np.inf], [np.inf], [np.nan], [1]])
+    ctl.run("load", save(tmp_path / "model", {"w": to_bf16(w)}), "--store-as", dtype)
+    assert_array_equal(ctl.read_back("w", 1), w)
 
 
 def test_loading_twice_changes_nothing_only_with_the_same_options(ctl):
@@ -88,4 +108,4 @@ def test_blocks_are_quantised_anew(ctl, tmp_path, options, dtype, group_size):
     w = Encoded.of("Q8_0", W)
     ctl.run("load", save_gguf(tmp_path / "model.gguf", {"w": w}), "--store-as", dtype, *options)
     assert stored_as(ctl, "w") == (dtype, group_size)
-    assert_rounded_to_nearest(ctl.read_back("w", K), w.values, dtype, group_size)
+    assert_quantised(ctl.read_back("w", K), w.values, dtype, group_size)

@@ -44,7 +44,7 @@ def test_rows_are_read_as_numpy_would(client, whole, rows):
 
 @pytest.mark.parametrize(
     ("store_as", "group_size", "error"),
-    [("bf16", 0, 2**-8), ("f16", 0, 2**-11), ("s8", 0, 1 / 250), ("s4", 32, 1 / 14)],
+    [("bf16", 0, 2**-8), ("f16", 0, 2**-11), ("s8", 0, 1 / 250), ("s8", 32, 1 / 250)],
 )
 def test_store_as(client, store_as, group_size, error):
     w = np.random.default_rng(2).uniform(-1, 1, (40, 96)).astype(np.float32)
@@ -52,6 +52,38 @@ def test_store_as(client, store_as, group_size, error):
     found = client.lookup("w")
     assert (weight.dtype, found.dtype, found.group_size) == (store_as, store_as, group_size)
     assert 0 < np.abs(client.read_rows(weight, range(40)) - w).max() <= error
+
+
+def test_s4_is_closer_than_sixteen_levels_across_each_group(client):
+    w = np.random.default_rng(2).standard_normal((200, 96), np.float32)
+    errors = client.read_rows(client.register(w, store_as="s4", group_size=32), range(200)) - w
+    steps = np.ptp(w.reshape(-1, 32), axis=1) / 15
+    assert np.mean(errors**2) < 0.95 * np.mean(steps**2 / 12)
+
+
+@pytest.mark.parametrize(
+    ("store_as", "asked", "group_size"), [("s4", None, 32), ("s4", 0, 0), ("s8", None, 0)]
+)
+def test_s4_has_groups_of_32_unless_told_otherwise(client, whole, store_as, asked, group_size):
+    options = {} if asked is None else {"group_size": asked}
+    client.register(whole(3, 100), "w", store_as=store_as, **options)
+    assert client.lookup("w").group_size == group_size
+
+
+def test_s8_with_a_scale_for_each_channel_becomes_s4_in_groups_of_32(client, whole):
+    q, scales, zeros = whole(3, 100, dtype=np.int8), whole(3), whole(3, dtype=np.int8)
+    weight = client.register(q, "w", store_as="s4", scales=scales, zero_points=zeros)
+    values = (q - zeros[:, None]) * scales[:, None]
+    expected = client.register(values, store_as="s4", group_size=32)
+    assert client.lookup("w").group_size == 32
+    assert_array_equal(client.read_rows(weight, range(3)), client.read_rows(expected, range(3)))
+
+
+def test_data_that_is_s4_already_keeps_its_scale_for_each_channel(client, whole):
+    data, scales = np.full((3, 50), 0x11, np.uint8), whole(3)
+    weight = client.register(data, "w", s4_columns=100, store_as="s4", scales=scales)
+    assert client.lookup("w").group_size == 0
+    assert_array_equal(client.read_rows(weight, range(3)), np.outer(scales, np.ones(100)))
 
 
 @pytest.mark.parametrize("is_s4", [False, True])

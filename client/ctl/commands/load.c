@@ -56,14 +56,15 @@ static bool read_values(struct values *values, const struct tensor *tensor,
                                       : values_read(values, tensor, problem);
 }
 
-/* A tensor of blocks keeps their size, unless the options give another. */
+/* Unless the options give a size, a tensor of blocks keeps theirs, and whatever becomes s4 gets it
+ * too: sixteen levels are too few for a whole channel. */
 static int64_t group_size_for(const struct tensor *tensor, const struct values *values,
                               const struct options *options)
 {
     if (options->has_group_size)
         return options->group_size;
     bool has_groups = values->scales || options_quantise(options);
-    return tensor->blocks && has_groups ? BLOCK_ELEMENTS : 0;
+    return (tensor->blocks && has_groups) || options->store_as == AMXGEMM_S4 ? BLOCK_ELEMENTS : 0;
 }
 
 /* A column-major matrix is the row-major matrix of the other layout, so it needs no copy. */

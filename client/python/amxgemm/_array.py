@@ -72,6 +72,16 @@ def dense(what: str, array: "Array | None", dtype: DType, rows: int, columns: in
     return found.address
 
 
+def for_each_group(
+    what: str, array: "Array | None", dtype: DType, channels: int, groups: int
+) -> "Array | None":
+    """Repeats an optional array's one value for each channel, as channels x groups."""
+    if array is None:
+        return None
+    dense(what, array, dtype, channels, 1)
+    return array.reshape(-1)[np.arange(channels).repeat(groups)].reshape(channels, groups)
+
+
 def result_for(a: Array, n: int) -> Array:
     """An array of a's kind for its product: of a's type if that is floating, and else of f32."""
     is_floating = matrix("a", a).dtype in ("f32", "bf16", "f16")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _library as c
-from ._array import Array, dense, matrix, result_for
+from ._array import Array, dense, for_each_group, matrix, result_for
 from ._block import Block
 from ._connection import Connection
 from ._errors import InvalidError
@@ -21,6 +21,11 @@ from ._ticket import Ticket, run
 from ._weight import Weight, WeightInfo
 
 Like = TypeVar("Like", bound=Array)
+
+
+def default_group_size(store_as: DType | None) -> int:
+    """Sixteen levels are too few for a whole channel."""
+    return 32 if store_as == "s4" else 0
 
 
 def connect(
@@ -107,7 +112,7 @@ class Client:
         *,
         layout: Layout = "nk",
         store_as: DType | None = None,
-        group_size: int = 0,
+        group_size: int | None = None,
         scales: "Array | None" = None,
         zero_points: "Array | None" = None,
         s4_columns: int | None = None,
@@ -121,9 +126,12 @@ class Client:
         content raises ExistsError. A weight with no name ends with this process's connection.
 
         `store_as` converts or quantises, with a scale for each `group_size` inputs, or for each
-        channel if that is 0. Integers that are quantised already may come with f32 `scales` and s8
-        `zero_points`, each n x groups. With `s4_columns`, a row of `data` has that many s4 values,
-        two in a byte, the first in the low nibble. amxgemm.h describes the three flags.
+        channel if that is 0. The default is 32 when quantising to s4, and otherwise 0.
+
+        Integers that are quantised already may come with f32 `scales` and s8 `zero_points`, each
+        n x groups, or one for each channel if no `group_size` is given. With `s4_columns`, a row of
+        `data` has that many s4 values, two in a byte, the first in the low nibble. amxgemm.h
+        describes the three flags.
         """
         address, rows, columns, stride, dtype = matrix("data", data)
         if data.ndim != 2:
@@ -136,6 +144,12 @@ class Client:
                 )
             columns, stride, dtype = s4_columns, 2 * stride, "s4"
         n, k = (columns, rows) if layout == "kn" else (rows, columns)
+        if group_size is None:
+            group_size = 0 if dtype == store_as else default_group_size(store_as)
+            if group_size:  # the library has one group size, for what it is given and stores
+                groups = math.ceil(k / group_size)
+                scales = for_each_group("scales", scales, "f32", n, groups)
+                zero_points = for_each_group("zero_points", zero_points, "s8", n, groups)
         groups = math.ceil(k / group_size) if group_size > 0 else 1
         description = c.Description(
             struct_size=sizeof(c.Description),

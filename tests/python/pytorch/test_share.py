@@ -92,7 +92,7 @@ def test_a_tied_table_is_stored_once(daemon):
     assert [weight["n"] for weight in daemon.list()].count(SIZES["vocab_size"]) == 1
 
 
-@pytest.mark.parametrize("options", [{}, {"store_as": "s4", "group_size": 32}])
+@pytest.mark.parametrize("options", [{}, {"store_as": "s4"}])
 def test_a_worker_gets_the_same_bits_alone_and_beside_seven_others(options):
     model = share(language_model(), "m", **options)
     prompts = [torch.arange(4, 5 + i)[None] + i for i in range(8)]
@@ -145,6 +145,13 @@ def test_types(client, dtype, store_as, group_size, error):
     stored = client.lookup("m/2.weight")
     assert stored.dtype == (store_as or {torch.bfloat16: "bf16", torch.float16: "f16"}[dtype])
     assert stored.group_size == group_size
+
+
+def test_s4_has_groups_of_32_unless_told_otherwise(client):
+    share(perceptron(), "m", store_as="s4")
+    share(perceptron(), "m", store_as="s4", group_size=32)  # the same model
+    share(perceptron(), "whole", store_as="s4", group_size=0)
+    assert [client.lookup(f"{name}/2.weight").group_size for name in ("m", "whole")] == [32, 0]
 
 
 def test_layers_that_use_weights_in_their_own_way_still_work():

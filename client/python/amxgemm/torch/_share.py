@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from torch import Tensor, nn
 
-from .._client import Client, connect
+from .._client import Client, connect, default_group_size
 from .._errors import Error, ExistsError, InvalidError, NotFoundError
 from .._library import DType, libc
 from .._weight import WeightInfo
@@ -25,7 +25,7 @@ def share(
     name: str,
     *,
     store_as: DType | None = None,
-    group_size: int = 0,
+    group_size: int | None = None,
     exclude: Collection[str] = (),
     client: Client | None = None,
 ) -> Model:
@@ -44,6 +44,8 @@ def share(
     entries = take_inventory(model, [exclude] if isinstance(exclude, str) else exclude)
     if not any(entry.layout for entry in entries):
         raise InvalidError("the model has no nn.Linear, Conv1D or nn.Embedding to share")
+    if group_size is None:
+        group_size = default_group_size(store_as)
     shelf = Shelf(client or connect(), name)
     weights = _find_or_store(shelf, entries, origin_of(model), store_as, group_size)
     _attach(shelf, entries, weights)
