@@ -71,7 +71,7 @@ struct neighbour {
 /* A connection's ops in flight all write one C, which nobody reads. */
 static _Noreturn void multiply_for_ever(const struct neighbour *neighbour, struct service *own)
 {
-    amxgemm_ticket tickets[MANY * MAX_DEPTH];
+    amxgemm_ticket tickets[MANY * MAX_DEPTH] = {0};
     int in_flight = neighbour->connections_per_thread * neighbour->load->depth;
     for (int64_t call = 0;; call++) {
         struct service *next = &own[call % neighbour->connections_per_thread];
