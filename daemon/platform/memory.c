@@ -85,6 +85,7 @@ void memory_open(struct memory *memory, int node)
         .address_space = {"what ulimit -v leaves", UNBOUNDED, .report = -1},
         .own_report = open("/proc/self/status", O_RDONLY | O_CLOEXEC),
     };
+    memory_bound_by_addresses(memory);
 }
 
 void memory_close(struct memory *memory)

@@ -27,7 +27,8 @@ enum {
 void memory_open(struct memory *memory, int node);
 void memory_close(struct memory *memory);
 
-/* Takes what is left of RLIMIT_AS as a bound. Call once the stacks and the workspace are mapped. */
+/* Takes what is left of RLIMIT_AS as a bound. Call it again once the stacks and the workspace
+ * are mapped. */
 void memory_bound_by_addresses(struct memory *memory);
 
 const struct memory_bound *memory_tightest(const struct memory *memory);

@@ -13,8 +13,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define ROLL_CALL_NS INT64_C(1000000000)
-
 /* A kernel without NUMA has one node, number 0. */
 static int node_of_cpu(int cpu)
 {
@@ -114,7 +112,7 @@ struct pool *placement_create_pool(const struct placement *placement)
     bool core_each = topology_find_cores("", &placement->cpus, cores) == placement->threads;
     struct pool *pool = pool_create(placement->threads, core_each ? cores : NULL);
     free(cores);
-    struct roll_call call = {placement->threads, clock_now_ns() + ROLL_CALL_NS};
+    struct roll_call call = {placement->threads, clock_now_ns() + NS_PER_SECOND};
     if (pool)
         pool_run(pool, &(struct pool_work){answer_roll_call, &call, .end = placement->threads});
     return pool;

@@ -13,8 +13,11 @@ static void check_some(struct task *task, struct pool *pool)
 }
 
 /* The weight keeps its name and ID, so that registering it again mends it for all its users. */
-static void condemn(struct server *server, struct weight *weight)
+void audit_review(struct server *server, amxgemm_weight_id id)
 {
+    struct weight *weight = store_find_id(&server->commons.store, id);
+    if (!weight || weight->content->health != CONTENT_DAMAGED || weight->slot == KEEPER_NO_SLOT)
+        return;
     log_line("warning: weight %016" PRIx64 ", %s of user %u, is damaged and will not be used",
              weight->id, quote_name(weight->title.name).text, weight->title.owner);
     keeper_withdraw(&server->commons.store.keeper, weight->slot);
@@ -31,17 +34,20 @@ static void carry_on(struct task *task)
 
     for (; audit->count > 0 && !server->is_stopping; audit->count--) {
         struct weight *weight = store_find_id(&server->commons.store, audit->ids[audit->count - 1]);
-        enum content_health health = weight ? weight->content->health : CONTENT_SOUND;
-        if (health == CONTENT_DAMAGED)
-            condemn(server, weight);
-        if (health == CONTENT_UNCHECKED) {
+        if (weight && weight->content->health == CONTENT_UNCHECKED) {
             audit->content = content_hold(weight->content);
             *task =
                 (struct task){.kind = TASK_FUNCTION, .function = check_some, .on_return = carry_on};
             mailbox_submit(&server->mailbox, &audit->queue, task);
             return;
         }
+        audit_review(server, audit->ids[audit->count - 1]);
     }
+}
+
+bool audit_keeps_dropped_weight(const struct server *server)
+{
+    return server->audit.content && server->audit.content->references == 1;
 }
 
 bool audit_start(struct audit *audit, struct server *server, struct failure *failure)

@@ -19,6 +19,12 @@ struct audit {
 
 bool audit_start(struct audit *audit, struct server *server, struct failure *failure);
 
+/* Reports the weight with this ID, once, if it has been found damaged. */
+void audit_review(struct server *server, amxgemm_weight_id id);
+
+/* Whether the audit is all that keeps a dropped weight's memory, as it may for one short task. */
+bool audit_keeps_dropped_weight(const struct server *server);
+
 /* For when the dispatcher has stopped. */
 void audit_clear(struct audit *audit);
 

@@ -35,10 +35,10 @@ static void finish(struct task *task)
     if (atomic_load(&task->cancelled))
         deferred->outcome = batch_cancelled;
     uint64_t number = deferred->conclude(deferred);
-    if (deferred->outcome.status == AMXGEMM_OK)
-        connection_reply(connection, deferred->tag, &number, number ? sizeof number : 0);
-    else
+    if (deferred->outcome.status != AMXGEMM_OK)
         connection_refuse(connection, deferred->tag, &deferred->outcome);
+    else if (!deferred->is_handed_on)
+        connection_reply(connection, deferred->tag, &number, number ? sizeof number : 0);
     free(deferred);
 }
 

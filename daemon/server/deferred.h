@@ -12,6 +12,7 @@ struct deferred {
     uint64_t tag;
     int64_t items;
     struct failure outcome; /* AMXGEMM_OK unless the task or `conclude` says otherwise */
+    bool is_handed_on;      /* `conclude` has seen to the answer */
 
     /* Releases what the work held. Unless it returns 0, that is the body of a successful reply. */
     uint64_t (*conclude)(struct deferred *deferred);

@@ -5,12 +5,15 @@
 #include "daemon/platform/log.h"
 #include "daemon/server/absentee.h"
 #include "daemon/server/connection.h"
+#include "daemon/tenant/upload.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define CACHE_PERIOD_MS 2000 /* a cache is evicted when it has been idle for one or two of these   \
-                              */
+#define CACHE_PERIOD_MS                                                                            \
+    2000 /* a cache is evicted when it has been idle for one or two of these                       \
+          */
+#define UPLOAD_PERIOD_MS 250
 #define EVICTION_BATCH_BYTES (16 * MIB)
 
 static void on_arrival(uv_poll_t *handle, int status, int events)
@@ -58,6 +61,21 @@ void server_watch_caches(struct server *server)
 {
     if (!TAILQ_EMPTY(&server->commons.caches) && !uv_is_active((uv_handle_t *)&server->cache_timer))
         uv_timer_start(&server->cache_timer, trim_caches, CACHE_PERIOD_MS, 0);
+}
+
+static void expire_uploads(uv_timer_t *timer)
+{
+    struct server *server = timer->loop->data;
+    server->has_uploads = upload_expire(&server->commons);
+}
+
+/* Timers run only while they have something to do, so that an idle daemon sleeps. */
+static void start_timers(uv_prepare_t *handle)
+{
+    struct server *server = handle->loop->data;
+    waitlist_watch(server);
+    if (server->has_uploads && !uv_is_active((uv_handle_t *)&server->upload_timer))
+        uv_timer_start(&server->upload_timer, expire_uploads, UPLOAD_PERIOD_MS, 0);
 }
 
 static void wake_loop(void *server)
@@ -111,6 +129,9 @@ static int watch_events(struct server *server)
     if ((error = uv_async_init(&server->loop, &server->finished_tasks, on_finished_tasks)) ||
         (error = uv_timer_init(&server->loop, &server->drain_limit)) ||
         (error = uv_timer_init(&server->loop, &server->cache_timer)) ||
+        (error = uv_timer_init(&server->loop, &server->upload_timer)) ||
+        (error = uv_prepare_init(&server->loop, &server->before_sleep)) ||
+        (error = uv_prepare_start(&server->before_sleep, start_timers)) ||
         (error = uv_signal_init(&server->loop, &server->terminate)) ||
         (error = uv_signal_init(&server->loop, &server->interrupt)) ||
         (error = uv_signal_start(&server->terminate, on_signal, SIGTERM)))
@@ -158,6 +179,7 @@ static bool serve(struct server *server, struct failure *failure)
     int error = watch_events(server);
     if (error)
         return FAIL(failure, AMXGEMM_ERR_LIMIT, "cannot watch for events: %s", uv_strerror(error));
+    waitlist_init(server);
     mailbox_init(&server->mailbox, wake_loop, server);
     server->dispatcher =
         dispatcher_start(server->config.engine, server->config.pool, &server->mailbox);
@@ -170,6 +192,7 @@ static bool serve(struct server *server, struct failure *failure)
     server->is_stopping = true;
     dispatcher_stop(server->dispatcher);
     finish_tasks(server);
+    waitlist_clear(server);
     audit_clear(&server->audit);
     return listening;
 }

@@ -8,6 +8,7 @@
 #include "daemon/server/audit.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/supervision.h"
+#include "daemon/server/waitlist.h"
 
 #include <stdalign.h>
 
@@ -23,7 +24,7 @@ struct server_config {
     const struct failure *amx; /* its message is "in use", or why not */
     struct limits limits;
     enum compression compression;
-    int drain_seconds, grace_seconds, stall_seconds;
+    int drain_seconds, grace_seconds;
 };
 
 struct server {
@@ -35,6 +36,7 @@ struct server {
     struct listener listener;
     struct audit audit;
     struct supervision supervision;
+    struct waitlist waitlist;
 
     TAILQ_HEAD(, connection) connections; /* the open ones, by serial */
     LIST_HEAD(, absentee) absentees;
@@ -42,6 +44,7 @@ struct server {
     int64_t requests[WIRE_TYPE_END]; /* that came by a socket */
     int64_t started_ns, started_unix_ms;
 
+    bool has_uploads; /* perhaps */
     bool is_stopping;
     int64_t unsettled; /* connections with work left, while stopping */
 
@@ -49,7 +52,8 @@ struct server {
     uv_poll_t arrivals;
     uv_async_t finished_tasks;
     uv_signal_t terminate, interrupt;
-    uv_timer_t drain_limit, cache_timer;
+    uv_timer_t drain_limit, cache_timer, upload_timer;
+    uv_prepare_t before_sleep;
 
     /* The request being handled, with room to terminate a name. */
     alignas(uint64_t) char inbox[WIRE_MAX_REQUEST_BYTES + 1];

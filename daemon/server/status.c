@@ -32,6 +32,17 @@ static json_t *describe_amx_obstacle(const struct failure *amx)
     return json_string(amx->status == AMXGEMM_ERR_DENIED ? "kernel" : "self_test");
 }
 
+static json_t *describe_keeping_obstacle(enum keeping keeping)
+{
+    static const char *const names[] = {
+        [KEEPING_NO_MANAGER] = "no_manager",
+        [KEEPING_NO_ANSWER] = "no_answer",
+        [KEEPING_NO_STORE] = "no_store",
+        [KEEPING_STORE_FULL] = "store_full",
+    };
+    return keeping == KEEPING_CONFIRMED ? json_null() : json_string(names[keeping]);
+}
+
 static json_t *describe_errno(int number)
 {
     return number ? json_string(strerrorname_np(number)) : json_null();
@@ -70,6 +81,7 @@ bool handle_status(const struct request *request, struct failure *failure)
     const struct ledger *ledger = &server->commons.ledger;
     const struct toolkit *toolkit = engine_toolkit(server->config.engine);
     const struct meter *meter = dispatcher_meter(server->dispatcher);
+    enum keeping keeping = server->supervision.probe.verdict;
     struct budget *budget = ledger->limits.budget;
     struct budget_summary summary =
         budget ? budget_summarise(budget, ledger) : (struct budget_summary){0};
@@ -101,7 +113,8 @@ bool handle_status(const struct request *request, struct failure *failure)
         {"huge_eligible_bytes", json_integer(store->depot.huge.asked_bytes)},
         {"huge_pages_errno", describe_errno(store->depot.huge_errno)},
         {"packings", json_integer(store->packings)},
-        {"keeping", json_boolean(store->keeper.notifier)},
+        {"keeping", json_boolean(keeping == KEEPING_CONFIRMED)},
+        {"keeping_obstacle", describe_keeping_obstacle(keeping)},
         {"kept_weights", json_integer(server->recovery.kept)},
         {"unchecked_weights", json_integer((json_int_t)server->audit.count)},
         {"damaged_weights", json_integer(server->recovery.damaged)},

@@ -22,7 +22,7 @@ static void tell(const struct server *server, const char *text)
 static void update_status(uv_timer_t *timer)
 {
     struct server *server = timer->loop->data;
-    keeper_retry(&server->commons.store.keeper);
+    probe_continue(&server->supervision.probe, &server->commons.store.keeper);
     const struct ledger *ledger = &server->commons.ledger;
     char status[sizeof server->supervision.status];
     snprintf(status, sizeof status,
@@ -31,7 +31,8 @@ static void update_status(uv_timer_t *timer)
              server->config.placement->threads, server->commons.store.count,
              divide_up(ledger->used[RESOURCE_WEIGHT_BYTES], MIB),
              ledger->used[RESOURCE_CONNECTIONS]);
-    if (strcmp(status, server->supervision.status) != 0)
+    if (strcmp(status, server->supervision.status) != 0 &&
+        !notifier_has_backlog(server->config.notifier))
         tell(server, memcpy(server->supervision.status, status, sizeof status));
 }
 
@@ -41,11 +42,11 @@ static void feed_watchdog(uv_timer_t *timer)
 {
     struct server *server = timer->loop->data;
     int64_t pulse = dispatcher_meter(server->dispatcher)->pulse;
-    if (pulse != server->supervision.pulse)
-        tell(server, "WATCHDOG=1");
-    else
+    if (pulse == server->supervision.pulse)
         log_line("warning: the pool has made no progress for %" PRIu64 " ms",
                  uv_timer_get_repeat(timer));
+    else if (!notifier_has_in_backlog(server->config.notifier, "WATCHDOG=1"))
+        tell(server, "WATCHDOG=1");
     server->supervision.pulse = pulse;
     mailbox_nudge(&server->mailbox);
 }
@@ -55,6 +56,7 @@ void supervision_start(struct server *server)
     struct supervision *supervision = &server->supervision;
     if (!server->config.notifier)
         return;
+    probe_start(&supervision->probe, &server->commons.store.keeper);
     uv_timer_init(&server->loop, &supervision->status_timer);
     uv_timer_start(&supervision->status_timer, update_status, STATUS_PERIOD_MS, STATUS_PERIOD_MS);
     update_status(&supervision->status_timer);
@@ -74,5 +76,6 @@ void supervision_announce_stop(struct server *server)
     if (!server->config.notifier)
         return;
     uv_timer_stop(&server->supervision.status_timer);
+    probe_stop(&server->supervision.probe, &server->commons.store.keeper);
     tell(server, "STOPPING=1\nSTATUS=Finishing accepted work");
 }

@@ -2,6 +2,8 @@
 #ifndef SERVER_SUPERVISION_H
 #define SERVER_SUPERVISION_H
 
+#include "daemon/store/probe.h"
+
 #include <uv.h>
 
 struct server;
@@ -9,7 +11,8 @@ struct server;
 struct supervision {
     uv_timer_t status_timer, watchdog_timer;
     char status[160]; /* as last sent */
-    int64_t pulse;    /* as last seen */
+    struct probe probe;
+    int64_t pulse; /* as last seen */
 };
 
 /* Without a service manager, these do nothing. */

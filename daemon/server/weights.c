@@ -8,11 +8,54 @@ struct packing {
     struct upload_strip strip;
 };
 
+struct checking {
+    struct deferred deferred;
+    struct admitted_op source; /* with only its content */
+};
+
+/* The dispatcher checks a task's weights before it runs the task. */
+static void do_nothing(struct task *task, struct pool *pool)
+{
+    (void)task, (void)pool;
+}
+
+static uint64_t conclude_check(struct deferred *deferred)
+{
+    audit_review(deferred->connection->server, ((struct checking *)deferred)->source.content->id);
+    batch_release(&deferred->task.batch);
+    return 0;
+}
+
+/* Checks a kept weight on the client's own time, and only then gives it the failure. */
+static bool check_first(const struct request *request, struct content *content,
+                        struct failure *failure)
+{
+    struct checking *checking = deferred_create(request, sizeof *checking, 1, failure);
+    if (!checking)
+        return false;
+    checking->source.content = content_hold(content);
+    checking->deferred.outcome = *failure;
+    checking->deferred.task.batch =
+        (struct batch){&checking->source, .count = 1, .awaits_check = true};
+    checking->deferred.task.kind = TASK_FUNCTION;
+    checking->deferred.task.function = do_nothing;
+    checking->deferred.conclude = conclude_check;
+    deferred_start(&checking->deferred);
+    return true;
+}
+
 bool handle_register(const struct request *request, struct failure *failure)
 {
+    struct server *server = request->connection->server;
     struct wire_registered reply;
-    return upload_begin(request->tenant, request->body, request->name, &reply, failure) &&
-           request_reply(request, &reply, sizeof reply);
+    struct content *unchecked;
+    if (upload_begin(request->tenant, request->body, request->name, &reply, &unchecked, failure)) {
+        server->has_uploads |= reply.upload != 0;
+        return request_reply(request, &reply, sizeof reply);
+    }
+    if (failure->is_shortage && audit_keeps_dropped_weight(server))
+        failure->status = AMXGEMM_ERR_BUSY;
+    return unchecked && check_first(request, unchecked, failure);
 }
 
 static void pack_strip(struct task *task, struct pool *pool)
@@ -24,10 +67,16 @@ static void pack_strip(struct task *task, struct pool *pool)
 /* A client that has given up on the daemon was told that its weight was not registered. */
 static uint64_t conclude_strip(struct deferred *deferred)
 {
+    static const struct store_change publishing = {upload_publish, upload_abandon};
     struct packing *packing = (struct packing *)deferred;
     if (connection_is_abandoned(deferred->connection))
         deferred->outcome = batch_cancelled;
-    return upload_finish_strip(&deferred->connection->tenant, &packing->strip, &deferred->outcome);
+    struct connection *connection = deferred->connection;
+    deferred->is_handed_on =
+        upload_finish_strip(&connection->tenant, &packing->strip, &deferred->outcome);
+    if (deferred->is_handed_on)
+        waitlist_run(connection, deferred->tag, &publishing, packing->strip.upload_id);
+    return 0;
 }
 
 bool handle_strip(const struct request *request, struct failure *failure)
@@ -101,14 +150,30 @@ bool handle_release(const struct request *request, struct failure *failure)
            request_reply(request, NULL, 0);
 }
 
+static uint64_t unregister(struct tenant *tenant, uint64_t id, struct failure *failure)
+{
+    access_unregister(tenant, id, failure);
+    return 0;
+}
+
 bool handle_unregister(const struct request *request, struct failure *failure)
 {
-    return access_unregister(request->tenant, request_number(request), failure) &&
-           request_reply(request, NULL, 0);
+    (void)failure;
+    static const struct store_change change = {.attempt = unregister};
+    waitlist_run(request->connection, request->tag, &change, request_number(request));
+    return true;
+}
+
+static uint64_t drop(struct tenant *tenant, uint64_t id, struct failure *failure)
+{
+    access_drop(tenant, id, failure);
+    return 0;
 }
 
 bool handle_drop(const struct request *request, struct failure *failure)
 {
-    return access_drop(request->tenant, request_number(request), failure) &&
-           request_reply(request, NULL, 0);
+    (void)failure;
+    static const struct store_change change = {.attempt = drop};
+    waitlist_run(request->connection, request->tag, &change, request_number(request));
+    return true;
 }

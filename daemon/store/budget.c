@@ -10,7 +10,7 @@
 #define BASE_BYTES (8 * MIB) /* the loop's tables, and the code in use */
 #define LEAST_SPARE_BYTES (16 * MIB)
 #define MOST_SPARE_BYTES (2048 * MIB)
-#define DROP_SETTLING_NS INT64_C(1000000000)
+#define DROP_SETTLING_NS NS_PER_SECOND
 
 enum {
     SPARE_PART = 32,     /* of the memory, on top of the least */

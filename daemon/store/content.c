@@ -122,8 +122,7 @@ void content_release(struct content *content)
         return;
     content->depot->huge.asked_bytes -= content->huge.asked_bytes;
     content->depot->huge.granted_bytes -= content->huge.granted_bytes;
-    if (content->descriptor >= 0)
-        close(content->descriptor);
+    content_close_file(content);
     compressor_close(&content->compressor);
     reaper_take(content->depot->reaper, &content->mapping);
 
@@ -245,19 +244,24 @@ bool content_fill(struct content *content, const struct weight_strip *strip, str
     return true;
 }
 
-int content_seal(struct content *content, struct label *label, struct failure *failure)
+bool content_seal(struct content *content, struct label *label, struct failure *failure)
 {
-    int descriptor = content->descriptor;
     label->identity = content->identity;
     label->compressed_bytes = content->packed.directory ? content->payload_bytes : 0;
     label->payload_checksum = content->checksum.sum;
-    if (!label_write(label, descriptor)) {
+    if (!label_write(label, content->descriptor)) {
         failure_from_errno(failure, "seal the weight");
-        return -1;
+        return false;
     }
     remember_label(content, label);
+    return true;
+}
+
+void content_close_file(struct content *content)
+{
+    if (content->descriptor >= 0)
+        close(content->descriptor);
     content->descriptor = -1;
-    return descriptor;
 }
 
 enum content_health content_check_some(struct content *content, struct pool *pool)

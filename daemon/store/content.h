@@ -52,7 +52,7 @@ struct content {
     uint64_t labelled_checksum;
 
     /* How far filling or checking has come. */
-    int descriptor; /* -1 once sealed */
+    int descriptor; /* -1 once published */
     _Atomic enum content_health health;
     int64_t filled_channels, populated_pages;
     int64_t unfilled_bytes; /* as the account has them */
@@ -76,9 +76,11 @@ void content_release(struct content *content);
 bool content_fill(struct content *content, const struct weight_strip *strip, struct pool *pool,
                   struct failure *failure);
 
-/* Completes and attaches the label of a full content. Returns the memfd for the caller to close, or
- * -1. */
-int content_seal(struct content *content, struct label *label, struct failure *failure);
+/* Completes and attaches the label of a full content, which can happen only once. */
+bool content_seal(struct content *content, struct label *label, struct failure *failure);
+
+/* For when the keeper has its own copy of the descriptor, or needs none. */
+void content_close_file(struct content *content);
 
 /* Spends a few milliseconds on an unchecked content, as the pool's leader, and returns its health.
  */

@@ -4,24 +4,57 @@
 
 #include "daemon/platform/log.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+struct order {
+    char text[64];
+};
+
+static struct order order_for(const char *action, int slot)
+{
+    struct order order;
+    snprintf(order.text, sizeof order.text, "%s\nFDNAME=%s", action, l64a(slot));
+    return order;
+}
+
+static int take_slot(struct keeper *keeper, int slot)
+{
+    keeper->is_taken[slot] = true;
+    keeper->count++;
+    return slot;
+}
+
+/* Messages keep their order, so the slot can be filled again even if its emptying is unsent. */
+static void free_slot(struct keeper *keeper, int slot)
+{
+    keeper->is_taken[slot] = false;
+    keeper->count--;
+    if (keeper->searched >= slot)
+        keeper->searched = slot - 1;
+}
 
 int keeper_claim(struct keeper *keeper, const char *name)
 {
     long slot = a64l(name);
     if (slot < 1 || slot > KEEPER_LAST_SLOT || strcmp(name, l64a(slot)) != 0 ||
-        keeper->slots[slot] != SLOT_FREE)
+        keeper->is_taken[slot])
         return KEEPER_NO_SLOT;
-    keeper->slots[slot] = SLOT_TAKEN;
-    return (int)slot;
+    return take_slot(keeper, (int)slot);
 }
 
-static bool tell(const struct keeper *keeper, const char *order, int slot, const int *descriptor)
+static bool put_off(struct failure *failure)
 {
-    char text[64];
-    snprintf(text, sizeof text, "%s\nFDNAME=%s", order, l64a(slot));
-    return notifier_send(keeper->notifier, text, descriptor);
+    return FAIL(failure, AMXGEMM_ERR_BUSY, "the service manager is behind with its messages");
+}
+
+bool keeper_check_ready(struct keeper *keeper, struct failure *failure)
+{
+    if (!keeper->notifier)
+        return true;
+    bool is_behind = keeper->is_reserved || (!notifier_flush(keeper->notifier) && errno == EAGAIN);
+    return !is_behind || put_off(failure);
 }
 
 bool keeper_deposit(struct keeper *keeper, int descriptor, int *slot, struct failure *failure)
@@ -29,42 +62,48 @@ bool keeper_deposit(struct keeper *keeper, int descriptor, int *slot, struct fai
     *slot = KEEPER_NO_SLOT;
     if (!keeper->notifier)
         return true;
-    while (keeper->searched < KEEPER_LAST_SLOT && keeper->slots[keeper->searched + 1] != SLOT_FREE)
+    if (!keeper_check_ready(keeper, failure))
+        return false;
+    while (keeper->searched < KEEPER_LAST_SLOT && keeper->is_taken[keeper->searched + 1])
         keeper->searched++;
     if (keeper->searched == KEEPER_LAST_SLOT)
         return FAIL(failure, AMXGEMM_ERR_LIMIT,
                     "the descriptor store has its limit of %d weights, with another version's",
                     KEEPER_LAST_SLOT);
-    if (!tell(keeper, "FDSTORE=1\nFDPOLL=0", keeper->searched + 1, &descriptor)) {
-        failure_from_errno(failure, "give the weight to its service manager to keep");
-        return false;
+
+    struct order order = order_for("FDSTORE=1\nFDPOLL=0", keeper->searched + 1);
+    if (notifier_send_now(keeper->notifier, order.text, &descriptor)) {
+        *slot = take_slot(keeper, ++keeper->searched);
+        return true;
     }
-    *slot = ++keeper->searched;
-    keeper->slots[*slot] = SLOT_TAKEN;
-    return true;
+    if (errno == EAGAIN)
+        return put_off(failure);
+    failure_from_errno(failure, "give the weight to its service manager to keep");
+    return false;
 }
 
-static bool empty(struct keeper *keeper, int slot)
+/* A manager that has gone altogether must not keep memory from being freed. */
+bool keeper_withdraw_now(struct keeper *keeper, int slot, struct failure *failure)
 {
-    if (!tell(keeper, "FDSTOREREMOVE=1", slot, NULL))
+    if (!keeper->notifier || slot == KEEPER_NO_SLOT)
+        return true;
+    if (!keeper_check_ready(keeper, failure))
         return false;
-    keeper->slots[slot] = SLOT_FREE;
-    if (keeper->searched >= slot)
-        keeper->searched = slot - 1;
+    if (notifier_send_now(keeper->notifier, order_for("FDSTOREREMOVE=1", slot).text, NULL))
+        free_slot(keeper, slot);
+    else if (errno == EAGAIN)
+        return put_off(failure);
+    else
+        keeper_withdraw(keeper, slot);
     return true;
 }
 
 void keeper_withdraw(struct keeper *keeper, int slot)
 {
-    if (!keeper->notifier || slot == KEEPER_NO_SLOT || empty(keeper, slot))
+    if (!keeper->notifier || slot == KEEPER_NO_SLOT)
         return;
-    log_line("warning: a dropped weight stays in the descriptor store for now: %m");
-    keeper->slots[slot] = SLOT_DOOMED;
-    keeper->doomed++;
-}
-
-void keeper_retry(struct keeper *keeper)
-{
-    for (int slot = 1; keeper->notifier && keeper->doomed > 0 && slot <= KEEPER_LAST_SLOT; slot++)
-        keeper->doomed -= keeper->slots[slot] == SLOT_DOOMED && empty(keeper, slot);
+    if (notifier_send(keeper->notifier, order_for("FDSTOREREMOVE=1", slot).text, NULL))
+        free_slot(keeper, slot);
+    else
+        log_line("warning: a dropped weight stays in the descriptor store: %m");
 }

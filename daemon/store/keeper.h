@@ -11,27 +11,27 @@ enum {
     KEEPER_LAST_SLOT = LEDGER_MAX_WEIGHTS /* a replacement counts as a weight until it is in */
 };
 
-enum slot_state {
-    SLOT_FREE,
-    SLOT_TAKEN,
-    SLOT_DOOMED /* the manager has yet to be told to empty it */
-};
-
 struct keeper {
-    const struct notifier *notifier; /* with NULL, the store is left as it is */
-    int searched;                    /* no slot up to this one is free */
-    int doomed;
-    uint8_t slots[KEEPER_LAST_SLOT + 1];
+    struct notifier *notifier; /* with NULL, the store is left as it is */
+    bool is_reserved;          /* for changes that were refused earlier, and must come first */
+    int count;                 /* of the slots that are taken */
+    int searched;              /* no slot up to this one is free */
+    bool is_taken[KEEPER_LAST_SLOT + 1];
 };
 
 /* Takes the slot that an inherited descriptor is named for, if there is such a free slot. */
 int keeper_claim(struct keeper *keeper, const char *name);
 
+/* While the manager is behind with its messages, these three fail with BUSY and change nothing. */
+bool keeper_check_ready(struct keeper *keeper, struct failure *failure);
+
 /* Gives the slot of a copy of the descriptor; or without a notifier, KEEPER_NO_SLOT. */
 bool keeper_deposit(struct keeper *keeper, int descriptor, int *slot, struct failure *failure);
 
-/* KEEPER_NO_SLOT is allowed. Should the kernel refuse the message, keeper_retry sends it later. */
+/* KEEPER_NO_SLOT is allowed here and below. */
+bool keeper_withdraw_now(struct keeper *keeper, int slot, struct failure *failure);
+
+/* For a descriptor that does no harm if the next daemon gets it. The manager may be told later. */
 void keeper_withdraw(struct keeper *keeper, int slot);
-void keeper_retry(struct keeper *keeper);
 
 #endif

@@ -7,7 +7,6 @@
 #include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 static int compare_ids(const void *left, const void *right)
 {
@@ -128,8 +127,8 @@ static amxgemm_weight_id choose_id(const struct store *store)
     return id;
 }
 
-struct weight *store_publish(struct store *store, struct title title, struct content *content,
-                             struct failure *failure)
+static bool seal(const struct store *store, struct title title, struct content *content,
+                 struct failure *failure)
 {
     const struct weight *namesake = store_find_name(store, title_space(title), title.name);
     struct label label = {
@@ -141,14 +140,20 @@ struct weight *store_publish(struct store *store, struct title title, struct con
     };
     if (title.name)
         memcpy(label.name, title.name, label.name_bytes);
-    int descriptor = content_seal(content, &label, failure);
-    if (descriptor < 0)
-        return NULL;
+    return content_seal(content, &label, failure);
+}
+
+/* Stamps must rise in the order of publishing, so a content is sealed only when its turn has come.
+ */
+struct weight *store_publish(struct store *store, struct title title, struct content *content,
+                             struct failure *failure)
+{
     int slot = KEEPER_NO_SLOT;
-    bool is_safe = !title.name || keeper_deposit(&store->keeper, descriptor, &slot, failure);
-    close(descriptor);
-    if (!is_safe)
+    if ((title.name && !keeper_check_ready(&store->keeper, failure)) ||
+        (content->id == 0 && !seal(store, title, content, failure)) ||
+        (title.name && !keeper_deposit(&store->keeper, content->descriptor, &slot, failure)))
         return NULL;
+    content_close_file(content);
 
     struct weight *weight = store_install(store, title, content, slot, failure);
     if (weight)
@@ -172,6 +177,15 @@ void store_remove(struct store *store, struct weight *weight)
     keeper_withdraw(&store->keeper, weight->slot);
     content_release(weight->content);
     free(weight);
+}
+
+bool store_drop(struct store *store, struct weight *weight, struct failure *failure)
+{
+    if (!keeper_withdraw_now(&store->keeper, weight->slot, failure))
+        return false;
+    weight->slot = KEEPER_NO_SLOT;
+    store_remove(store, weight);
+    return true;
 }
 
 struct quoted_name quote_name(const char *name)

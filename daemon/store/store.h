@@ -52,7 +52,8 @@ struct weight *store_find_id(const struct store *store, amxgemm_weight_id id);
 struct weight *store_find_name(const struct store *store, uid_t space, const char *name);
 
 /* Seals a full content, hands it to the keeper if it has a name, and gives it to the weight of that
- * name, which keeps its ID, or else to a new weight. Takes its own reference. */
+ * name, which keeps its ID, or else to a new weight. Takes its own reference. If the
+ * keeper is BUSY, nothing has changed and it may be tried again. */
 struct weight *store_publish(struct store *store, struct title title, struct content *content,
                              struct failure *failure);
 
@@ -60,7 +61,9 @@ struct weight *store_publish(struct store *store, struct title title, struct con
 struct weight *store_install(struct store *store, struct title title, struct content *content,
                              int slot, struct failure *failure);
 
+/* The first may tell the keeper later. The second tells it now, or fails as the keeper does. */
 void store_remove(struct store *store, struct weight *weight);
+bool store_drop(struct store *store, struct weight *weight, struct failure *failure);
 
 static inline uid_t title_space(struct title title)
 {

@@ -97,10 +97,8 @@ bool access_renew(struct tenant *tenant, amxgemm_weight_id id, struct failure *f
 bool access_drop(struct tenant *tenant, amxgemm_weight_id id, struct failure *failure)
 {
     struct weight *weight = find_visible(tenant, id, failure);
-    if (!weight || !access_check_change(tenant, weight, failure))
-        return false;
-    store_remove(&tenant->commons->store, weight);
-    return true;
+    return weight && access_check_change(tenant, weight, failure) &&
+           store_drop(&tenant->commons->store, weight, failure);
 }
 
 bool access_release(struct tenant *tenant, amxgemm_weight_id id, struct failure *failure)

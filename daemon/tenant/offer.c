@@ -78,8 +78,10 @@ static bool consider_namesake(struct offer *offer, const struct tenant *tenant, 
 
     bool is_same = has_hash(&offer->identity) &&
                    memcmp(&held->identity, &offer->identity, sizeof held->identity) == 0;
-    if (is_same && held->health != CONTENT_DAMAGED && title.flags == namesake->title.flags) {
+    enum content_health health = held->health;
+    if (is_same && health != CONTENT_DAMAGED && title.flags == namesake->title.flags) {
         offer->match = namesake;
+        offer->needs_check = health == CONTENT_UNCHECKED;
         return true;
     }
     bool is_apart = title.flags & ~flags & AMXGEMM_PUBLIC;

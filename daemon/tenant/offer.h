@@ -8,6 +8,7 @@ struct offer {
     struct identity identity;
     struct weight *match; /* that has this content already; or NULL, and it is to be uploaded... */
     struct title title;   /* ...and published under this */
+    bool needs_check;     /* the match is a kept weight, which may yet prove damaged */
 };
 
 /* `name` may be NULL, and the title borrows it. */

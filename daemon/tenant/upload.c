@@ -10,16 +10,21 @@
 #include <stdlib.h>
 
 /* An uploader that is silent this long, perhaps in a debugger, loses the name to whoever asks. */
-#define STALL_NS INT64_C(3000000000)
+#define NAME_PATIENCE_NS (3 * NS_PER_SECOND)
+
+enum {
+    MAX_LAPSES = 8
+};
 
 struct upload {
     LIST_ENTRY(upload) link;
     uint64_t id;
     struct tenant *tenant;
     struct title title;
-    struct content *content;
+    struct content *content; /* NULL once it has lapsed, and is only a record of that */
+    int lapses;              /* of its tenant, when it began */
     int64_t admitted_channels;
-    int64_t strips_running;
+    int64_t strips_running; /* the last counts until the weight is published */
     int64_t last_heard_ns;
     char name_storage[];
 };
@@ -33,11 +38,38 @@ static void end_upload(struct upload *upload)
     free(upload);
 }
 
+static int count_lapses(const struct tenant *tenant)
+{
+    int count = 0;
+    const struct upload *upload;
+    LIST_FOREACH (upload, &tenant->commons->uploads, link)
+        count += upload->tenant == tenant && !upload->content;
+    return count;
+}
+
+/* Each lapse doubles our patience with a tenant, so one that is merely slow succeeds in the end. */
+static bool has_stalled(const struct upload *upload, int64_t patience_ns)
+{
+    return upload->strips_running == 0 &&
+           clock_now_ns() - upload->last_heard_ns >= patience_ns << upload->lapses;
+}
+
+static void lapse(struct upload *upload)
+{
+    if (count_lapses(upload->tenant) == MAX_LAPSES) {
+        end_upload(upload);
+        return;
+    }
+    content_release(upload->content);
+    upload->content = NULL;
+    upload->title.name = NULL;
+}
+
 static struct upload *find_upload(const struct tenant *tenant, uint64_t id, struct failure *failure)
 {
     struct upload *upload;
     LIST_FOREACH (upload, &tenant->commons->uploads, link)
-        if (upload->id == id && upload->tenant == tenant)
+        if (upload->id == id && upload->tenant == tenant && upload->content)
             return upload;
     failure_set(failure, AMXGEMM_ERR_NOT_FOUND, "upload %" PRIu64 " is not in progress", id);
     return NULL;
@@ -50,10 +82,10 @@ static bool claim_name(const struct commons *commons, struct title title, struct
         if (title_space(rival->title) != title_space(title) || !rival->title.name ||
             strcmp(rival->title.name, title.name) != 0)
             continue;
-        if (rival->strips_running > 0 || clock_now_ns() - rival->last_heard_ns < STALL_NS)
+        if (!has_stalled(rival, NAME_PATIENCE_NS))
             return FAIL(failure, AMXGEMM_ERR_BUSY, "%s is being registered; ask again",
                         quote_name(title.name).text);
-        end_upload(rival);
+        lapse(rival);
         break;
     }
     return true;
@@ -76,6 +108,7 @@ static struct upload *start_upload(struct tenant *tenant, const struct offer *of
     }
     upload->id = ++commons->last_upload_id;
     upload->tenant = tenant;
+    upload->lapses = count_lapses(tenant);
     upload->title = offer->title;
     upload->title.name = name ? memcpy(upload->name_storage, name, name_bytes) : NULL;
     upload->last_heard_ns = clock_now_ns();
@@ -84,11 +117,18 @@ static struct upload *start_upload(struct tenant *tenant, const struct offer *of
 }
 
 bool upload_begin(struct tenant *tenant, const struct wire_register *request, const char *name,
-                  struct wire_registered *reply, struct failure *failure)
+                  struct wire_registered *reply, struct content **unchecked,
+                  struct failure *failure)
 {
     struct offer offer;
+    *unchecked = NULL;
     if (!offer_consider(&offer, tenant, request, name, failure))
         return false;
+    if (offer.match && offer.needs_check) {
+        *unchecked = offer.match->content;
+        return FAIL(failure, AMXGEMM_ERR_BUSY, "%s had to be checked for damage; ask again",
+                    quote_name(name).text);
+    }
     if (offer.match) {
         *reply = (struct wire_registered){.weight = offer.match->id};
         return access_hold(tenant, offer.match, failure);
@@ -151,20 +191,7 @@ bool upload_admit_strip(struct tenant *tenant, const struct wire_strip *request,
     return true;
 }
 
-static amxgemm_weight_id publish(struct upload *upload, struct failure *failure)
-{
-    struct tenant *tenant = upload->tenant;
-    struct store *store = &tenant->commons->store;
-    struct weight *weight = store_publish(store, upload->title, upload->content, failure);
-    if (weight && hold_take(&tenant->holder, weight, failure))
-        return weight->id;
-    if (weight && LIST_EMPTY(&weight->holds))
-        store_remove(store, weight);
-    return 0;
-}
-
-amxgemm_weight_id upload_finish_strip(struct tenant *tenant, struct upload_strip *strip,
-                                      struct failure *failure)
+bool upload_finish_strip(struct tenant *tenant, struct upload_strip *strip, struct failure *failure)
 {
     bool last = strip->source.first_channel + strip->source.channels == strip->content->identity.n;
     segment_release(strip->segment);
@@ -172,15 +199,44 @@ amxgemm_weight_id upload_finish_strip(struct tenant *tenant, struct upload_strip
 
     struct upload *upload = find_upload(tenant, strip->upload_id, failure);
     if (!upload)
-        return 0;
-    upload->strips_running--;
-    upload->last_heard_ns = clock_now_ns();
-
-    bool filled = failure->status == AMXGEMM_OK;
-    amxgemm_weight_id id = filled && last ? publish(upload, failure) : 0;
-    if (last || !filled)
+        return false;
+    if (failure->status != AMXGEMM_OK) {
         end_upload(upload);
-    return id;
+        return false;
+    }
+    upload->strips_running -= !last;
+    upload->last_heard_ns = clock_now_ns();
+    return last;
+}
+
+amxgemm_weight_id upload_publish(struct tenant *tenant, uint64_t upload_id, struct failure *failure)
+{
+    struct upload *upload = find_upload(tenant, upload_id, failure);
+    struct store *store = &tenant->commons->store;
+    struct weight *weight =
+        upload ? store_publish(store, upload->title, upload->content, failure) : NULL;
+    if (!weight)
+        return 0;
+    end_upload(upload);
+    if (hold_take(&tenant->holder, weight, failure))
+        return weight->id;
+    if (LIST_EMPTY(&weight->holds))
+        store_remove(store, weight);
+    return 0;
+}
+
+bool upload_expire(struct commons *commons)
+{
+    int64_t patience_ns = commons->ledger.limits.stall_seconds * NS_PER_SECOND;
+    bool is_any_left = false;
+    for (struct upload *upload = LIST_FIRST(&commons->uploads), *next; upload; upload = next) {
+        next = LIST_NEXT(upload, link);
+        if (upload->content && has_stalled(upload, patience_ns))
+            lapse(upload);
+        else
+            is_any_left |= upload->content != NULL;
+    }
+    return is_any_left;
 }
 
 void upload_abandon(struct tenant *tenant, uint64_t upload_id)

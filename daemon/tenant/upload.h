@@ -17,9 +17,11 @@ struct upload_strip {
 };
 
 /* Finds that the store has this content under this name (which may be NULL), or starts an upload.
- */
+ * A kept weight is no match until it is known to be sound: this then fails with BUSY, and gives its
+ * content in `unchecked` for the caller to have checked. */
 bool upload_begin(struct tenant *tenant, const struct wire_register *request, const char *name,
-                  struct wire_registered *reply, struct failure *failure);
+                  struct wire_registered *reply, struct content **unchecked,
+                  struct failure *failure);
 
 bool upload_set_hash(struct tenant *tenant, const struct wire_hash *request,
                      struct failure *failure);
@@ -28,9 +30,18 @@ bool upload_admit_strip(struct tenant *tenant, const struct wire_strip *request,
                         struct upload_strip *strip, struct failure *failure);
 
 /* Releases a strip, given the outcome of filling it in `failure`, which it may in turn set.
- * Returns the weight's ID after the last strip, else 0. A failed strip ends its upload. */
-amxgemm_weight_id upload_finish_strip(struct tenant *tenant, struct upload_strip *strip,
-                                      struct failure *failure);
+ * Returns whether the upload is now ready to publish. A failed strip ends its upload. */
+bool upload_finish_strip(struct tenant *tenant, struct upload_strip *strip,
+                         struct failure *failure);
+
+/* Returns the weight's ID, or 0. After BUSY it may be tried again; after any failure the upload
+ * must in the end be abandoned. */
+amxgemm_weight_id upload_publish(struct tenant *tenant, uint64_t upload_id,
+                                 struct failure *failure);
+
+/* Frees the memory of uploads whose clients have been silent for --stall-seconds; their next strip
+ * gets NOT_FOUND, on which the library starts again. Returns whether any upload is in progress. */
+bool upload_expire(struct commons *commons);
 
 /* An upload that has already ended is no error. */
 void upload_abandon(struct tenant *tenant, uint64_t upload_id);

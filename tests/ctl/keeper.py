@@ -4,12 +4,14 @@ import fcntl
 import os
 import select
 import socket
+import threading
 import time
 
 FIRST_DESCRIPTOR = 3
 SEALS = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
 SEAL_FUTURE_WRITE = 0x10
 PAYLOAD_OFFSET = 1152
+LONGEST_SLOT_NAME = 3
 
 
 def sealed(data):
@@ -20,44 +22,64 @@ def sealed(data):
 
 
 class Keeper:
-    """Restarts a service's daemon under itself. It reads messages only at a restart, so a test
-    may load only the few weights that a socket's queue holds."""
+    """Restarts a service's daemon under itself, and reads its messages on a thread."""
 
     def __init__(self, service):
         self.service = service
         self.kept = {}
-        self.inbox = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self.lock = threading.Lock()
+        self.listener = threading.Thread(target=self.listen)
+        self.inbox = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self.inbox.bind(str(service.folder / "notify"))
 
     def __enter__(self):
+        self.listener.start()
         self.restart()
         return self
 
     def __exit__(self, *_):
+        self.inbox.shutdown(socket.SHUT_RD)
+        self.listener.join()
         self.inbox.close()
+        for descriptor in self.kept.values():
+            os.close(descriptor)
 
-    def collect(self):
-        while select.select([self.inbox], [], [], 0)[0]:
-            message, descriptors, _, _ = socket.recv_fds(self.inbox, 4096, 1)
-            fields = dict(line.split("=", 1) for line in message.decode().splitlines())
-            for descriptor in descriptors:
-                self.kept[fields["FDNAME"]] = bytearray(os.pread(descriptor, 1 << 20, 0))
-                os.close(descriptor)
-            if "FDSTOREREMOVE" in fields:
-                del self.kept[fields["FDNAME"]]
+    def listen(self) -> None:
+        while select.select([self.inbox], [], []) and self.collect():
+            pass
+
+    def collect(self) -> bool:
+        """Takes in all that has been sent, and returns whether more can come."""
+        with self.lock:
+            while select.select([self.inbox], [], [], 0)[0]:
+                message, descriptors, _, _ = socket.recv_fds(self.inbox, 4096, 1)
+                if not message:
+                    return False
+                fields = dict(line.split("=", 1) for line in message.decode().splitlines())
+                if "FDNAME" in fields and fields["FDNAME"] in self.kept:
+                    os.close(self.kept.pop(fields["FDNAME"]))
+                for descriptor in descriptors:
+                    self.kept[fields["FDNAME"]] = descriptor
+        return True
 
     def restart(self, damage=False):
         self.collect()
-        for data in self.kept.values():
+        with self.lock:
+            weights = {
+                name: bytearray(os.pread(descriptor, 1 << 20, 0))
+                for name, descriptor in self.kept.items()
+                if len(name) <= LONGEST_SLOT_NAME
+            }
+        for data in weights.values():
             data[PAYLOAD_OFFSET] ^= damage
-        descriptors = [sealed(data) for data in self.kept.values()]
+        descriptors = [sealed(data) for data in weights.values()]
         moves = (f"{to}<&{source}" for to, source in enumerate(descriptors, FIRST_DESCRIPTOR))
         script = f'LISTEN_PID=$$ exec "$@" {" ".join(moves)}'
         environment = {"NOTIFY_SOCKET": self.inbox.getsockname()}
         if descriptors:
             environment |= {
                 "LISTEN_FDS": str(len(descriptors)),
-                "LISTEN_FDNAMES": ":".join(self.kept),
+                "LISTEN_FDNAMES": ":".join(weights),
             }
         self.service.restart(
             ["bash", "-c", script, "-"], env=os.environ | environment, pass_fds=descriptors

@@ -1,11 +1,13 @@
 """doctor: each finding, its advice, and the exit status."""
 
 import ctypes
+import errno
 import json
 import os
 import shlex
 import signal
 import socket
+import struct
 import subprocess
 from pathlib import Path
 
@@ -16,7 +18,10 @@ from stand_in import Moment, client, weight
 
 GIB = 1 << 30
 THP = "/sys/kernel/mm/transparent_hugepage"
-PR_SET_THP_DISABLE = 41
+PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, PR_SET_THP_DISABLE = 22, 38, 41
+SECCOMP_MODE_FILTER, SECCOMP_RET_ERRNO, SECCOMP_RET_ALLOW = 2, 0x50000, 0x7FFF0000
+SYS_MADVISE, SYS_ARCH_PRCTL = 28, 158
+MADV_COLLAPSE, ARCH_GET_XCOMP_SUPP = 25, 0x1021
 OLD_KERNEL = ["setarch", "--uname-2.6"]
 HEALTHY = {
     "isa": "amx",
@@ -27,6 +32,7 @@ HEALTHY = {
     "numa_bound": True,
     "numa_node": 1,
     "keeping": True,
+    "budget_others_bytes": 0,
 }
 
 
@@ -59,6 +65,25 @@ def shmem_enabled(text):
     return machine_with("/sys/kernel/mm", {"transparent_hugepage/shmem_enabled": text})
 
 
+def forget_newer_calls() -> None:
+    """Has a seccomp filter answer EINVAL to MADV_COLLAPSE and ARCH_GET_XCOMP_SUPP."""
+    load, jump_if_equal, answer = 0x20, 0x15, 0x06
+    steps = []
+    for call, argument, value in [
+        (SYS_MADVISE, 2, MADV_COLLAPSE),
+        (SYS_ARCH_PRCTL, 0, ARCH_GET_XCOMP_SUPP),
+    ]:
+        steps += [(load, 0, 0, 0), (jump_if_equal, 0, 3, call)]
+        steps += [(load, 0, 0, 16 + 8 * argument), (jump_if_equal, 0, 1, value)]
+        steps += [(answer, 0, 0, SECCOMP_RET_ERRNO | errno.EINVAL)]
+    steps += [(answer, 0, 0, SECCOMP_RET_ALLOW)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    libc = ctypes.CDLL(None)
+    assert libc.prctl(PR_SET_NO_NEW_PRIVS, *map(ctypes.c_long, [1, 0, 0, 0])) == 0
+    assert libc.prctl(PR_SET_SECCOMP, ctypes.c_long(SECCOMP_MODE_FILTER), program) == 0
+
+
 def needs_linux(*version):
     if tuple(map(int, os.uname().release.split(".")[:2])) < version:
         pytest.skip("doctor would rightly blame this kernel")
@@ -75,6 +100,7 @@ def test_a_healthy_daemon_gets_only_oks(stand_in):
             "NUMA",
             "restarts",
             "weights",
+            "memory",
             "memory",
             "memory",
             "users",
@@ -105,6 +131,10 @@ def test_advice_is_wrapped_but_its_commands_are_not(stand_in):
         ({"huge_bytes": GIB // 2}, "huge pages", "problem", ["50%", "restart it"]),
         ({"huge_bytes": 0, "keeping": False}, "huge pages", "problem", ["load them again"]),
         ({"keeping": False}, "restarts", "note", ["loses them", "amxgemmd@1.socket"]),
+        ({"keeping": False, "keeping_obstacle": "no_store"}, "restarts", "problem", ["StoreMax="]),
+        ({"keeping": False, "keeping_obstacle": "store_full"}, "restarts", "problem", ["is full"]),
+        ({"keeping": False, "keeping_obstacle": "no_answer"}, "restarts", "problem", ["not read"]),
+        ({"budget_others_bytes": GIB << 20}, "memory", "problem", ["other programs for"]),
         ({"kept_weights": 7}, "restarts", "ok", ["took over 7"]),
         ({"foreign_weights": 2}, "restarts", "problem", ["2 kept weights", "systemctl stop"]),
         ({"unchecked_weights": 3}, "weights", "note", ["yet to check 3"]),
@@ -127,13 +157,20 @@ def test_only_a_virtual_machine_is_told_that_amx_may_be_hidden(stand_in):
     assert ("-cpu host" in examine(stand_in, "AMX")[1]) == is_virtual
 
 
-def test_an_old_kernel_is_blamed_for_amx_and_huge_pages(stand_in):
+def test_a_kernel_that_lacks_the_calls_is_blamed_for_amx_and_huge_pages(stand_in):
     stand_in.play(
         Moment(HEALTHY | {"amx_obstacle": "kernel", "huge_bytes": 0, "huge_pages_errno": "EINVAL"})
     )
-    old = runs_through(OLD_KERNEL)
-    assert "Linux 5.16 or later, and this is 2.6" in examine(stand_in, "AMX", through=old)[1]
-    assert "Linux 6.1 or later" in examine(stand_in, "huge pages", through=old)[1]
+    assert "came with 5.16" in examine(stand_in, "AMX", preexec_fn=forget_newer_calls)[1]
+    assert "Linux 6.1" in examine(stand_in, "huge pages", preexec_fn=forget_newer_calls)[1]
+
+
+def test_an_old_kernel_that_has_the_calls_is_not_blamed(stand_in):
+    needs_linux(6, 1)
+    stand_in.play(Moment(HEALTHY | {"amx_obstacle": "kernel", "huge_eligible_bytes": 0}))
+    old = [*shmem_enabled("always [never] deny"), *runs_through(OLD_KERNEL)]
+    assert "5.16" not in examine(stand_in, "AMX", through=old)[1]
+    assert examine(stand_in, "huge pages", through=old)[0] == "ok"
 
 
 def test_a_new_kernel_leaves_seccomp_to_blame_for_amx(stand_in):

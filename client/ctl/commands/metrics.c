@@ -139,6 +139,14 @@ static const struct metric of_status[] = {
     {"shared_bytes", {"shared_bytes", GAUGE, ONES, "Memory of clients' blocks and rings."}},
     {"shared_limit",
      {"shared_limit_bytes", GAUGE, ONES, "The limit on clients' blocks and rings."}},
+    {"budget_bytes", {"budget_bytes", GAUGE, ONES, "The memory that the daemon must stay within."}},
+    {"budget_reserved_bytes",
+     {"budget_reserved_bytes", GAUGE, ONES, "Of that, the daemon's own and the spare."}},
+    {"budget_others_bytes", {"budget_others_bytes", GAUGE, ONES, "Of that, other programs'."}},
+    {"budget_weights_bytes", {"budget_weights_bytes", GAUGE, ONES, "Of that, the weights'."}},
+    {"budget_work_bytes",
+     {"budget_work_bytes", GAUGE, ONES, "Of that, for connections, blocks, ops and holds."}},
+    {"holds", {"holds", GAUGE, ONES, "Holds on transient and unnamed weights."}},
     {0},
 };
 

@@ -6,8 +6,12 @@
 #include "client/ctl/files.h"
 #include "client/ctl/terminal.h"
 
+#include <asm/prctl.h>
 #include <cpuid.h>
 #include <errno.h>
+#include <linux/mman.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -22,11 +26,6 @@ static struct utsname kernel(void)
     struct utsname names = {0};
     uname(&names);
     return names;
-}
-
-static bool kernel_is_before(const char *release)
-{
-    return strverscmp(kernel().release, release) < 0;
 }
 
 /* ---- AMX ---- */
@@ -50,8 +49,9 @@ static void advise_on_missing_amx(const struct check *check)
 
 static void advise_on_refused_amx(const struct check *check)
 {
-    if (kernel_is_before("5.16"))
-        finding_advise(check, "It takes Linux 5.16 or later, and this is %s.", kernel().release);
+    if (syscall(SYS_arch_prctl, ARCH_GET_XCOMP_SUPP, &(uint64_t){0}) != 0 && errno == EINVAL)
+        finding_advise(check, "Linux %s does not know how to grant it. That came with 5.16.",
+                       kernel().release);
     else
         finding_advise(check, "Let arch_prctl through any seccomp filter, and look for clearcpuid "
                               "or noxsave in /proc/cmdline.");
@@ -88,13 +88,20 @@ static bool kernel_lacks_huge_pages(void)
     return access("/sys/kernel/mm", X_OK) == 0 && access(THP_FOLDER, F_OK) != 0 && errno == ENOENT;
 }
 
+/* Distributions add it to older kernels. An empty range tests only whether the advice is known. */
+static bool kernel_lacks_collapse(void)
+{
+    return madvise(NULL, 0, MADV_COLLAPSE) != 0 && errno == EINVAL;
+}
+
 /* What keeps every process here from getting them, or NULL. */
 static const char *huge_page_obstacle(void)
 {
-    if (kernel_is_before("6.1"))
-        return "The daemon asks for them with MADV_COLLAPSE, which takes Linux 6.1 or later.";
     if (kernel_lacks_huge_pages())
         return "They take a kernel built with CONFIG_TRANSPARENT_HUGEPAGE.";
+    if (kernel_lacks_collapse())
+        return "The daemon asks for them with MADV_COLLAPSE, which this kernel lacks. It came with "
+               "Linux 6.1.";
     if (strstr(kernel_file_read(SHMEM_SETTING).text,
                "[deny]")) /* MADV_COLLAPSE overrides "never" */
         return "They are denied to shared memory. As root: `echo advise >" SHMEM_SETTING "`";
@@ -123,8 +130,7 @@ void diagnose_huge_pages(const struct check *check, const struct symptoms *sympt
     json_int_t eligible = number_field(symptoms->status, "huge_eligible_bytes");
     const char *obstacle = huge_page_obstacle();
     if (eligible == 0 && obstacle) {
-        finding_add(check, VERDICT_PROBLEM, "weights will not get them on Linux %s",
-                    kernel().release);
+        finding_add(check, VERDICT_PROBLEM, "weights will not get them on this machine");
         finding_advise(check, "%s", obstacle);
         return;
     }

@@ -6,13 +6,10 @@ enum {
     DAMAGED_EXAMPLES = 5
 };
 
-void diagnose_keeping(const struct check *check, const struct symptoms *symptoms)
+static void explain_loss(const struct check *check, const json_t *status)
 {
-    const json_t *status = symptoms->status;
-    if (flag_field(status, "keeping")) {
-        finding_add(check, VERDICT_OK, "named weights are kept; this run took over %lld",
-                    number_field(status, "kept_weights"));
-    } else {
+    const char *obstacle = text_field(status, "keeping_obstacle", "no_manager");
+    if (strcmp(obstacle, "no_manager") == 0) {
         finding_add(check, VERDICT_NOTE,
                     "no service manager keeps the weights, so a crash or a restart loses them");
         finding_advise(
@@ -20,7 +17,31 @@ void diagnose_keeping(const struct check *check, const struct symptoms *symptoms
             "Run the daemon under systemd: `systemctl enable --now amxgemmd@%lld.socket`. "
             "A unit of your own needs Type=notify and FileDescriptorStoreMax=.",
             number_field(status, "numa_node"));
+    } else if (strcmp(obstacle, "no_answer") == 0) {
+        finding_add(check, VERDICT_PROBLEM,
+                    "the service manager has not read the daemon's messages, so weights may not be "
+                    "kept");
+        finding_advise(check, "Ask again in a moment. If nothing listens on the daemon's "
+                              "$NOTIFY_SOCKET, unset that.");
+    } else {
+        finding_add(check, VERDICT_PROBLEM, "%s",
+                    strcmp(obstacle, "store_full") == 0
+                        ? "the descriptor store is full, so a crash or a restart loses some weights"
+                        : "the service manager stores no descriptors, so a crash or a restart "
+                          "loses the weights");
+        finding_advise(check, "Give the unit `FileDescriptorStoreMax=65536` and "
+                              "`NotifyAccess=main`, restart it, and load the weights again.");
     }
+}
+
+void diagnose_keeping(const struct check *check, const struct symptoms *symptoms)
+{
+    const json_t *status = symptoms->status;
+    if (flag_field(status, "keeping"))
+        finding_add(check, VERDICT_OK, "named weights are kept; this run took over %lld",
+                    number_field(status, "kept_weights"));
+    else
+        explain_loss(check, status);
 
     json_int_t foreign = number_field(status, "foreign_weights");
     if (foreign > 0) {
@@ -89,7 +110,7 @@ void diagnose_damage(const struct check *check, const struct symptoms *symptoms)
 
 static double share_of(json_int_t used, json_int_t limit)
 {
-    return limit > 0 ? (double)used / (double)limit : 0;
+    return limit > 0 ? (double)used / (double)limit : 1; /* a daemon with no room at all */
 }
 
 /* Returns whether it is nearly full. */
@@ -116,6 +137,18 @@ void diagnose_memory(const struct check *check, const struct symptoms *symptoms)
                    number_field(status, "shared_limit")))
         finding_advise(check, "Past the limit, clients cannot allocate. `amxgemmctl top` shows who "
                               "holds how much.");
+
+    json_int_t budget = number_field(status, "budget_bytes");
+    json_int_t others = number_field(status, "budget_others_bytes");
+    json_int_t work = number_field(status, "budget_work_bytes");
+    json_int_t used = number_field(status, "budget_weights_bytes") + work + others;
+    if (budget > 0 && report_use(check, "all uses together", used,
+                                 budget - number_field(status, "budget_reserved_bytes")))
+        finding_advise(check,
+                       "Past that, calls are refused whatever the limits. Blocks, ops and "
+                       "connections count for %s, and other programs for %s. Drop some weights, "
+                       "or give the daemon more memory.",
+                       terminal_size(work).text, terminal_size(others).text);
 }
 
 /* Sums a field by user, or with no field counts the entries. The keys are the users' numbers. */

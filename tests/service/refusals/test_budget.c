@@ -350,7 +350,6 @@ static void kept_weights_beyond_the_budget_are_still_served(void **state)
     restart_under_memory_high(service);
     assert_solves(service->client, &problem);
     assert_fails(try_weight(service->client, NULL, 1, &(amxgemm_weight_id){0}), LIMIT, "");
-    assert_eventually(daemon_figure(&service->daemon, "unchecked_weights") == 0);
     assert_ok(amxgemm_unregister(service->client, large));
     assert_serves(service->client);
     problem_destroy(&problem);

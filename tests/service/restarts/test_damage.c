@@ -112,6 +112,20 @@ static void a_damaged_payload_is_refused_until_it_is_registered_again(void **sta
     problem_destroy(&problem);
 }
 
+static void registering_again_mends_a_weight_whose_damage_is_not_yet_known(void **state)
+{
+    struct service *service = *state;
+    struct problem problem = service_named_problem(service, "w", f32_types, small_shape);
+    register_ballast(service);
+    restart_with_injury(service, 0, (struct injury){.at = AT_PAYLOAD, .bits = 1});
+    assert_int_equal(register_matrix(service->client, "w", &problem.w), problem.op.weight);
+    assert_solves(service->client, &problem);
+    assert_int_equal(daemon_figure(&service->daemon, "damaged_weights"), 1);
+    service_revive(service, SIGKILL);
+    assert_solves(service->client, &problem);
+    problem_destroy(&problem);
+}
+
 static void damage_is_reported_even_if_nobody_asks_and_the_name_stays_text(void **state)
 {
     struct service *service = *state;
@@ -170,6 +184,8 @@ static void a_later_format_is_left_in_the_store_for_the_version_that_knows_it(vo
         restart_with_injury(service, 0, injuries[i]);
         assert_contains(daemon_log(&service->daemon), injuries[i].cause);
         assert_int_equal(daemon_figure(&service->daemon, "foreign_weights"), 1);
+        assert_true(daemon_figure(&service->daemon, "budget_weights_bytes") >=
+                    (int64_t)matrix_bytes(&problem.w));
         assert_fails(amxgemm_matmul(service->client, &problem.op), NOT_FOUND, "no weight has ID");
         amxgemm_weight_id other = register_matrix(service->client, "other", &problem.a);
         assert_ok(amxgemm_unregister(service->client, other));
@@ -184,6 +200,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         MANAGED_TEST(a_damaged_payload_is_refused_until_it_is_registered_again),
+        MANAGED_TEST(registering_again_mends_a_weight_whose_damage_is_not_yet_known),
         MANAGED_TEST(damage_is_reported_even_if_nobody_asks_and_the_name_stays_text),
         MANAGED_TEST(a_damaged_label_is_discarded),
         MANAGED_TEST(a_later_format_is_left_in_the_store_for_the_version_that_knows_it),

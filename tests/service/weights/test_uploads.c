@@ -84,6 +84,40 @@ static void an_uploader_that_stalls_loses_the_name(void **state)
     close(stalled.socket);
 }
 
+static void restart_impatient(struct service *service)
+{
+    service_restart(service, daemon_setup_with(service->setup, "--stall-seconds", "1"));
+}
+
+static void an_uploader_that_stays_silent_loses_its_memory(void **state)
+{
+    struct service *service = *state;
+    restart_impatient(service);
+    struct uploader stalled = upload_half(service);
+    assert_eventually(daemon_figure(&service->daemon, "packed_bytes") == 0);
+    assert_raw_fails(stalled.socket, RAW_MESSAGE(WIRE_STRIP, &stalled.next), NOT_FOUND,
+                     "is not in progress");
+    close(stalled.socket);
+}
+
+/* It starts again on NOT_FOUND, as the library does. */
+static void an_uploader_slower_than_the_daemons_patience_succeeds_in_the_end(void **state)
+{
+    struct service *service = *state;
+    restart_impatient(service);
+    struct uploader slow = begin_upload(service, SMALL_N, SMALL_K, SMALL_N);
+    for (int tries = 1;; tries++) {
+        usleep(1400000);
+        struct raw_reply reply = raw_call(slow.socket, RAW_MESSAGE(WIRE_STRIP, &slow.next));
+        if (reply.header.status == AMXGEMM_OK)
+            break;
+        assert_true(reply.header.status == AMXGEMM_ERR_NOT_FOUND && tries < 4);
+        slow.next.upload = raw_begin_upload(slow.socket, "w", SMALL_N, SMALL_K);
+    }
+    assert_int_equal(look_up(service->client, "w").n, SMALL_N);
+    close(slow.socket);
+}
+
 static void a_long_packing_holds_up_no_question(void **state)
 {
     const struct service *service = *state;
@@ -119,6 +153,8 @@ int main(void)
         SERVICE_TEST(eight_racing_processes_share_one_packing),
         SERVICE_TEST(an_uploader_that_dies_leaves_nothing_behind),
         SERVICE_TEST(an_uploader_that_stalls_loses_the_name),
+        SERVICE_TEST(an_uploader_that_stays_silent_loses_its_memory),
+        SERVICE_TEST(an_uploader_slower_than_the_daemons_patience_succeeds_in_the_end),
         SERVICE_TEST(a_long_packing_holds_up_no_question),
         SERVICE_TEST(a_strip_that_would_hold_up_the_pool_is_refused),
     };
