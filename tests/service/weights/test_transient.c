@@ -118,6 +118,26 @@ static void over_restarts_it_lasts_as_long_as_an_idle_holder_lives(void **state)
     problem_destroy(&problem);
 }
 
+/* As when the last daemon was of a release that kept no roster. */
+static void a_weight_whose_holders_are_unknown_waits_for_the_grace_period(void **state)
+{
+    struct service *service = *state;
+    struct problem problem = transient_problem(service);
+    start_holder(service, "forsaken", &problem);
+    daemon_kill(&service->daemon);
+    struct manager *manager = service->setup.manager;
+    assert_int_equal(manager_hear(manager).others, 1);
+    require(ftruncate(manager->others[0].descriptor, 0) == 0);
+
+    service->setup = daemon_setup_with(service->setup, "--grace-seconds", "2");
+    service_revive(service, SIGKILL);
+    assert_solves(service->client, &problem);
+    assert_int_equal(daemon_figure(&service->daemon, "kept_weights"), 2);
+    assert_eventually(count_weights(service) == 1);
+    assert_solves(service->client, &problem);
+    problem_destroy(&problem);
+}
+
 static void each_connection_of_a_process_keeps_its_own_hold_and_takes_it_away(void **state)
 {
     struct service *service = *state;
@@ -171,6 +191,7 @@ int main(void)
         MANAGED_TEST(one_registration_for_good_makes_it_last),
         MANAGED_TEST(its_owner_can_drop_it_from_under_its_holders),
         MANAGED_TEST(over_restarts_it_lasts_as_long_as_an_idle_holder_lives),
+        MANAGED_TEST(a_weight_whose_holders_are_unknown_waits_for_the_grace_period),
         MANAGED_TEST(each_connection_of_a_process_keeps_its_own_hold_and_takes_it_away),
         MANAGED_TEST(a_holder_who_lets_go_does_not_drop_what_another_wants_for_good),
         MANAGED_TEST(an_idle_holder_that_serves_its_event_descriptor_comes_back),
