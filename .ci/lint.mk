@@ -7,7 +7,7 @@ LINTED := bench client daemon include proto tests
 SOURCES := $(shell find $(LINTED) -name '*.[ch]' -o -name '*.cpp')
 PYTHON_SOURCES := $(shell find $(LINTED) -name '*.py' -not -path 'client/python/build/*')
 TIDIED := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c %.cpp,$(SOURCES)))
-QUICK_LINTS := $(patsubst %,$(BUILD)/lint/%.ok,format ruff mypy header)
+QUICK_LINTS := $(patsubst %,$(BUILD)/lint/%.ok,format ruff mypy header layers)
 RUFF := $(BUILD)/venv/bin/ruff
 stamp = @mkdir -p $(@D) && touch $@
 
@@ -46,6 +46,13 @@ $(BUILD)/lint/mypy.ok: $(filter client/python/%,$(PYTHON_SOURCES)) client/python
 $(BUILD)/lint/header.ok: include/amxgemm.h .ci/lint.mk
 	$(CC) -std=c11 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c $<
 	$(CXX) -std=c++11 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c++ $<
+	$(stamp)
+
+# tsort names any files of the library that call one another in a cycle.
+$(BUILD)/lint/layers.ok: $(LIBRARY_OBJECTS)
+	@nm -A -g $^ | awk '{ sub(/:.*/, "", $$1) } $$2 == "U" { needs[$$1, $$3] } $$2 != "U" { home[$$3] = $$1 } \
+		END { for (n in needs) { split(n, p, SUBSEP); if (p[2] in home) print p[1], home[p[2]] } }' | \
+		tsort >/dev/null
 	$(stamp)
 
 .PHONY: lint lint-all format

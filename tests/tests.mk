@@ -60,8 +60,8 @@ $(CENSUS): $(BUILD)/obj/tests/census/census.o
 
 # These run one at a time, with nothing beside them: the first need cores at the same moment to
 # find a race, and the second compare what clients get of the daemon's time.
-CONCURRENCY_TESTS := $(filter $(addprefix %/test_,crowd damage lifetimes reconnect replace rings \
-	shared_handle stages stopping threads tickets transient uploads),$(SERVICE_TESTS))
+CONCURRENCY_TESTS := $(filter $(addprefix %/test_,crowd damage lifetimes memory reconnect replace \
+	rings shared_handle stages stalls stopping threads tickets transient uploads),$(SERVICE_TESTS))
 SHARING_TESTS := $(call test_programs_in,tests/service/sharing)
 SERIAL_TESTS := $(sort $(CONCURRENCY_TESTS) $(SHARING_TESTS))
 

@@ -54,6 +54,7 @@ FUZZ_RUNS_gguf := 15000
 FUZZ_RUNS_index := 10000
 FUZZ_RUNS_ring := 15000
 FUZZ_RUNS_label := 15000
+FUZZ_RUNS_roster := 5000
 FUZZ_RUNS_messages := 5000
 
 # Keeping inputs for the values that they compare would swamp the slow search of the messages.
