@@ -62,7 +62,7 @@ def test_an_integer_weight_takes_a_floating_a(ctl, dtype, a_type):
     # With these extremes in each row, every scale is 1 and quantising changes nothing.
     w, a = W.clip(-8, 7), matrix(19, K, a_type)
     w[:, :2] = (-127, 127) if dtype == "s8" else (-8, 7)
-    a[:, 0] = 127
+    a[:, ::2] = 127  # too many to be outliers
     ctl.load_array("w", w, "--store-as", dtype, "--group-size=0")
     assert_array_equal(ctl.matmul("w", a), a.astype(np.float64) @ w.T)
 
