@@ -28,6 +28,8 @@ struct packed_weight {
 
     /* NULL unless it is compressed: where in `data` each parcel starts, and the last one ends. */
     const int64_t *directory;
+
+    int64_t scope; /* weights of different scopes are tuned apart; 0 unless its holder sets one */
 };
 
 /* Consecutive output channels, each as scaling.h says, at any alignment. */

@@ -105,6 +105,7 @@ static struct tuning *tuning_for(struct tuner *tuner, const struct packed_weight
         .step = weight->in_steps ? weight->step : 0,
         .has_wide_a = weight->has_wide_a,
         .is_compressed = weight->directory != NULL,
+        .scope = weight->scope,
         .m_limit = 1,
     };
     while (kind.m_limit < m)

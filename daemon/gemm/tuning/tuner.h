@@ -15,6 +15,7 @@ struct job_kind {
     int64_t dtype, k, n;
     int64_t step; /* 0 unless the weight is multiplied in steps */
     int64_t has_wide_a, is_compressed;
+    int64_t scope;
     int64_t m_limit; /* M is at most this, and more than half of it */
 };
 
