@@ -1,10 +1,14 @@
 """Tickets, timeouts, signals and the GIL."""
 
 import contextlib
+import copy
+import math
 import os
 import signal
 import threading
+import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -82,6 +86,81 @@ def test_another_thread_can_cancel_a_wait(client, endless):
     threading.Timer(0.02, ticket.cancel).start()
     with pytest.raises(amxgemm.InvalidError, match="consumed"):
         ticket.wait(30)
+
+
+@pytest.mark.parametrize("is_awaited", [False, True])
+def test_an_output_is_not_written_once_cancel_returns(client, is_awaited):
+    weight = client.register(np.ones((1024, 1024), np.float32))
+    a, out = client.zeros((256, 1024)), client.zeros((256, 1024))
+    a[:] = 1
+    ticket = client.submit([Op(weight, a, out)] * 1024)
+    with ThreadPoolExecutor(1) as pool:
+        if is_awaited:
+            pool.submit(ticket.wait)
+        while not out.any():
+            time.sleep(0.001)
+        ticket.cancel()
+        out[:] = 7
+    client.matmul(weight, a)  # time enough for a late write
+    assert_array_equal(out, 7)
+
+
+def test_other_threads_run_during_a_cancel(daemon, client, endless):
+    ticket = client.submit(endless)
+    resumed = threading.Event()
+
+    def resume():
+        resumed.set()
+        daemon.daemon.send_signal(signal.SIGCONT)
+
+    with stopped(daemon):
+        threading.Timer(0.05, resume).start()
+        ticket.cancel()
+        assert resumed.is_set()
+
+
+def test_calls_on_a_stalled_daemon_fail_and_it_writes_nothing_when_it_wakes(daemon, whole):
+    client = amxgemm.connect(stall_timeout=0.5)
+    w, a, out = whole(4, 8), client.zeros(8), client.zeros(4)
+    a[:] = whole(8)
+    weight = client.register(w, "w")
+    other = copy.copy(client)  # it has the same options
+    other.lookup("w")
+    client.matmul(weight, a, out)
+    with stopped(daemon):
+        with pytest.raises(amxgemm.WorkLostError):
+            client.matmul(weight, a, out)
+        with pytest.raises(amxgemm.UnavailableError):
+            other.lookup("w")
+    out[:] = 7
+    assert_array_equal(client.matmul(weight, a), w @ a)
+    assert_array_equal(out, 7)
+    assert_array_equal(client.matmul(weight, a, out), w @ a)
+
+
+def test_a_wait_tells_a_stall_from_a_long_job(daemon):
+    client = amxgemm.connect(stall_timeout=0.5)
+    weight = client.register(np.ones((2048, 2048), np.float32))
+    ticket = client.submit([Op(weight, *client.zeros((2, 2048, 2048)))] * 1024)
+    with pytest.raises(amxgemm.StillRunningError):
+        ticket.wait(0.8)
+    with stopped(daemon), pytest.raises(amxgemm.WorkLostError):
+        ticket.wait(20)
+
+
+def test_an_infinite_stall_timeout_overrides_the_environment(daemon, whole, monkeypatch):
+    monkeypatch.setenv("AMXGEMM_STALL_TIMEOUT_MS", "20")
+    client = amxgemm.connect(stall_timeout=math.inf)
+    weight = client.register(whole(4, 8), "w")
+    with stopped(daemon):
+        threading.Timer(0.2, daemon.daemon.send_signal, (signal.SIGCONT,)).start()
+        assert client.lookup("w").id == weight.id
+
+
+@pytest.mark.parametrize("seconds", [0, -1, math.nan, 1e30])
+def test_a_bad_stall_timeout_is_named(seconds):
+    with pytest.raises(amxgemm.InvalidError, match="stall_timeout"):
+        amxgemm.connect(stall_timeout=seconds)
 
 
 def test_other_threads_run_during_a_call(daemon, client, whole):

@@ -34,11 +34,16 @@ def connect(
     priority: int = 0,
     transport: Transport | None = None,
     timeout: float = 3.0,
+    stall_timeout: float | None = None,
 ) -> "Client":
     """Connects to the daemon at `socket`, or $AMXGEMM_SOCKET, or else that of this NUMA node.
 
-    When the daemon is busy, a `priority` p > 0 gets 1 + p times the normal share of its time, and
-    -p gets 1 / (1 + p). `timeout` is the seconds to spend on reaching a daemon, each time.
+    Among this user's busy connections, a `priority` p > 0 gets 1 + p times the normal share of the
+    user's time, and -p gets 1 / (1 + p).
+
+    `timeout` is the seconds to spend on reaching a daemon, each time. Calls fail once the daemon
+    has shown no progress for `stall_timeout` seconds; a long job is progress. That may be math.inf,
+    and is by default from $AMXGEMM_STALL_TIMEOUT_MS, or else 30.
     """
     if not 0 < timeout < math.inf:
         raise InvalidError(f"timeout {timeout} is not a positive number of seconds")
@@ -47,6 +52,7 @@ def connect(
         priority=c.integer("priority", priority, 32),
         transport=c.enumerator("transport", transport, c.TRANSPORTS),
         connect_timeout_ms=c.integer("timeout in ms", math.ceil(timeout * 1000), 64),
+        stall_timeout_ms=_stall_timeout_ms(stall_timeout),
     )
     # Settled now, so that a child finds the same daemon whatever its directory or environment.
     socket = socket or os.environ.get("AMXGEMM_SOCKET")
@@ -54,6 +60,16 @@ def connect(
     client = Client(path, options)
     client._connection()
     return client
+
+
+def _stall_timeout_ms(seconds: float | None) -> int:
+    if seconds is None:
+        return 0
+    if not seconds > 0:
+        raise InvalidError(f"stall_timeout {seconds} is not a positive number of seconds")
+    if seconds == math.inf:
+        return -1
+    return c.integer("stall_timeout in ms", math.ceil(seconds * 1000), 64)
 
 
 class Client:

@@ -42,11 +42,11 @@ class StillRunningError(Error, TimeoutError):
 
 
 class UnavailableError(Error, ConnectionError):
-    """No daemon answers."""
+    """No daemon answers, or it has stalled."""
 
 
 class WorkLostError(Error):
-    """The daemon died during work that cannot be repeated. The output is unspecified."""
+    """The daemon died or stalled during work. The output is unspecified, but changes no more."""
 
 
 BY_STATUS: dict[int, type[Error]] = {

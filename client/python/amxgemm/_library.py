@@ -28,6 +28,7 @@ class Options(ctypes.Structure):
         ("priority", c_int32),
         ("transport", c_int),
         ("connect_timeout_ms", c_int64),
+        ("stall_timeout_ms", c_int64),
     ]
 
 

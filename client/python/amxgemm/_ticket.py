@@ -1,6 +1,8 @@
 """Waits for work in a way that lets Python handle its signals."""
 
 import math
+import os
+import threading
 import time
 from collections import deque
 from ctypes import byref, c_uint64
@@ -25,6 +27,7 @@ class Ticket:
         self._number = c_uint64()
         self._statuses: deque[int] = deque(maxlen=1)  # that of the latest wait
         self._is_cancelled = False
+        self._locks: dict[int, threading.RLock] = {}  # by process ID: a fork may leave one held
         # First, so that not even a KeyboardInterrupt leaves the library with dangling addresses.
         when_collected(self, _abandon, connection, self._number, operands)
         check(lib.amxgemm_submit(connection.handle, ops, len(ops) // OP.size, byref(self._number)))
@@ -45,19 +48,29 @@ class Ticket:
                 if time.monotonic() >= deadline:
                     raise
             finally:
-                if self._is_cancelled:  # the library refuses to cancel during a wait
+                if self._is_cancelled:  # or the other thread might never win the lock
                     self.cancel()
 
     def cancel(self) -> None:
-        """Gives the work up, if it is unfinished. An output in shared memory may yet be written."""
+        """Stops the work, if it is unfinished. Once this returns, its arrays are not touched again.
+
+        An output in shared memory is then unspecified, and any other is as it was.
+        """
         self._is_cancelled = True
-        lib.amxgemm_cancel(self._connection.handle, self._number)
+        with self._lock():
+            lib.amxgemm_cancel(self._connection.handle, self._number)
+
+    def _lock(self) -> threading.RLock:
+        """The library refuses to cancel during a wait. Reentrant, for a signal handler's sake."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def _wait_once(self, milliseconds: int) -> None:
         """With no bytecode between the call and the record, no KeyboardInterrupt can part them."""
         call = (self._connection.handle, self._number, milliseconds)
-        self._statuses.extend(starmap(lib.amxgemm_wait, [call]))
-        check(self._statuses[-1])
+        with self._lock():
+            if _OK not in self._statuses:
+                self._statuses.extend(starmap(lib.amxgemm_wait, [call]))
+                check(self._statuses[-1])
 
 
 def _abandon(connection: Connection, number: c_uint64, _operands: object) -> None:
