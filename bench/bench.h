@@ -89,11 +89,18 @@ static inline struct workload bench_shape(const struct bench *bench, int64_t m, 
     return bench_typed_shape(bench->type, m, k, n);
 }
 
+static inline const struct method *workload_method(const struct workload *workload)
+{
+    struct packed_weight weight = packed_weight_layout(format_find(workload->w), workload->n,
+                                                       workload->k, (struct scaling){0});
+    return method_find(&weight, workload->a);
+}
+
 /* The one of ours that would run it, whose instructions set the peak. */
 static inline const struct kernel *bench_kernel(const struct bench *bench,
                                                 const struct workload *workload)
 {
-    return kernel_select(workload->w, false, bench->isa, cpu_detect().features);
+    return method_kernel(workload_method(workload), bench->isa, cpu_detect().features);
 }
 
 static inline int64_t bench_duration(const struct bench *bench, int64_t in_full)

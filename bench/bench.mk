@@ -28,7 +28,8 @@ BENCH_SHARED := $(patsubst %,$(BUILD)/obj/bench/harness/%.o,histogram worker wor
 	$(BUILD)/obj/daemon/platform/mapping.o
 BENCH_OBJECTS := $(call objects_in,bench bench/harness bench/suites tests/manager)
 
-$(BUILD)/bench/bench: $(BENCH_OBJECTS) $(ENGINE_OBJECTS) $(PROTO_OBJECTS) $(BUILD)/libamxgemm.a
+$(BUILD)/bench/bench: $(BENCH_OBJECTS) $(BUILD)/obj/daemon/sched/runner.o $(ENGINE_OBJECTS) \
+		$(PROTO_OBJECTS) $(BUILD)/libamxgemm.a
 	$(call link,-ljansson -lm $(ENGINE_LIBRARIES))
 
 # Built every time, since ONEDNN may name another library than the last time.

@@ -2,7 +2,7 @@
 #include "bench/bench.h"
 #include "bench/harness/die.h"
 #include "bench/harness/workload.h"
-#include "daemon/gemm/compression/policy.h"
+#include "daemon/gemm/compression.h"
 #include "daemon/platform/amx.h"
 #include "daemon/platform/memory.h"
 #include "daemon/platform/placement.h"

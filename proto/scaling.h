@@ -16,14 +16,6 @@ struct scaling {
     uint32_t traits;
 };
 
-static inline bool scaling_is_valid(struct scaling scaling, amxgemm_dtype dtype, int64_t k)
-{
-    if (dtype != AMXGEMM_S8 && dtype != AMXGEMM_S4)
-        return scaling.group_size == 0 && scaling.traits == 0;
-    return scaling.group_size % SCALING_GROUP_UNIT == 0 && scaling.group_size < k &&
-           scaling.traits <= (SCALING_HAS_SCALES | SCALING_HAS_ZERO_POINTS);
-}
-
 /* How many scales, and as many zero points, travel with each channel. */
 static inline int64_t scaling_groups(struct scaling scaling, amxgemm_dtype dtype, int64_t k)
 {

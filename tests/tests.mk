@@ -135,9 +135,8 @@ race-programs: $(RACE_TESTS) $(BUILD)/amxgemmd
 race-runs:
 	$(call run_each,$(RACE_TESTS))
 
-$(BUILD)/tests/builds/digest: $(BUILD)/obj/tests/builds/digest.o $(BUILD)/obj/helpers.a \
-		$(ENGINE_OBJECTS) $(PROTO_OBJECTS)
-	$(call link,-lcmocka -lxxhash $(ENGINE_LIBRARIES))
+$(BUILD)/tests/builds/digest: $(BUILD)/obj/tests/builds/digest.o $(UNIT_ARCHIVES)
+	$(call link,-lcmocka $(DAEMON_LIBRARIES))
 
 $(BUILD)/digest.txt: $(BUILD)/tests/builds/digest $(EMULATOR)
 	@$(EMULATED) $< >$@

@@ -2,7 +2,6 @@
 #include "bench/harness/direct.h"
 
 #include "bench/harness/die.h"
-#include "daemon/gemm/block.h"
 #include "proto/number.h"
 
 struct operands operands_create(const struct workload *workload, struct pool *pool)
@@ -11,8 +10,10 @@ struct operands operands_create(const struct workload *workload, struct pool *po
         .workload = *workload,
         .a = workload_allocate(workload_a_bytes(workload)),
         .c = workload_allocate(workload_c_bytes(workload)),
-        .weight = packed_weight_layout(workload->w, workload->n, workload->k),
+        .weight = packed_weight_layout(format_find(workload->w), workload->n, workload->k,
+                                       (struct scaling){0}),
     };
+    operands.method = method_find(&operands.weight, workload->a);
     operands.packed = workload_allocate(packed_weight_bytes(&operands.weight, workload->n));
     operands.weight.data = operands.packed.base;
     operands.rows = (struct row_group){
@@ -30,7 +31,7 @@ struct operands operands_create(const struct workload *workload, struct pool *po
     struct mapping plain = workload_create_w(workload);
     struct weight_strip whole = {0, workload->n, plain.base,
                                  workload->k * number_bytes(workload->w)};
-    packed_weight_fill(&operands.weight, &whole, pool);
+    packed_weight_fill(&operands.weight, &whole, pool_executor(pool));
     mapping_close(&plain);
     return operands;
 }
@@ -54,19 +55,20 @@ struct direct direct_create(struct pool *pool, struct engine_settings settings,
                             const struct operands *operands)
 {
     settings.cpu = cpu_detect();
-    struct direct direct = {engine_create(pool, &settings), operands};
+    struct direct direct = {engine_create(&settings, pool_threads(pool)), pool, operands};
     if (!direct.engine)
         die("cannot create an engine: %m");
-    engine_warm_up(direct.engine);
+    runner_warm_up(direct.engine, pool);
     return direct;
 }
 
 void direct_multiply(void *direct)
 {
     const struct direct *self = direct;
-    struct job job = {&self->operands->weight, &self->operands->rows, .group_count = 1};
+    struct job job = {&self->operands->weight, self->operands->method, &self->operands->rows,
+                      .group_count = 1};
     engine_start(self->engine, &job, 1);
-    engine_run(self->engine, &job, 1, NULL);
+    runner_run(self->engine, self->pool, &job, 1, NULL);
     engine_finish(self->engine, &job, 1);
 }
 
@@ -76,43 +78,38 @@ void direct_finish(struct direct *direct)
     engine_destroy(direct->engine);
 }
 
-void prepacked_start(struct prepacked *prepacked, const struct direct *direct, struct pool *pool)
+static void run_tasks(struct task_range range)
+{
+    for (int64_t i = 0; i < range.count; i++)
+        task_run(task_in(range, i), 0);
+}
+
+/* An empty group comes first, because a job of several groups never reads A in place. */
+void prepacked_start(struct prepacked *prepacked, const struct direct *direct)
 {
     const struct operands *operands = direct->operands;
     *prepacked = (struct prepacked){
         .direct = direct,
-        .job = {.weight = &operands->weight, .groups = &operands->rows, .group_count = 1},
-        .sums = workload_allocate(BLOCK_SUMS_BYTES),
+        .groups = {[1] = operands->rows},
+        .job = {&operands->weight, operands->method, prepacked->groups, .group_count = 2},
     };
     engine_start(direct->engine, &prepacked->job, 1);
-    const struct plan *plan = &prepacked->job.choice.plan;
-    struct band band = {.plan = plan,
-                        .weight = &operands->weight,
-                        .groups = &operands->rows,
-                        .rows = plan_band_rows(plan, 0)};
-    if (band.rows.count < plan->m)
-        die("an A of %ld rows does not fit one band", plan->m);
-    prepacked->packed_a = workload_allocate(band_bytes(&band) + BAND_SPARE_BYTES);
-    band.data = prepacked->packed_a.base;
-    band_pack(&band, pool);
-    prepacked->band = band;
+    struct task_range packing = job_take(&prepacked->job, INT64_MAX);
+    run_tasks(packing);
+    job_settle(packing, packing.count);
+    prepacked->blocks = job_take(&prepacked->job, INT64_MAX);
+    if (prepacked->blocks.count < prepacked->job.end)
+        die("an A of %ld rows cannot be packed at once", operands->rows.rows);
 }
 
 void prepacked_multiply(void *prepacked)
 {
-    const struct prepacked *self = prepacked;
-    const struct plan *plan = self->band.plan;
-    for (int64_t i = 0; i < plan_blocks(plan); i++) {
-        struct block_work work = {
-            .band = &self->band, .block = plan_block(plan, i), .sums = self->sums.base};
-        block_compute(&work);
-    }
+    run_tasks(((const struct prepacked *)prepacked)->blocks);
 }
 
 void prepacked_finish(struct prepacked *prepacked)
 {
     operands_require_right(prepacked->direct->operands, prepacked_multiply, prepacked);
+    job_settle(prepacked->blocks, prepacked->blocks.count);
     engine_finish(prepacked->direct->engine, &prepacked->job, 1);
-    mapping_close(&prepacked->packed_a);
-    mapping_close(&prepacked->sums);
 }

@@ -3,18 +3,20 @@
 #define BENCH_HARNESS_DIRECT_H
 
 #include "bench/harness/workload.h"
-#include "daemon/gemm/engine.h"
+#include "daemon/sched/runner.h"
 
 /* A workload's operands, which several engines may share. */
 struct operands {
     struct workload workload;
     struct mapping a, c, packed;
     struct packed_weight weight;
+    const struct method *method;
     struct row_group rows;
 };
 
 struct direct {
     struct engine *engine;
+    struct pool *pool;
     const struct operands *operands;
 };
 
@@ -39,12 +41,12 @@ void direct_finish(struct direct *direct);
 struct prepacked {
     const struct direct *direct;
     struct job job;
-    struct band band;
-    struct mapping packed_a, sums;
+    struct row_group groups[2];
+    struct task_range blocks;
 };
 
-/* The pool is the engine's, and has one thread. */
-void prepacked_start(struct prepacked *prepacked, const struct direct *direct, struct pool *pool);
+/* The engine is for one thread. */
+void prepacked_start(struct prepacked *prepacked, const struct direct *direct);
 
 /* Multiplies and stores C, once. `prepacked` is a struct prepacked. */
 void prepacked_multiply(void *prepacked);

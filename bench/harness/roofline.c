@@ -80,13 +80,13 @@ static void run_probe(void *context)
     pool_run(probe->pool, &probe->work);
 }
 
-double roofline_compute(struct pool *pool, const struct kernel *kernel)
+double roofline_compute(struct pool *pool, const struct method *method, const struct kernel *kernel)
 {
     for (const struct peak *peak = peaks; peak < peaks + sizeof peaks / sizeof *peaks; peak++) {
-        if (peak->features != kernel->features || peak->integer != (kernel->dtype == AMXGEMM_S8))
+        if (peak->features != kernel->features || peak->integer != method->is_exact)
             continue;
         int64_t blocks = (int64_t)pool_threads(pool) * BLOCKS_PER_THREAD;
-        struct probe probe = {pool, {.run_block = peak->loop, .end = blocks}};
+        struct probe probe = {pool, {.run_item = peak->loop, .end = blocks}};
         return (double)(blocks * ROUNDS * CHAINS * peak->operations) /
                workload_time(run_probe, &probe);
     }

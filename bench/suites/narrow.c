@@ -39,7 +39,8 @@ static double time_peak(void *context)
 {
     const struct comparison *comparison = context;
     const struct workload *workload = &comparison->direct.operands->workload;
-    double peak = roofline_compute(comparison->pool, bench_kernel(comparison->bench, workload));
+    double peak = roofline_compute(comparison->pool, workload_method(workload),
+                                   bench_kernel(comparison->bench, workload));
     return peak > 0 ? workload_operations(workload) / peak : 0;
 }
 
@@ -71,7 +72,7 @@ static json_t *measure(struct comparison *comparison, const struct workload *wor
     struct operands operands = operands_create(workload, comparison->pool);
     struct engine_settings settings = {.isa = bench->isa, .backend = bench->backend};
     comparison->direct = direct_create(comparison->pool, settings, &operands);
-    prepacked_start(&comparison->prepacked, &comparison->direct, comparison->pool);
+    prepacked_start(&comparison->prepacked, &comparison->direct);
     bool supported = remote_prepare(&comparison->peer, workload).ok;
 
     struct contender sides[CONTENDERS] = {

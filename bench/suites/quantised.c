@@ -11,7 +11,7 @@ enum {
     CHECKED_CHANNELS = 16
 };
 
-enum format {
+enum {
     BF16,
     F16,
     INT8,

@@ -65,7 +65,8 @@ static struct outcome measure(struct comparison *comparison, const struct worklo
         ratios[pair] = theirs[pair] / ours[pair];
 
         usleep(BENCH_SETTLE_US);
-        double peak = roofline_compute(bench->pool, bench_kernel(bench, workload));
+        double peak =
+            roofline_compute(bench->pool, workload_method(workload), bench_kernel(bench, workload));
         double bandwidth = roofline_bandwidth(bench->pool, &comparison->stand_in);
         of_compute[pair] = peak > 0 ? operations / ours[pair] / peak : 0;
         of_memory[pair] = (double)workload_w_bytes(workload) / ours[pair] / bandwidth;

@@ -1,26 +1,28 @@
 /* The loops around the micro-kernel:
  *
- *     for each super-block of K     its part of A stays in L2
- *       for each panel or two       read from memory once, in one run
- *         for each segment          fetched during the segment before
- *           for each tile           in the kernel; sums stay in registers
+ *     for each l2_kc of K         its part of A stays in L2
+ *       for each panel or two     read from memory once, in one run
+ *         for each kc             prefetched during the slice before
+ *           for each mr rows      in the kernel; accumulators stay in registers
  */
 #include "daemon/gemm/block.h"
 
-#include "daemon/gemm/compression/feed.h"
 #include "daemon/gemm/epilogue.h"
+#include "daemon/gemm/tiles/prefetcher.h"
 
 /* A place in the three outer loops. */
 struct place {
-    int64_t super_block_start, panel, chunk;
+    int64_t l2_first_chunk;
+    int64_t panel; /* within the block */
+    int64_t chunk;
 };
 
 /* A lone tile takes a compressed weight a panel at a time, and so reads it in order. */
 static int64_t panels_at(struct place place, const struct block_work *work)
 {
-    const struct plan *plan = work->band->plan;
-    bool decodes_alone = work->band->weight->directory && plan->kernel->multiply_parcel &&
-                         work->block.rows.count <= plan->tile_rows;
+    const struct plan *plan = work->a->plan;
+    bool decodes_alone = work->a->weight->format->is_compressed &&
+                         plan->kernel->multiply_compressed && work->block.rows.count <= plan->mr;
     return smaller(decodes_alone ? 1 : plan->kernel->call_panels,
                    work->block.panels.count - place.panel);
 }
@@ -28,211 +30,188 @@ static int64_t panels_at(struct place place, const struct block_work *work)
 static struct place place_after(struct place place, const struct block_work *work,
                                 int64_t end_chunk)
 {
-    const struct plan *plan = work->band->plan;
-    int64_t super_block_end = place.super_block_start + plan->super_block_chunks;
-    place.chunk += plan->segment_chunks;
-    if (place.chunk < smaller(super_block_end, end_chunk))
+    const struct plan *plan = work->a->plan;
+    int64_t l2_end_chunk = place.l2_first_chunk + plan->l2_kc;
+    place.chunk += plan->kc;
+    if (place.chunk < smaller(l2_end_chunk, end_chunk))
         return place;
     place.panel += panels_at(place, work);
     if (place.panel >= work->block.panels.count) {
         place.panel = 0;
-        place.super_block_start = super_block_end;
+        place.l2_first_chunk = l2_end_chunk;
     }
-    place.chunk = place.super_block_start;
+    place.chunk = place.l2_first_chunk;
     return place;
 }
 
-static struct parcel stretch_at(struct place place, int64_t panel, const struct block_work *work)
+static struct byte_range w_at(struct place place, int64_t panel, const struct block_work *work)
 {
-    return packed_weight_stretch(work->band->weight, work->block.panels.first + place.panel + panel,
-                                 place.chunk, work->band->plan->segment_chunks);
-}
-
-static struct upcoming upcoming_at(struct place place, const struct block_work *work)
-{
-    const struct fetching fetching = work->band->plan->fetching;
-    const struct parcel first = stretch_at(place, 0, work);
-    if (panels_at(place, work) == 1)
-        return (struct upcoming){first.data, first.bytes / 2, first.bytes / 2, fetching};
-    const struct parcel second = stretch_at(place, 1, work);
-    return (struct upcoming){first.data, second.data - first.data,
-                             larger(first.bytes, second.bytes), fetching};
-}
-
-static const struct scale_record *records_at(struct place place, const struct block_work *work)
-{
-    return packed_weight_record(work->band->weight, work->block.panels.first + place.panel,
-                                place.chunk * CHUNK_BYTES);
-}
-
-static struct kernel_steps steps_at(struct place place, struct place upcoming,
-                                    const struct block_work *work)
-{
-    const struct packed_weight *weight = work->band->weight;
-    return (struct kernel_steps){
-        .words = weight->step / WORD_BYTES,
-        .factors = band_factors(work->band, work->block.rows.first, place.chunk),
-        .factors_per_row = packed_weight_steps(weight),
-        .records = records_at(place, work),
-        .upcoming = records_at(upcoming, work),
-        .records_per_step = weight->records > 1,
-    };
+    return packed_weight_slice(work->a->weight, work->block.panels.first + place.panel + panel,
+                               place.chunk, work->a->plan->kc);
 }
 
 static const char *a_at(struct place place, const struct block_work *work)
 {
-    const struct band *band = work->band;
-    if (band->data)
-        return band_segment(band, work->block.rows, place.chunk);
-    return band->groups->a + work->block.rows.first * band->groups->a_stride_bytes +
+    const struct packed_a *a = work->a;
+    if (a->data)
+        return packed_a_slice(a, work->block.rows, place.chunk);
+    return a->groups->a + work->block.rows.first * a->groups->a_stride_bytes +
            place.chunk * CHUNK_BYTES;
 }
 
-/* The block's corner of C, if the last segment's totals can go straight there. */
-struct outlet {
-    char *c;
-    int64_t stride_bytes;
-    const char *seed; /* NULL, or a row that the sums must start from to be right */
-};
-
-static const char *write_seed(uint32_t *seed, const struct block_work *work, uint32_t excess)
+static struct prefetch_range prefetch_at(struct place place, const struct block_work *work)
 {
-    const struct span panels = work->block.panels;
-    const int32_t *sums = packed_weight_sums(work->band->weight) + panels.first * PANEL_COLUMNS;
-    for (int64_t i = 0; i < panels.count * PANEL_COLUMNS; i++)
-        seed[i] = -excess * (uint32_t)sums[i];
-    return (const char *)seed;
+    const struct prefetch_policy policy = work->a->plan->prefetch;
+    const struct byte_range first = w_at(place, 0, work);
+    if (panels_at(place, work) == 1)
+        return (struct prefetch_range){first.data, first.bytes / 2, first.bytes / 2, policy};
+    const struct byte_range second = w_at(place, 1, work);
+    return (struct prefetch_range){first.data, second.data - first.data,
+                                   larger(first.bytes, second.bytes), policy};
 }
 
-static struct outlet find_outlet(const struct block_work *work, uint32_t *seed)
+static void call_kernel(struct kernel_call *call, struct place place, struct place next,
+                        const struct block_work *work)
 {
-    const struct band *band = work->band;
-    const struct block *block = &work->block;
-    struct row_cursor top =
-        row_cursor_skip((struct row_cursor){.group = band->groups}, block->rows.first);
-    const struct row_group *group = top.group;
-    if (!plan_can_use_strides(band->plan) || !epilogue_is_a_copy(band->weight, group) ||
-        top.row + block->rows.count > group->rows ||
-        span_end(block->panels) * PANEL_COLUMNS > band->weight->n)
-        return (struct outlet){0};
-    uint32_t excess = group->c_dtype == AMXGEMM_S32 ? epilogue_excess(group) : 0;
-    return (struct outlet){
-        .c = group->c + top.row * group->c_stride_bytes + block->panels.first * PANEL_WORD_BYTES,
-        .stride_bytes = group->c_stride_bytes,
-        .seed = excess ? write_seed(seed, work, excess) : NULL,
+    const struct method *method = work->a->plan->method;
+    if (!method->multiply) {
+        call->kernel->multiply(call);
+        return;
+    }
+    const struct call_site site = {
+        .a = work->a,
+        .row = work->block.rows.first,
+        .panel = work->block.panels.first + place.panel,
+        .chunk = place.chunk,
+        .next_panel = work->block.panels.first + next.panel,
+        .next_chunk = next.chunk,
+        .scratch = work->scratch,
     };
+    method->multiply(call, &site);
 }
 
-static void multiply(const struct block_work *work, struct span chunks, struct outlet outlet)
+/* Sets the accumulators, or C if it is direct, to the product over some whole slices of K. */
+static void multiply(const struct block_work *work, struct span chunks, struct direct_c direct)
 {
-    const struct plan *plan = work->band->plan;
+    const struct plan *plan = work->a->plan;
     const int64_t end = span_end(chunks);
     struct kernel_call call = {
         .kernel = plan->kernel,
         .thread = work->thread,
         .rows = work->block.rows.count,
-        .tile_rows = plan->tile_rows,
-        .panel_stride_bytes = work->band->weight->panel_bytes,
-        .a_stride_bytes = work->band->data ? 0 : work->band->groups->a_stride_bytes,
-        .c_stride_bytes = outlet.stride_bytes,
+        .mr = plan->mr,
+        .panel_stride_bytes = work->a->weight->panel_bytes,
+        .a_stride_bytes = work->a->data ? 0 : work->a->groups->a_stride_bytes,
+        .c_stride_bytes = direct.stride_bytes,
     };
 
-    unsigned modes = kernel_enter_modes(plan->kernel);
+    unsigned modes = method_enter_modes(plan->method);
     for (struct place place = {chunks.first, 0, chunks.first}, next; place.chunk < end;
          place = next) {
         next = place_after(place, work, end);
+        const int64_t across_bytes = place.panel * PANEL_WORD_BYTES;
         call.panels = panels_at(place, work);
-        call.chunks = smaller(plan->segment_chunks, end - place.chunk);
+        call.chunks = smaller(plan->kc, end - place.chunk);
         call.a = a_at(place, work);
-        call.w = stretch_at(place, 0, work).data;
-        call.sums = work->sums + place.panel * PANEL_WORD_BYTES;
+        call.w = w_at(place, 0, work).data;
+        call.accumulators = work->accumulators + across_bytes;
         bool is_first = place.chunk == chunks.first;
-        call.seed = outlet.seed && is_first ? outlet.seed + place.panel * PANEL_WORD_BYTES : NULL;
-        call.accumulate = !is_first || call.seed;
+        call.initial = direct.initial && is_first ? direct.initial + across_bytes : NULL;
+        call.accumulate = !is_first || call.initial;
         bool is_last = place.chunk + call.chunks == end;
-        call.c = outlet.c && is_last ? outlet.c + place.panel * PANEL_WORD_BYTES : NULL;
-        call.upcoming = next.chunk < end && plan->fetching.streams > 0
-                            ? upcoming_at(next, work)
-                            : (struct upcoming){.first = call.w};
-        if (plan->kernel->is_scaled)
-            call.steps = steps_at(place, next.chunk < end ? next : place, work);
-        if (work->band->weight->directory)
-            feed_multiply(&call, work->band->weight, work->block.panels.first + place.panel,
-                          place.chunk, work->feed_scratch);
-        else
-            plan->kernel->multiply(&call);
+        call.c = direct.c && is_last ? direct.c + across_bytes : NULL;
+        call.upcoming = next.chunk < end && plan->prefetch.streams > 0
+                            ? prefetch_at(next, work)
+                            : (struct prefetch_range){.first = call.w};
+        call_kernel(&call, place, next.chunk < end ? next : place, work);
     }
-    kernel_leave_modes(modes);
+    method_leave_modes(modes);
+}
+
+/* Returns whether the kernel can write this block of C itself. */
+static bool find_direct_c(const struct block_work *work, struct direct_c *direct)
+{
+    const struct plan *plan = work->a->plan;
+    const struct block *block = &work->block;
+    struct row_cursor top =
+        row_cursor_skip((struct row_cursor){.group = work->a->groups}, block->rows.first);
+    const struct row_group *group = top.group;
+    if (!plan_can_use_strides(plan) || !epilogue_is_a_copy(group) ||
+        top.row + block->rows.count > group->rows ||
+        span_end(block->panels) * NR > work->a->weight->n)
+        return false;
+    direct->c = group->c + top.row * group->c_stride_bytes + block->panels.first * PANEL_WORD_BYTES;
+    direct->stride_bytes = group->c_stride_bytes;
+    return !plan->kernel->finish_row ||
+           (plan->method->skip_finish &&
+            plan->method->skip_finish(work->a->weight, group, block->panels, direct));
+}
+
+/* C is seldom in the cache, and can be on its way during the arithmetic. */
+static void prefetch_c(const struct summed_row *row)
+{
+    const char *c = epilogue_c(row);
+    const int64_t bytes = row->columns * number_bytes(row->target.group->c_dtype);
+    for (int64_t at = 0; at < bytes; at += LINE_BYTES)
+        __builtin_prefetch(c + at, 1, PREFETCH_TO_L2);
+}
+
+static void store(const struct block_work *work)
+{
+    const struct block *block = &work->block;
+    const struct kernel *kernel = work->a->plan->kernel;
+    epilogue_function *epilogue = epilogue_select(kernel->isa);
+    struct summed_row row = {
+        .a = work->a,
+        .target = {.group = work->a->groups},
+        .first_column = block->panels.first * NR,
+        .columns = smaller(block->panels.count * NR, work->a->weight->n - block->panels.first * NR),
+    };
+    for (int64_t i = 0; i < block->rows.count; i++) {
+        row.row = block->rows.first + i;
+        row.target = row_cursor_skip(row.target, i == 0 ? block->rows.first : 1);
+        row.accumulators = work->accumulators + i * ACCUMULATOR_ROW_BYTES;
+        prefetch_c(&row);
+        if (kernel->finish_row)
+            kernel->finish_row(&row);
+        epilogue(&row);
+    }
 }
 
 void block_compute(const struct block_work *work)
 {
-    _Alignas(CHUNK_BYTES) uint32_t seed[SUMS_MAX_PANELS * PANEL_COLUMNS];
-    struct outlet outlet = find_outlet(work, seed);
-    multiply(work, (struct span){0, work->band->plan->chunks}, outlet);
-    if (!outlet.c)
-        block_store(work);
+    _Alignas(CHUNK_BYTES) uint32_t initial[MAX_NC * NR];
+    struct direct_c direct = {.room = (char *)initial};
+    bool is_direct = find_direct_c(work, &direct);
+    multiply(work, (struct span){0, work->a->plan->chunks},
+             is_direct ? direct : (struct direct_c){0});
+    if (!is_direct)
+        store(work);
 }
 
-void block_multiply(const struct block_work *work, struct span chunks)
+void block_compute_part(const struct block_work *work, int64_t part, char *parts)
 {
-    multiply(work, chunks, (struct outlet){0});
-}
-
-/* After all the steps, and in the order of K, so that no plan changes the order of summation. */
-static void add_outliers(const struct block_work *work, int64_t row)
-{
-    const struct packed_weight *weight = work->band->weight;
-    const struct span panels = work->block.panels;
-    const struct row_outliers outliers = band_outliers(work->band, work->block.rows.first + row);
-    for (int64_t stretch = 0; stretch < outliers.stretches; stretch++) {
-        for (int i = 0; i < outliers.counts[stretch]; i++) {
-            const struct outlier outlier = outliers.lists[stretch][i];
-            work->band->plan->kernel->add_outlier(&(struct outlier_call){
-                .outlier = outlier,
-                .sums = (float *)(work->sums + row * SUMS_STRIDE_BYTES),
-                .panels = panels.count,
-                .w = packed_weight_panel(weight, panels.first),
-                .panel_stride_bytes = weight->panel_bytes,
-                .record = packed_weight_record(weight, panels.first, outlier.element),
-                .record_stride_bytes = weight->records > 0 ? weight->panel_bytes : 0,
-            });
-        }
-    }
-}
-
-void block_store(const struct block_work *work)
-{
-    const struct block *block = &work->block;
-    const struct packed_weight *weight = work->band->weight;
-    int64_t first_column = block->panels.first * PANEL_COLUMNS;
-    int64_t columns = smaller(block->panels.count * PANEL_COLUMNS, weight->n - first_column);
-    epilogue_function *store_row = epilogue_select(work->band->plan->kernel->isa);
-    struct row_cursor target = {.group = work->band->groups};
-    for (int64_t row = 0; row < block->rows.count; row++) {
-        target = row_cursor_skip(target, row == 0 ? block->rows.first : 1);
-        if (work->band->plan->kernel->is_scaled)
-            add_outliers(work, row);
-        store_row(weight, target, first_column, columns, work->sums + row * SUMS_STRIDE_BYTES);
-    }
-}
-
-void block_save_part(const struct block_work *work, char *part)
-{
+    const struct plan *plan = work->a->plan;
+    multiply(work, plan_part_chunks(plan, part), (struct direct_c){0});
+    char *saved = parts + part * plan_part_bytes(plan);
     int64_t row_bytes = work->block.panels.count * PANEL_WORD_BYTES;
     for (int64_t row = 0; row < work->block.rows.count; row++)
-        memcpy(part + row * row_bytes, work->sums + row * SUMS_STRIDE_BYTES, row_bytes);
+        memcpy(saved + row * row_bytes, work->accumulators + row * ACCUMULATOR_ROW_BYTES,
+               row_bytes);
 }
 
-void block_add_parts(const struct block_work *work, const char *parts, int64_t part_bytes)
+void block_reduce(const struct block_work *work, const char *parts)
 {
-    int64_t columns = work->block.panels.count * PANEL_COLUMNS;
+    const int64_t part_bytes = plan_part_bytes(work->a->plan);
+    const int64_t columns = work->block.panels.count * NR;
     for (int64_t row = 0; row < work->block.rows.count; row++) {
-        uint32_t *sums = memset(work->sums + row * SUMS_STRIDE_BYTES, 0, columns * sizeof *sums);
-        for (int64_t part = 0; part < work->band->plan->k_parts; part++) {
+        uint32_t *totals =
+            memset(work->accumulators + row * ACCUMULATOR_ROW_BYTES, 0, columns * sizeof *totals);
+        for (int64_t part = 0; part < work->a->plan->k_parts; part++) {
             const uint32_t *saved = (const uint32_t *)(parts + part * part_bytes) + row * columns;
             for (int64_t column = 0; column < columns; column++)
-                sums[column] += saved[column];
+                totals[column] += saved[column];
         }
     }
+    store(work);
 }

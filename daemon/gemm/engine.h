@@ -1,13 +1,15 @@
-/* Runs multiplications on a pool. It trusts its arguments, and knows nothing of clients.
- * One thread at a time, the pool's leader, may run jobs. */
+/* Plans multiplications, and has the memory that their tasks need (see job.h). It owns no thread,
+ * trusts its arguments, and knows nothing of clients.
+ *
+ * Whoever starts and finishes jobs does so as thread 0, whose scratch new kernels are checked in.
+ */
 #ifndef GEMM_ENGINE_H
 #define GEMM_ENGINE_H
 
-#include "daemon/gemm/region.h"
+#include "daemon/gemm/job.h"
 
-/* Any dimension, and for K a size at which the least workspace still holds a row. */
+/* For M and N. Each format has its own limit on K. */
 #define ENGINE_MAX_DIMENSION INT64_C(2147483647)
-#define ENGINE_MAX_K (4 * MIB)
 
 struct engine;
 
@@ -26,28 +28,24 @@ struct engine_settings {
  * workspace, each thread's scratch and stack, the tuner's tables and oneDNN's generated code. */
 int64_t engine_max_resident_bytes(const struct engine_settings *settings, int threads);
 
-/* Borrows the pool. Returns NULL when out of memory. */
-struct engine *engine_create(struct pool *pool, const struct engine_settings *settings);
+/* For tasks that will run on up to so many threads. Returns NULL when out of memory. */
+struct engine *engine_create(const struct engine_settings *settings, int threads);
 void engine_destroy(struct engine *engine);
 
-/* Takes each thread's first-use costs now, rather than in the first job. */
-void engine_warm_up(struct engine *engine);
+/* Takes the calling thread's first-use costs now, rather than in its first task. */
+void engine_warm_up(const struct engine *engine, int thread);
 
-/* Any thread may call these three. */
+/* Any thread may call these two. */
 const struct toolkit *engine_toolkit(const struct engine *engine);
 struct tuner *engine_tuner(const struct engine *engine);
-/* The longest K for this type of A. For integers, the longest whose sums always fit 32 bits. */
-int64_t engine_max_k(amxgemm_dtype a_dtype);
 
-/* Plans up to REGION_MAX_JOBS jobs that will run side by side, so none may write what another reads
- * or writes. They must stay where they are, and be finished whether or not all of them run. */
+/* Plans jobs that will run side by side, so none may write what another reads or writes. They must
+ * stay where they are, and be finished whether or not all their tasks run. */
 void engine_start(struct engine *engine, struct job *jobs, size_t count);
-
-/* Runs at least one piece, and returns whether the jobs are complete, as they always are without a
- * brake. Other jobs may run before the rest of these do. */
-bool engine_run(struct engine *engine, struct job *jobs, size_t count,
-                const struct pool_brake *brake);
-
 void engine_finish(struct engine *engine, struct job *jobs, size_t count);
+
+/* Takes the workspace back from each job that has no task running, which will have to pack A again.
+ * If no task at all is running, any one job then fits. */
+void engine_evict(struct engine *engine);
 
 #endif

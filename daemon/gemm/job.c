@@ -1,64 +1,196 @@
-/* Maps a job's pieces to the blocks and bands of its plan. */
+/* Takes a job through its phases, and maps each task to a piece of the plan. */
 #include "daemon/gemm/job.h"
+
+#include "daemon/gemm/block.h"
+
+#include <assert.h>
 
 #define CYCLES_PER_NS 2.5 /* a server's core, with its vector units busy */
 
-void job_start(struct job *job, struct tuner *tuner, bool alone)
+void job_start(struct job *job, struct workspace *workspace, struct tuner *tuner, bool alone)
 {
     int64_t m = 0;
     for (size_t i = 0; i < job->group_count; i++)
         m += job->groups[i].rows;
+    job->workspace = workspace;
     job->cuts = 1;
     if (m > 0) {
-        job->choice = tuner_choose(tuner, job->weight, m, alone);
+        job->choice = tuner_choose(tuner, job->method, job->weight, m, alone);
         job->end = plan_blocks(&job->choice.plan);
     }
 }
 
-void job_finish(const struct job *job, struct tuner *tuner)
+void job_finish(struct job *job, struct tuner *tuner)
 {
+    assert(job->running == 0);
+    workspace_release(&job->lease);
     if (job->end > 0)
         tuner_finish(tuner, &job->choice, job->ns);
 }
 
-int64_t job_piece_ns(const struct job *job)
+/* ---- Phases ---- */
+
+static int64_t c_tasks_per_packed_a(const struct job *job)
 {
-    if (job->next == job->end)
-        return 0;
+    return plan_packed_blocks(&job->choice.plan) * job->cuts;
+}
+
+static int64_t *next_in_phase(struct job *job)
+{
+    return task_writes_c(job->phase) ? &job->next : &job->prepared;
+}
+
+static int64_t phase_end(const struct job *job)
+{
+    if (job->phase == TASK_PACK_A)
+        return packed_a_tasks(&job->a);
+    if (job->phase == TASK_COMPUTE_PART)
+        return job->end * job->choice.plan.k_parts;
+    return smaller((job->packed_index + 1) * c_tasks_per_packed_a(job), job->end);
+}
+
+static enum task_kind multiplying_phase(const struct job *job)
+{
+    return job->choice.plan.k_parts > 1 ? TASK_COMPUTE_PART : TASK_COMPUTE;
+}
+
+/* For the rows of the next task that writes C. Returns false if there is no room for them. */
+static bool begin_first_phase(struct job *job)
+{
+    const struct plan *plan = &job->choice.plan;
+    job->packed_index = job->next / c_tasks_per_packed_a(job);
+    job->a = (struct packed_a){plan, job->weight, job->groups,
+                               plan_packed_rows(plan, job->packed_index), NULL};
+    int64_t a_bytes = packed_a_stays_in_place(&job->a) ? 0 : packed_a_bytes(&job->a);
+    int64_t parts_bytes = plan->k_parts > 1 ? job->end * plan->k_parts * plan_part_bytes(plan) : 0;
+    if (a_bytes + parts_bytes > 0 &&
+        !workspace_lease(job->workspace, &job->lease, a_bytes + parts_bytes))
+        return false;
+
+    job->a.data = a_bytes > 0 ? job->lease.data : NULL;
+    job->parts = parts_bytes > 0 ? job->lease.data + a_bytes : NULL;
+    job->phase = a_bytes > 0 ? TASK_PACK_A : multiplying_phase(job);
+    job->prepared = 0;
+    return true;
+}
+
+static void end_phase(struct job *job)
+{
+    if (task_writes_c(job->phase)) {
+        workspace_release(&job->lease);
+        job->has_phase = false;
+        return;
+    }
+    job->phase = job->phase == TASK_PACK_A ? multiplying_phase(job) : TASK_REDUCE;
+    job->prepared = 0;
+}
+
+struct task_range job_take(struct job *job, int64_t most)
+{
+    bool is_evicted = job->lease.bytes > 0 && !job->lease.data;
+    if (!job->has_phase || is_evicted)
+        job->has_phase = job->next < job->end && begin_first_phase(job);
+    if (!job->has_phase)
+        return (struct task_range){.job = job};
+
+    int64_t *next = next_in_phase(job);
+    struct task_range range = {job, job->phase, *next, smaller(most, phase_end(job) - *next)};
+    *next += range.count;
+    job->running += range.count;
+    job->lease.is_pinned = job->running > 0;
+    return range;
+}
+
+void job_settle(struct task_range range, int64_t ran)
+{
+    struct job *job = range.job;
+    int64_t *next = next_in_phase(job);
+    assert(range.count > 0 && range.count <= job->running && range.kind == job->phase);
+    assert(ran == range.count || *next == range.first + range.count);
+    *next -= range.count - ran;
+    job->running -= range.count;
+    job->lease.is_pinned = job->running > 0;
+    if (job->running == 0 && *next == phase_end(job))
+        end_phase(job);
+}
+
+/* ---- Costs ---- */
+
+static int64_t compute_ns(const struct job *job)
+{
     return (int64_t)(planner_block_cycles(&job->choice.plan) / CYCLES_PER_NS) / job->cuts;
 }
 
-/* Doubling keeps every boundary between pieces, so it can be done at any point of the job. */
-void job_shorten_pieces(struct job *job, int64_t ns)
+int64_t job_compute_ns(const struct job *job)
+{
+    return job->next == job->end ? 0 : compute_ns(job);
+}
+
+int64_t task_ns(struct task task)
+{
+    if (task.kind == TASK_PACK_A)
+        return (int64_t)(packed_a_task_cycles(&task.job->a) / CYCLES_PER_NS);
+    if (task.kind == TASK_REDUCE)
+        return (int64_t)(planner_reduce_cycles(&task.job->choice.plan) / CYCLES_PER_NS);
+    return compute_ns(task.job);
+}
+
+/* Doubling keeps every boundary between tasks, so it can be done at any point of the job. */
+void job_shorten_tasks(struct job *job, int64_t ns)
 {
     const struct plan *plan = &job->choice.plan;
-    while (job_piece_ns(job) > ns && plan->k_parts == 1 && job->cuts < plan_block_panels(plan)) {
+    assert(job->running == 0);
+    while (job_compute_ns(job) > ns && plan->k_parts == 1 && job->cuts < plan_nc(plan)) {
         job->cuts *= 2;
         job->next *= 2;
         job->end *= 2;
     }
 }
 
-struct block job_piece(const struct job *job, int64_t index)
+/* ---- Running ---- */
+
+/* For the index-th task that writes C. It may have no panels. */
+static struct block_work work_for(const struct job *job, int64_t index, int thread)
 {
     struct block block = plan_block(&job->choice.plan, index / job->cuts);
     int64_t from = share_start(index % job->cuts, job->cuts, block.panels.count);
     int64_t to = share_start(index % job->cuts + 1, job->cuts, block.panels.count);
     block.panels = (struct span){block.panels.first + from, to - from};
-    return block;
+    return (struct block_work){
+        .a = &job->a,
+        .block = block,
+        .thread = thread,
+        .accumulators = workspace_accumulators(job->workspace, thread),
+        .scratch = workspace_scratch(job->workspace, thread),
+    };
 }
 
-static int64_t pieces_per_band(const struct job *job)
+static char *parts_of(const struct job *job, int64_t block)
 {
-    return plan_band_blocks(&job->choice.plan) * job->cuts;
+    return job->parts + block * job->choice.plan.k_parts * plan_part_bytes(&job->choice.plan);
 }
 
-int64_t job_band_index(const struct job *job)
+void task_run(struct task task, int thread)
 {
-    return job->next / pieces_per_band(job);
-}
-
-int64_t job_band_end(const struct job *job)
-{
-    return smaller((job_band_index(job) + 1) * pieces_per_band(job), job->end);
+    const struct job *job = task.job;
+    const int64_t k_parts = job->choice.plan.k_parts;
+    struct block_work work;
+    switch (task.kind) {
+    case TASK_PACK_A:
+        packed_a_fill(&job->a, task.index);
+        break;
+    case TASK_COMPUTE:
+        work = work_for(job, task.index, thread);
+        if (work.block.panels.count > 0)
+            block_compute(&work);
+        break;
+    case TASK_COMPUTE_PART:
+        work = work_for(job, task.index / k_parts, thread);
+        block_compute_part(&work, task.index % k_parts, parts_of(job, task.index / k_parts));
+        break;
+    case TASK_REDUCE:
+        work = work_for(job, task.index, thread);
+        block_reduce(&work, parts_of(job, task.index));
+        break;
+    }
 }

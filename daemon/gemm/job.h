@@ -1,43 +1,109 @@
-/* One pass over one weight, for a stack of row groups, and how far it has come.
+/* A *job* multiplies a stack of row groups by one weight. It is done in *tasks*, which are the
+ * caller's to run, on any of its threads and among any other jobs' tasks.
  *
- * Threads claim *pieces*. A piece is a block of the plan, until the job is asked to be quicker to
- * pause; from then on each block is cut, by its panels, into several. */
+ * Tasks come in *phases*. Each depends on all of the phase before, and on none of its own:
+ *
+ *     pack A ──► compute ──► and again, if A has more rows than can be packed at once
+ *     pack A ──► compute parts ──► reduce                if the plan splits K
+ *
+ * Where A is read in place, there is nothing to pack. task_run and task_ns are for any thread. The
+ * rest change the job or its workspace, and are for one thread at a time. */
 #ifndef GEMM_JOB_H
 #define GEMM_JOB_H
 
-#include "daemon/gemm/band.h"
+#include "daemon/gemm/packed_a.h"
 #include "daemon/gemm/tuning/tuner.h"
+
+enum task_kind {
+    TASK_PACK_A,       /* some slices of some tiles */
+    TASK_COMPUTE,      /* a block of C, or some of its panels */
+    TASK_COMPUTE_PART, /* a block, over one part of K */
+    TASK_REDUCE        /* a block of C, from its parts */
+};
 
 struct job {
     /* The caller sets these and zeroes the rest. They are borrowed until the job is finished. */
     const struct packed_weight *weight;
+    const struct method *method; /* the one for every group's type of A */
     const struct row_group *groups;
     size_t group_count;
 
-    struct choice choice; /* unless there are no rows */
-    int64_t cuts;         /* pieces to a block; a power of two */
-    int64_t next, end;    /* the pieces still to run */
-    int64_t ns;           /* how long it took, if it ran alone and in one go */
+    int64_t ns; /* for the tuner: the caller may set it, if job_wants_timing */
 
-    struct band band; /* the one that holds `next`, while the job runs or the workspace keeps it */
-    uint64_t claim;   /* on the workspace, for that band */
+    struct workspace *workspace;
+    struct choice choice; /* unless there are no rows */
+    int64_t cuts;         /* compute tasks to a block; a power of two */
+    int64_t next, end;    /* of the tasks that write C, those not yet taken */
+
+    /* The rest is for the rows that `next` is among, and starts again if they are evicted. */
+    bool has_phase;
+    enum task_kind phase;
+    int64_t prepared; /* the tasks taken, of a phase that does not write C */
+    int64_t running;  /* taken, and not yet settled */
+    int64_t packed_index;
+    struct packed_a a;
+    struct lease lease; /* for packed A, and then the parts */
+    char *parts;
 };
 
-/* Plans it. Only a job that is to run `alone` may be timed, or split over K. */
-void job_start(struct job *job, struct tuner *tuner, bool alone);
-void job_finish(const struct job *job, struct tuner *tuner);
+struct task {
+    const struct job *job;
+    enum task_kind kind;
+    int64_t index;
+};
 
-/* The model's estimate for one piece. */
-int64_t job_piece_ns(const struct job *job);
+/* Consecutive tasks of one phase. */
+struct task_range {
+    struct job *job;
+    enum task_kind kind;
+    int64_t first, count;
+};
 
-/* Cuts the remaining pieces down to about this long, or to one panel. No bit changes. */
-void job_shorten_pieces(struct job *job, int64_t ns);
+/* For engine_start and engine_finish. Only a job that is to run `alone` may be timed, or split. */
+void job_start(struct job *job, struct workspace *workspace, struct tuner *tuner, bool alone);
+void job_finish(struct job *job, struct tuner *tuner);
 
-/* It may have no panels. */
-struct block job_piece(const struct job *job, int64_t index);
+/* Hands out up to `most` tasks that can run now. There are none if the job is done, if it waits for
+ * tasks that are running, or if the workspace has no room for it (see engine_evict). */
+struct task_range job_take(struct job *job, int64_t most);
 
-/* Which band holds the next piece, and where that band's pieces end. */
-int64_t job_band_index(const struct job *job);
-int64_t job_band_end(const struct job *job);
+/* Says that the first `ran` of these tasks have run, and the caller has synchronised with their
+ * threads. Any others are given back, which only the range taken last can do. */
+void job_settle(struct task_range range, int64_t ran);
+
+/* The model's estimate for the longest task that multiplies; 0 if none is left. */
+int64_t job_compute_ns(const struct job *job);
+
+/* Cuts the remaining compute tasks down to about this long, or to one panel, so that the job is
+ * quicker to pause. No task may be running. No bit changes. */
+void job_shorten_tasks(struct job *job, int64_t ns);
+
+/* `thread` is below the engine's count, and differs between calls that overlap in time. */
+void task_run(struct task task, int thread);
+
+/* The model's estimate, on one core, for a task that has been taken. */
+int64_t task_ns(struct task task);
+
+static inline bool job_is_done(const struct job *job)
+{
+    return job->next == job->end && job->running == 0;
+}
+
+/* Whether the tuner would learn from its time, if it now ran to its end with nothing beside it. */
+static inline bool job_wants_timing(const struct job *job)
+{
+    return job->choice.is_timed && job->next == 0 && !job->has_phase && job->cuts == 1;
+}
+
+/* Such tasks are never repeated. The others only prepare for them, and are if evicted. */
+static inline bool task_writes_c(enum task_kind kind)
+{
+    return kind == TASK_COMPUTE || kind == TASK_REDUCE;
+}
+
+static inline struct task task_in(struct task_range range, int64_t offset)
+{
+    return (struct task){range.job, range.kind, range.first + offset};
+}
 
 #endif

@@ -1,7 +1,7 @@
-/* Says which rows, panels and chunks each piece of a plan covers. */
+/* Says which rows, panels and chunks each block and part of a plan covers. */
 #include "daemon/gemm/plan.h"
 
-/* Full and last tiles, by first, further and last segments. */
+/* Full and last tiles, by first, further and last slices. */
 enum {
     MAX_TILE_SHAPES = 2 * 3
 };
@@ -16,74 +16,73 @@ static struct span shares_of(int64_t first, int64_t end, int64_t shares, int64_t
     return (struct span){start, smaller(share_start(end, shares, units) * unit, total) - start};
 }
 
-static struct span rows_of(const struct plan *plan, int64_t first_row_block, int64_t count)
+static struct span rows_of(const struct plan *plan, int64_t first_m_block, int64_t count)
 {
-    return shares_of(first_row_block, first_row_block + count, plan->row_blocks, plan->m,
-                     plan->tile_rows);
+    return shares_of(first_m_block, first_m_block + count, plan->m_blocks, plan->m, plan->mr);
 }
 
-static int64_t row_blocks_in_band(const struct plan *plan, int64_t band)
+static int64_t m_blocks_packed(const struct plan *plan, int64_t packed_index)
 {
-    return smaller(plan->band_row_blocks, plan->row_blocks - band * plan->band_row_blocks);
+    return smaller(plan->packed_m_blocks, plan->m_blocks - packed_index * plan->packed_m_blocks);
 }
 
-int64_t plan_block_rows(const struct plan *plan)
+int64_t plan_mc(const struct plan *plan)
 {
-    return smaller(divide_up(plan_tiles(plan), plan->row_blocks) * plan->tile_rows, plan->m);
+    return smaller(divide_up(plan_tiles(plan), plan->m_blocks) * plan->mr, plan->m);
 }
 
-int64_t plan_block_panels(const struct plan *plan)
+int64_t plan_nc(const struct plan *plan)
 {
-    return divide_up(plan->panels, plan->column_blocks);
+    return divide_up(plan->panels, plan->n_blocks);
 }
 
 int64_t plan_part_bytes(const struct plan *plan)
 {
-    return plan_block_rows(plan) * plan_block_panels(plan) * PANEL_WORD_BYTES;
+    return plan_mc(plan) * plan_nc(plan) * PANEL_WORD_BYTES;
 }
 
 struct block plan_block(const struct plan *plan, int64_t index)
 {
-    int64_t band = index / plan_band_blocks(plan);
-    int64_t within_band = index % plan_band_blocks(plan);
-    int64_t row_blocks = row_blocks_in_band(plan, band);
-    int64_t column = within_band / row_blocks;
+    int64_t packed_index = index / plan_packed_blocks(plan);
+    int64_t within = index % plan_packed_blocks(plan);
+    int64_t m_blocks = m_blocks_packed(plan, packed_index);
+    int64_t column = within / m_blocks;
     return (struct block){
-        .rows = rows_of(plan, band * plan->band_row_blocks + within_band % row_blocks, 1),
-        .panels = shares_of(column, column + 1, plan->column_blocks, plan->panels, 1),
+        .rows = rows_of(plan, packed_index * plan->packed_m_blocks + within % m_blocks, 1),
+        .panels = shares_of(column, column + 1, plan->n_blocks, plan->panels, 1),
     };
 }
 
-struct span plan_band_rows(const struct plan *plan, int64_t band)
+struct span plan_packed_rows(const struct plan *plan, int64_t packed_index)
 {
-    return rows_of(plan, band * plan->band_row_blocks, row_blocks_in_band(plan, band));
+    return rows_of(plan, packed_index * plan->packed_m_blocks, m_blocks_packed(plan, packed_index));
 }
 
 struct span plan_part_chunks(const struct plan *plan, int64_t part)
 {
-    return shares_of(part, part + 1, plan->k_parts, plan->chunks, plan->segment_chunks);
+    return shares_of(part, part + 1, plan->k_parts, plan->chunks, plan->kc);
 }
 
 struct span plan_rows_around(const struct plan *plan, int64_t tile)
 {
-    return rows_of(plan, share_holding(tile, plan->row_blocks, plan_tiles(plan)), 1);
+    return rows_of(plan, share_holding(tile, plan->m_blocks, plan_tiles(plan)), 1);
 }
 
-/* A part of K starts from zero just as the whole does, so the last segment may be a first too. */
+/* A part of K starts from zero just as the whole does, so the last slice may be a first too. */
 static int list_tile_shapes(const struct plan *plan, struct tile_shape shapes[MAX_TILE_SHAPES])
 {
-    int64_t segments = plan_segments(plan);
-    int64_t last_chunks = plan->chunks - (segments - 1) * plan->segment_chunks;
+    int64_t slices = plan_slices(plan);
+    int64_t last_chunks = plan->chunks - (slices - 1) * plan->kc;
     bool last_accumulates = plan_part_chunks(plan, plan->k_parts - 1).count > last_chunks;
-    const int64_t rows[] = {plan->m - (plan_tiles(plan) - 1) * plan->tile_rows, plan->tile_rows};
+    const int64_t rows[] = {plan->m - (plan_tiles(plan) - 1) * plan->mr, plan->mr};
 
     int count = 0;
     for (int i = 0; i < smaller(plan_tiles(plan), 2); i++) {
         shapes[count++] = (struct tile_shape){rows[i], last_chunks, last_accumulates};
-        if (segments > 1)
-            shapes[count++] = (struct tile_shape){rows[i], plan->segment_chunks, false};
-        if (segments > 2)
-            shapes[count++] = (struct tile_shape){rows[i], plan->segment_chunks, true};
+        if (slices > 1)
+            shapes[count++] = (struct tile_shape){rows[i], plan->kc, false};
+        if (slices > 2)
+            shapes[count++] = (struct tile_shape){rows[i], plan->kc, true};
     }
     return count;
 }

@@ -1,13 +1,17 @@
-/* Maps the scratch memory, and keeps the stack of bands. */
+/* Divides and maps the scratch memory, and finds room for leases. */
 #include "daemon/gemm/workspace.h"
 
 #include "daemon/gemm/block.h"
-#include "daemon/gemm/compression/feed.h"
 
-#define THREAD_BYTES (BLOCK_SUMS_BYTES + FEED_SCRATCH_BYTES)
+#define THREAD_BYTES (BLOCK_ACCUMULATOR_BYTES + METHOD_SCRATCH_BYTES)
 
-/* One part in nine is for the sums of jobs that are split over K. */
+/* A ninth is for the parts of a job that is split over K. */
 #define PARTS_SHARE 9
+
+#define LONGEST_ROW_BYTES (FORMAT_MAX_K * WORD_BYTES)
+
+_Static_assert(LONGEST_ROW_BYTES + WORKSPACE_LEAST_BYTES / PARTS_SHARE <= WORKSPACE_LEAST_BYTES,
+               "any job fits the least workspace");
 
 /* Where there is room, two of the largest jobs can take turns without packing again. */
 struct workspace_limits workspace_limits(int64_t ceiling_bytes)
@@ -16,10 +20,12 @@ struct workspace_limits workspace_limits(int64_t ceiling_bytes)
                         ? clamp(ceiling_bytes, WORKSPACE_LEAST_BYTES, WORKSPACE_MOST_BYTES)
                         : WORKSPACE_MOST_BYTES;
     int64_t parts_bytes = round_down(bytes / PARTS_SHARE, PAGE_BYTES);
-    int64_t stack_bytes = (PARTS_SHARE - 1) * parts_bytes;
-    int64_t longest_row_bytes = WORKSPACE_LEAST_BYTES / PARTS_SHARE * (PARTS_SHARE - 1);
-    return (struct workspace_limits){stack_bytes, larger(stack_bytes / 2, longest_row_bytes),
-                                     parts_bytes};
+    int64_t other_bytes = (PARTS_SHARE - 1) * parts_bytes;
+    return (struct workspace_limits){
+        .shared_bytes = parts_bytes + other_bytes,
+        .packed_a_bytes = larger(other_bytes / 2, LONGEST_ROW_BYTES),
+        .parts_bytes = parts_bytes,
+    };
 }
 
 static int64_t threads_bytes(int threads)
@@ -29,65 +35,65 @@ static int64_t threads_bytes(int threads)
 
 int64_t workspace_mapped_bytes(struct workspace_limits limits, int threads)
 {
-    return round_up(limits.stack_bytes + BAND_SPARE_BYTES, PAGE_BYTES) + limits.parts_bytes +
+    return round_up(limits.shared_bytes + PACKED_A_SPARE_BYTES, PAGE_BYTES) +
            threads_bytes(threads);
 }
 
 bool workspace_open(struct workspace *workspace, struct workspace_limits limits, int threads)
 {
     workspace->limits = limits;
-    workspace->era = 1;
-    return mapping_open_private(&workspace->bands, limits.stack_bytes + BAND_SPARE_BYTES) &&
-           mapping_open_private(&workspace->parts, limits.parts_bytes) &&
-           mapping_open_private(&workspace->sums, threads_bytes(threads));
+    return mapping_open_private(&workspace->shared, limits.shared_bytes + PACKED_A_SPARE_BYTES) &&
+           mapping_open_private(&workspace->threads, threads_bytes(threads));
 }
 
 void workspace_close(struct workspace *workspace)
 {
-    mapping_close(&workspace->bands);
-    mapping_close(&workspace->parts);
-    mapping_close(&workspace->sums);
+    mapping_close(&workspace->shared);
+    mapping_close(&workspace->threads);
 }
 
-char *workspace_sums(const struct workspace *workspace, int thread)
+char *workspace_accumulators(const struct workspace *workspace, int thread)
 {
-    return workspace->sums.base + thread * THREAD_BYTES;
+    return workspace->threads.base + thread * THREAD_BYTES;
 }
 
-char *workspace_feed_scratch(const struct workspace *workspace, int thread)
+char *workspace_scratch(const struct workspace *workspace, int thread)
 {
-    return workspace_sums(workspace, thread) + BLOCK_SUMS_BYTES;
+    return workspace_accumulators(workspace, thread) + BLOCK_ACCUMULATOR_BYTES;
 }
 
-char *workspace_push(struct workspace *workspace, int64_t bytes)
+bool workspace_lease(struct workspace *workspace, struct lease *lease, int64_t bytes)
 {
-    if (workspace->top + bytes > workspace->limits.stack_bytes)
-        return NULL;
-    workspace->top += bytes;
-    return workspace->bands.base + workspace->top - bytes;
+    char *start = workspace->shared.base;
+    struct lease *below = NULL;
+    for (struct lease *above = LIST_FIRST(&workspace->leases); above && above->data - start < bytes;
+         above = LIST_NEXT(above, link)) {
+        below = above;
+        start = below->data + below->bytes;
+    }
+    if (start - workspace->shared.base + bytes > workspace->limits.shared_bytes)
+        return false;
+
+    *lease = (struct lease){.data = start, .bytes = bytes};
+    if (below)
+        LIST_INSERT_AFTER(below, lease, link);
+    else
+        LIST_INSERT_HEAD(&workspace->leases, lease, link);
+    return true;
 }
 
-void workspace_pop_unclaimed(struct workspace *workspace)
+void workspace_release(struct lease *lease)
 {
-    workspace->top = workspace->claimed_top;
+    if (lease->data)
+        LIST_REMOVE(lease, link);
+    lease->data = NULL;
 }
 
-void workspace_clear(struct workspace *workspace)
+void workspace_evict(struct workspace *workspace)
 {
-    workspace->top = workspace->claimed_top = workspace->claims = 0;
-    workspace->era++;
-}
-
-void workspace_claim(struct workspace *workspace, uint64_t *claim)
-{
-    workspace->claims += !workspace_honours(workspace, *claim);
-    workspace->claimed_top = workspace->top;
-    *claim = workspace->era;
-}
-
-void workspace_release(struct workspace *workspace, uint64_t *claim)
-{
-    if (workspace_honours(workspace, *claim) && --workspace->claims == 0)
-        workspace->claimed_top = 0;
-    *claim = 0;
+    for (struct lease *lease = LIST_FIRST(&workspace->leases), *next; lease; lease = next) {
+        next = LIST_NEXT(lease, link);
+        if (!lease->is_pinned)
+            workspace_release(lease);
+    }
 }

@@ -1,62 +1,60 @@
-/* The engine's scratch memory.
+/* The engine's scratch memory: some for each thread, and some that jobs lease for packed A.
  *
- * Bands of A are stacked from the bottom of theirs, so that small jobs reuse the same cached lines.
- * A job that pauses may claim its band, and later ones stack above it. When those no longer fit,
- * every claim lapses, and the paused jobs pack again. */
+ * A lease gets the lowest room that fits, so that small jobs reuse the same cached lines. A job
+ * that pauses keeps its lease until the room is needed. One thread at a time may lease and release.
+ */
 #ifndef GEMM_WORKSPACE_H
 #define GEMM_WORKSPACE_H
 
 #include "daemon/platform/mapping.h"
 
+#include <sys/queue.h>
+
 /* The memory that jobs share. The least holds one packed row of the longest K, which is 16 MiB. */
 #define WORKSPACE_LEAST_BYTES (18 * MIB)
 #define WORKSPACE_MOST_BYTES (144 * MIB)
 
-/* How that memory is divided, which every plan must respect. */
+/* What every plan must respect, so that any job fits an empty workspace. */
 struct workspace_limits {
-    int64_t stack_bytes; /* all the bands */
-    int64_t band_bytes;  /* one of them */
-    int64_t parts_bytes;
+    int64_t shared_bytes;
+    int64_t packed_a_bytes, parts_bytes; /* of one job */
+};
+
+/* It starts as zeroes, and stays where it is while it has data. */
+struct lease {
+    char *data; /* 64-byte aligned; NULL once it is released or evicted */
+    int64_t bytes;
+    bool is_pinned; /* its owner sets this while any thread may be using the data */
+    LIST_ENTRY(lease) link;
+};
+
+struct workspace {
+    struct workspace_limits limits;
+    struct mapping shared;
+    struct mapping threads;    /* for each, its accumulators and then its scratch */
+    LIST_HEAD(, lease) leases; /* by rising address */
 };
 
 /* For a ceiling, which is brought within the two sizes above. 0 means the most. */
 struct workspace_limits workspace_limits(int64_t ceiling_bytes);
 
-/* All that an open workspace maps, the threads' own scratch included. */
+/* All that an open workspace maps. */
 int64_t workspace_mapped_bytes(struct workspace_limits limits, int threads);
-
-struct workspace {
-    struct workspace_limits limits;
-    struct mapping bands; /* shared by all threads */
-    struct mapping parts; /* the sums of a job that is split over K */
-    struct mapping sums;  /* for each thread, its sums and then its scratch for feeding */
-
-    int64_t top, claimed_top; /* of the stack, in bytes */
-    int64_t claims;
-    uint64_t era; /* the value of a claim that has not lapsed; never 0 */
-};
 
 /* Starts from zeroes. Close it even if this fails. */
 bool workspace_open(struct workspace *workspace, struct workspace_limits limits, int threads);
 void workspace_close(struct workspace *workspace);
 
-char *workspace_sums(const struct workspace *workspace, int thread);
-char *workspace_feed_scratch(const struct workspace *workspace, int thread);
+char *workspace_accumulators(const struct workspace *workspace, int thread);
+char *workspace_scratch(const struct workspace *workspace, int thread);
 
-/* Room for a band of up to limits.band_bytes. Returns NULL if the stack is too high. */
-char *workspace_push(struct workspace *workspace, int64_t bytes);
+/* `bytes` is a multiple of 64. Returns false if there is no room. */
+bool workspace_lease(struct workspace *workspace, struct lease *lease, int64_t bytes);
 
-/* Drops the bands above the last one claimed; or all, so that any band fits. */
-void workspace_pop_unclaimed(struct workspace *workspace);
-void workspace_clear(struct workspace *workspace);
+/* Harmless for a lease that has no data. */
+void workspace_release(struct lease *lease);
 
-/* A claim is 0 when its owner has none. Claiming and releasing twice are both harmless. */
-void workspace_claim(struct workspace *workspace, uint64_t *claim);
-void workspace_release(struct workspace *workspace, uint64_t *claim);
-
-static inline bool workspace_honours(const struct workspace *workspace, uint64_t claim)
-{
-    return claim == workspace->era;
-}
+/* Releases every lease that is not pinned. */
+void workspace_evict(struct workspace *workspace);
 
 #endif

@@ -1,4 +1,4 @@
-/* Keeps TBB workers resident as helpers while work flows, and shares blocks out among them. */
+/* Keeps TBB workers resident as helpers while work flows, and shares items out among them. */
 #include "daemon/platform/pool.h"
 
 #include "daemon/platform/arena.h"
@@ -22,10 +22,10 @@ struct pool { // NOLINT(clang-analyzer-optin.performance.Padding)
     int threads;
     atomic_int helpers; /* spawned, and not yet returned to TBB */
     atomic_bool closing;
-    struct pool_work work; /* constant while any of its blocks is unfinished */
-    sem_t finished;        /* posted by a helper that finishes the run's last block */
+    struct pool_work work; /* constant while any of its items is unfinished */
+    sem_t finished;        /* posted by a helper that finishes the run's last item */
 
-    /* The run's block count in the upper half, and the claims so far in the lower. One addition
+    /* The run's item count in the upper half, and the claims so far in the lower. One addition
      * reads both, so a slow helper cannot mistake one run for another. */
     alignas(CACHE_LINE) _Atomic uint64_t claims;
     alignas(CACHE_LINE) _Atomic int64_t unfinished;
@@ -41,30 +41,30 @@ static int64_t claims_made(uint64_t claims)
     return (int64_t)(claims & UINT32_MAX);
 }
 
-static int64_t unclaimed_blocks(struct pool *pool)
+static int64_t unclaimed_items(struct pool *pool)
 {
     uint64_t claims = atomic_load_explicit(&pool->claims, memory_order_relaxed);
     return claims_limit(claims) - claims_made(claims);
 }
 
-/* Runs one block, if any is left. */
+/* Runs one item, if any is left. */
 static bool run_one(struct pool *pool, int thread)
 {
-    if (unclaimed_blocks(pool) <= 0)
+    if (unclaimed_items(pool) <= 0)
         return false;
     /* Acquire: pool->work, and all that it points to, as the leader published it. */
     uint64_t claims = atomic_fetch_add_explicit(&pool->claims, 1, memory_order_acquire);
     if (claims_made(claims) >= claims_limit(claims))
         return false;
-    pool->work.run_block(pool->work.context, pool->work.first + claims_made(claims), thread);
+    pool->work.run_item(pool->work.context, pool->work.first + claims_made(claims), thread);
     return true;
 }
 
-/* Returns true to the one caller that accounts for the run's last block. */
-static bool report_finished(struct pool *pool, int64_t blocks)
+/* Returns true to the one caller that accounts for the run's last item. */
+static bool report_finished(struct pool *pool, int64_t items)
 {
-    /* Release these blocks' results, and acquire everyone else's on behalf of the leader. */
-    return atomic_fetch_sub_explicit(&pool->unfinished, blocks, memory_order_acq_rel) == blocks;
+    /* Release these items' results, and acquire everyone else's on behalf of the leader. */
+    return atomic_fetch_sub_explicit(&pool->unfinished, items, memory_order_acq_rel) == items;
 }
 
 static void help(void *context, int thread)
@@ -88,7 +88,7 @@ static void help(void *context, int thread)
 
 static void summon_helpers(struct pool *pool)
 {
-    int64_t wanted = smaller(unclaimed_blocks(pool), pool->threads) - 1;
+    int64_t wanted = smaller(unclaimed_items(pool), pool->threads) - 1;
     for (int64_t present = atomic_load(&pool->helpers); present < wanted; present++) {
         atomic_fetch_add(&pool->helpers, 1);
         arena_spawn(pool->arena, help, pool);
@@ -108,16 +108,16 @@ static void await_helpers(struct pool *pool)
 
 int64_t pool_run(struct pool *pool, const struct pool_work *work)
 {
-    int64_t blocks = work->end - work->first;
-    if (blocks == 1) {
-        work->run_block(work->context, work->first, LEADER);
+    int64_t items = work->end - work->first;
+    if (items == 1) {
+        work->run_item(work->context, work->first, LEADER);
         return work->end;
     }
 
-    /* The leader counts as one more block, so that the run cannot end while it is still busy. */
+    /* The leader counts as one more item, so that the run cannot end while it is still busy. */
     pool->work = *work;
-    atomic_store_explicit(&pool->unfinished, blocks + 1, memory_order_relaxed);
-    atomic_store_explicit(&pool->claims, (uint64_t)blocks << 32, memory_order_release);
+    atomic_store_explicit(&pool->unfinished, items + 1, memory_order_relaxed);
+    atomic_store_explicit(&pool->claims, (uint64_t)items << 32, memory_order_release);
 
     int64_t done = 0;
     do {
@@ -125,12 +125,22 @@ int64_t pool_run(struct pool *pool, const struct pool_work *work)
         if (!run_one(pool, LEADER))
             break;
         done++;
-    } while (unclaimed_blocks(pool) > 0 && !pool_brake_is_on(work->brake));
+    } while (unclaimed_items(pool) > 0 && !pool_brake_is_on(work->brake));
 
-    int64_t claimed = smaller(claims_made(atomic_exchange(&pool->claims, 0)), blocks);
-    if (!report_finished(pool, 1 + done + (blocks - claimed)))
+    int64_t claimed = smaller(claims_made(atomic_exchange(&pool->claims, 0)), items);
+    if (!report_finished(pool, 1 + done + (items - claimed)))
         await_helpers(pool);
     return work->first + claimed;
+}
+
+static void for_each(void *pool, int64_t first, int64_t end, item_function *run, void *context)
+{
+    pool_run(pool, &(struct pool_work){run, context, first, end, NULL});
+}
+
+struct executor pool_executor(struct pool *pool)
+{
+    return (struct executor){for_each, pool};
 }
 
 struct pool *pool_create(int threads, const cpu_set_t *affinities)

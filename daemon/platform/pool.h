@@ -1,9 +1,11 @@
-/* The worker threads. One thread at a time, the leader, hands them numbered blocks and joins in.
+/* The worker threads. One thread at a time, the leader, hands them numbered items and joins in.
  *
- * Threads claim blocks from a counter and never wait for one another, so a run completes even if
+ * Threads claim items from a counter and never wait for one another, so a run completes even if
  * TBB provides no helper at all. */
 #ifndef PLATFORM_POOL_H
 #define PLATFORM_POOL_H
+
+#include "daemon/platform/executor.h"
 
 #include <sched.h>
 #include <stdatomic.h>
@@ -16,7 +18,7 @@ enum {
 
 struct pool;
 
-/* The leader asks this between its blocks. Once it is on, it must stay on for the rest of the run.
+/* The leader asks this between its items. Once it is on, it must stay on for the rest of the run.
  */
 struct pool_brake {
     bool (*is_on)(void *context);
@@ -24,11 +26,10 @@ struct pool_brake {
 };
 
 struct pool_work {
-    /* `thread` is below pool_threads(), and differs between calls that overlap in time. */
-    void (*run_block)(void *context, int64_t block, int thread);
+    item_function *run_item; /* its `thread` is below pool_threads() */
     void *context;
-    int64_t first, end;             /* fewer than 2^31 blocks */
-    const struct pool_brake *brake; /* stops the run from handing out more blocks; may be NULL */
+    int64_t first, end;             /* fewer than 2^31 items */
+    const struct pool_brake *brake; /* stops the run from handing out more items; may be NULL */
 };
 
 /* `threads` counts the leader. `affinities` has a set per thread and is copied, or is NULL.
@@ -41,8 +42,11 @@ int pool_threads(const struct pool *pool);
 /* Calls function with this thread in the leader's place, and on the leader's core. */
 void pool_lead(struct pool *pool, void (*function)(void *context), void *context);
 
-/* Runs the blocks from work->first up to the number returned, which is work->end unless stopped. */
+/* Runs the items from work->first up to the number returned, which is work->end unless stopped. */
 int64_t pool_run(struct pool *pool, const struct pool_work *work);
+
+/* For the leader to use. */
+struct executor pool_executor(struct pool *pool);
 
 static inline bool pool_brake_is_on(const struct pool_brake *brake)
 {

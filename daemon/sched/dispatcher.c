@@ -9,7 +9,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* The dispatcher listens between pieces. With any longer than this, the loop would be quicker. */
+/* The dispatcher listens between tasks. With any longer than this, the loop would be quicker. */
 #define PROMPT_NS INT64_C(100000)
 
 /* While there is work without a break, the loop hears this often that the pool is not stuck. */
@@ -24,14 +24,14 @@ struct dispatcher {
     struct watch watch;
     struct waiter waiter;
     int64_t reported_ns; /* when progress was last reported, or the current work began */
-    struct pass *spare;  /* never NULL between runs; a pass that pauses belongs to its tasks */
+    struct pass *spare; /* never NULL between runs; a pass that pauses belongs to its submissions */
     struct meter meter;
     struct schedule schedule;
 };
 
 struct run {
     struct dispatcher *dispatcher;
-    struct task *lead;
+    struct submission *lead;
     bool is_over;
 };
 
@@ -45,23 +45,24 @@ static void open_mail(struct dispatcher *dispatcher, struct mail mail, int64_t n
     } else if (mail.bell) {
         schedule_sweep(&dispatcher->schedule, mail.bell->queue, now_ns);
     }
-    if (!mail.task)
+    if (!mail.submission)
         return;
-    struct port *port = mail.task->queue->port;
-    if (port && mail.task->kind == TASK_OPS)
+    struct port *port = mail.submission->queue->port;
+    if (port && mail.submission->kind == SUBMISSION_OPS)
         watch_add(&dispatcher->watch, port, now_ns);
-    if (port && (mail.task->kind == TASK_DRAIN || mail.task->kind == TASK_CLOSE)) {
+    if (port &&
+        (mail.submission->kind == SUBMISSION_DRAIN || mail.submission->kind == SUBMISSION_CLOSE)) {
         watch_remove(port);
         port->is_deaf = true;
     }
-    if (port && mail.task->kind == TASK_CLOSE)
+    if (port && mail.submission->kind == SUBMISSION_CLOSE)
         port_abandon(port);
-    schedule_add(&dispatcher->schedule, mail.task, now_ns);
-    if (atomic_load(&mail.task->cancelled)) /* its bell has overtaken it */
-        schedule_sweep(&dispatcher->schedule, mail.task->queue, now_ns);
+    schedule_add(&dispatcher->schedule, mail.submission, now_ns);
+    if (atomic_load(&mail.submission->cancelled)) /* its bell has overtaken it */
+        schedule_sweep(&dispatcher->schedule, mail.submission->queue, now_ns);
 }
 
-static void listen_for_tasks(struct dispatcher *dispatcher, int64_t now_ns)
+static void listen_for_submissions(struct dispatcher *dispatcher, int64_t now_ns)
 {
     while (mailbox_has_mail(dispatcher->mailbox))
         open_mail(dispatcher, mailbox_take(dispatcher->mailbox), now_ns);
@@ -83,26 +84,26 @@ static void wake_client(void *ports, int64_t index, int thread)
  * convoy's bells go out after all its replies, and from all of the pool, if that is not NULL. */
 static void answer_finished(struct dispatcher *dispatcher, struct pool *pool)
 {
-    struct task_list *finished = &dispatcher->schedule.finished;
+    struct submission_list *finished = &dispatcher->schedule.finished;
     struct port *sleepers[PASS_MAX_OPS];
     int64_t asleep = 0;
-    struct task *task;
-    TAILQ_FOREACH (task, finished, link) {
-        if (!task->came_by_ring || !port_answer(task))
+    struct submission *submission;
+    TAILQ_FOREACH (submission, finished, link) {
+        if (!submission->came_by_ring || !port_answer(submission))
             continue;
         if (pool && asleep < PASS_MAX_OPS)
-            sleepers[asleep++] = task->queue->port;
+            sleepers[asleep++] = submission->queue->port;
         else
-            port_wake(task->queue->port);
+            port_wake(submission->queue->port);
     }
     if (asleep > 0)
         pool_run(pool, &(struct pool_work){wake_client, sleepers, .end = asleep});
 
-    /* Only now, since a port does not outlast its queue's TASK_CLOSE. */
-    while ((task = TAILQ_FIRST(finished))) {
-        TAILQ_REMOVE(finished, task, link);
-        if (!task->came_by_ring)
-            mailbox_return(dispatcher->mailbox, task);
+    /* Only now, since a port does not outlast its queue's SUBMISSION_CLOSE. */
+    while ((submission = TAILQ_FIRST(finished))) {
+        TAILQ_REMOVE(finished, submission, link);
+        if (!submission->came_by_ring)
+            mailbox_return(dispatcher->mailbox, submission);
     }
 }
 
@@ -119,14 +120,14 @@ static bool is_run_over(void *context)
     struct run *run = context;
     if (!run->is_over) {
         int64_t now_ns = clock_now_ns();
-        listen_for_tasks(run->dispatcher, now_ns);
+        listen_for_submissions(run->dispatcher, now_ns);
         answer_finished(run->dispatcher, NULL);
         run->is_over = pass_is_cancelled(run->lead->pass) || should_pause(run, now_ns);
     }
     return run->is_over;
 }
 
-static void start_pass(struct dispatcher *dispatcher, struct task *lead)
+static void start_pass(struct dispatcher *dispatcher, struct submission *lead)
 {
     struct pass *pass = dispatcher->spare;
     dispatcher->spare = NULL;
@@ -140,9 +141,10 @@ static bool run_pass(struct run *run, struct pass *pass)
 {
     struct dispatcher *dispatcher = run->dispatcher;
     struct pool_brake brake = {is_run_over, run};
-    bool ended = pass_is_cancelled(pass) ||
-                 engine_run(dispatcher->engine, pass->jobs, pass->job_count, &brake) ||
-                 pass_is_cancelled(pass);
+    bool ended =
+        pass_is_cancelled(pass) ||
+        runner_run(dispatcher->engine, dispatcher->pool, pass->jobs, pass->job_count, &brake) ||
+        pass_is_cancelled(pass);
     if (ended)
         engine_finish(dispatcher->engine, pass->jobs, pass->job_count);
     else
@@ -150,22 +152,23 @@ static bool run_pass(struct run *run, struct pass *pass)
     return ended;
 }
 
-/* Checking a task's weights comes first, one step in each run, and damage ends the task. */
-static void run_function(struct task *task, struct pool *pool)
+/* Checking a submission's weights comes first, one step in each run, and damage ends the
+ * submission. */
+static void run_function(struct submission *submission, struct pool *pool)
 {
-    if (!task->batch.awaits_check)
-        task->function(task, pool);
-    else if (batch_check_some(&task->batch, pool))
+    if (!submission->batch.awaits_check)
+        submission->function(submission, pool);
+    else if (batch_check_some(&submission->batch, pool))
         return;
-    task->done = task->batch.count;
+    submission->done = submission->batch.count;
 }
 
-static void execute(struct dispatcher *dispatcher, struct task *lead, int64_t now_ns)
+static void execute(struct dispatcher *dispatcher, struct submission *lead, int64_t now_ns)
 {
-    if (lead->kind == TASK_OPS && !lead->pass && !lead->batch.awaits_check)
+    if (lead->kind == SUBMISSION_OPS && !lead->pass && !lead->batch.awaits_check)
         start_pass(dispatcher, lead);
     struct pass *pass = lead->pass;
-    bool is_prompt = pass && pass_fit_pieces(pass, pause_piece_ns(&lead->queue->flow)) <= PROMPT_NS;
+    bool is_prompt = pass && pass_fit_tasks(pass, pause_task_ns(&lead->queue->flow)) <= PROMPT_NS;
     schedule_begin_run(&dispatcher->schedule, lead);
 
     if (!is_prompt)
@@ -177,7 +180,7 @@ static void execute(struct dispatcher *dispatcher, struct task *lead, int64_t no
         run_function(lead, dispatcher->pool);
     if (!is_prompt) {
         watch_announce(&dispatcher->watch, RING_POLLING);
-        listen_for_tasks(dispatcher, clock_now_ns()); /* for the policy to see who had to wait */
+        listen_for_submissions(dispatcher, clock_now_ns()); /* to see who had to wait */
     }
 
     int64_t ended_ns = clock_now_ns();
@@ -207,24 +210,24 @@ static bool rest(struct dispatcher *dispatcher)
 static void dispatch(void *context)
 {
     struct dispatcher *dispatcher = context;
-    engine_warm_up(dispatcher->engine);
+    runner_warm_up(dispatcher->engine, dispatcher->pool);
     for (;;) {
         int64_t now_ns = clock_now_ns();
-        if (dispatcher->schedule.task_count == 0)
+        if (dispatcher->schedule.submission_count == 0)
             dispatcher->reported_ns = now_ns;
-        listen_for_tasks(dispatcher, now_ns);
+        listen_for_submissions(dispatcher, now_ns);
         if (policy_needs_cpu_time(&dispatcher->schedule.policy))
             policy_note_cpu_time(&dispatcher->schedule.policy, clock_thread_cpu_ns(),
                                  clock_now_ns());
         bool linger;
-        struct task *lead = schedule_next(&dispatcher->schedule, now_ns, &linger);
+        struct submission *lead = schedule_next(&dispatcher->schedule, now_ns, &linger);
         if (lead)
             execute(dispatcher, lead, now_ns);
         answer_finished(dispatcher, dispatcher->pool);
 
         if (linger)
             sched_yield(); /* whoever is expected may need this core to get here */
-        else if (dispatcher->schedule.task_count == 0 && !rest(dispatcher))
+        else if (dispatcher->schedule.submission_count == 0 && !rest(dispatcher))
             return;
     }
 }

@@ -1,11 +1,11 @@
-/* The thread that leads the pool. It takes tasks from its mailbox and straight from the rings, and
- * runs them in the order that the policy gives. */
+/* The thread that leads the pool. It takes submissions from its mailbox and straight from the
+ * rings, and runs them in the order that the policy gives. */
 #ifndef SCHED_DISPATCHER_H
 #define SCHED_DISPATCHER_H
 
-#include "daemon/gemm/engine.h"
 #include "daemon/sched/mailbox.h"
 #include "daemon/sched/meter.h"
+#include "daemon/sched/runner.h"
 
 struct dispatcher;
 
@@ -13,8 +13,8 @@ struct dispatcher;
 struct dispatcher *dispatcher_start(struct engine *engine, struct pool *pool,
                                     struct mailbox *mailbox);
 
-/* Closes the mailbox, and waits for the tasks in it to finish. Every queue must have had its
- * close_task. */
+/* Closes the mailbox, and waits for the submissions in it to finish. Every queue must have had its
+ * close_submission. */
 void dispatcher_stop(struct dispatcher *dispatcher);
 
 const struct meter *dispatcher_meter(const struct dispatcher *dispatcher);

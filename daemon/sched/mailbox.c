@@ -8,14 +8,15 @@ void mailbox_init(struct mailbox *mailbox, void (*on_finished)(void *context), v
         .context = context,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
-        .tasks = TAILQ_HEAD_INITIALIZER(mailbox->tasks),
+        .submissions = TAILQ_HEAD_INITIALIZER(mailbox->submissions),
         .finished = TAILQ_HEAD_INITIALIZER(mailbox->finished),
     };
 }
 
 static bool is_empty(const struct mailbox *mailbox)
 {
-    return SLIST_EMPTY(&mailbox->bells) && TAILQ_EMPTY(&mailbox->tasks) && !mailbox->is_nudged;
+    return SLIST_EMPTY(&mailbox->bells) && TAILQ_EMPTY(&mailbox->submissions) &&
+           !mailbox->is_nudged;
 }
 
 /* In this order, so that the dispatcher does not rush into a lock that is still held. */
@@ -26,19 +27,20 @@ static void unlock_and_notify(struct mailbox *mailbox)
     pthread_cond_signal(&mailbox->changed);
 }
 
-static struct task *pop(struct task_list *queue)
+static struct submission *pop(struct submission_list *queue)
 {
-    struct task *task = TAILQ_FIRST(queue);
-    if (task)
-        TAILQ_REMOVE(queue, task, link);
-    return task;
+    struct submission *submission = TAILQ_FIRST(queue);
+    if (submission)
+        TAILQ_REMOVE(queue, submission, link);
+    return submission;
 }
 
-void mailbox_submit(struct mailbox *mailbox, struct task_queue *queue, struct task *task)
+void mailbox_submit(struct mailbox *mailbox, struct submission_queue *queue,
+                    struct submission *submission)
 {
-    task->queue = queue;
+    submission->queue = queue;
     pthread_mutex_lock(&mailbox->lock);
-    TAILQ_INSERT_TAIL(&mailbox->tasks, task, link);
+    TAILQ_INSERT_TAIL(&mailbox->submissions, submission, link);
     unlock_and_notify(mailbox);
 }
 
@@ -65,12 +67,12 @@ void mailbox_close(struct mailbox *mailbox)
     unlock_and_notify(mailbox);
 }
 
-struct task *mailbox_collect(struct mailbox *mailbox)
+struct submission *mailbox_collect(struct mailbox *mailbox)
 {
     pthread_mutex_lock(&mailbox->lock);
-    struct task *task = pop(&mailbox->finished);
+    struct submission *submission = pop(&mailbox->finished);
     pthread_mutex_unlock(&mailbox->lock);
-    return task;
+    return submission;
 }
 
 struct mail mailbox_take(struct mailbox *mailbox)
@@ -82,17 +84,17 @@ struct mail mailbox_take(struct mailbox *mailbox)
         SLIST_REMOVE_HEAD(&mailbox->bells, link);
         mail.bell->has_rung = false;
     } else {
-        mail.task = pop(&mailbox->tasks);
+        mail.submission = pop(&mailbox->submissions);
     }
     atomic_store(&mailbox->has_mail, !is_empty(mailbox));
     pthread_mutex_unlock(&mailbox->lock);
     return mail;
 }
 
-void mailbox_return(struct mailbox *mailbox, struct task *task)
+void mailbox_return(struct mailbox *mailbox, struct submission *submission)
 {
     pthread_mutex_lock(&mailbox->lock);
-    TAILQ_INSERT_TAIL(&mailbox->finished, task, link);
+    TAILQ_INSERT_TAIL(&mailbox->finished, submission, link);
     pthread_mutex_unlock(&mailbox->lock);
     mailbox->on_finished(mailbox->context);
 }

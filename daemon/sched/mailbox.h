@@ -1,5 +1,5 @@
-/* All that passes between the loop and the dispatcher: tasks and bells one way, and finished tasks
- * the other. */
+/* All that passes between the loop and the dispatcher: submissions and bells one way, and finished
+ * submissions the other. */
 #ifndef SCHED_MAILBOX_H
 #define SCHED_MAILBOX_H
 
@@ -16,30 +16,31 @@ struct mailbox {
     pthread_mutex_t lock; /* guards what follows */
     pthread_cond_t changed;
     SLIST_HEAD(, bell) bells;
-    struct task_list tasks, finished;
+    struct submission_list submissions, finished;
     bool is_nudged, is_closed;
 };
 
 /* One of the two, or neither. */
 struct mail {
     struct bell *bell;
-    struct task *task;
+    struct submission *submission;
 };
 
 /* `on_finished` is called on the dispatcher's thread whenever there is something to collect. */
 void mailbox_init(struct mailbox *mailbox, void (*on_finished)(void *context), void *context);
 
-/* For the loop. Nothing more may be sent for a queue after its TASK_CLOSE. */
-void mailbox_submit(struct mailbox *mailbox, struct task_queue *queue, struct task *task);
+/* For the loop. Nothing more may be sent for a queue after its SUBMISSION_CLOSE. */
+void mailbox_submit(struct mailbox *mailbox, struct submission_queue *queue,
+                    struct submission *submission);
 void mailbox_ring(struct mailbox *mailbox, struct bell *bell);
 void mailbox_nudge(struct mailbox *mailbox); /* empty mail, which only wakes the dispatcher */
 void mailbox_close(struct mailbox *mailbox);
-struct task *mailbox_collect(struct mailbox *mailbox); /* the earliest finished, or NULL */
+struct submission *mailbox_collect(struct mailbox *mailbox); /* the earliest finished, or NULL */
 bool mailbox_take_progress(struct mailbox *mailbox); /* whether any was reported since last time */
 
-/* For the dispatcher. Bells come out first, so that none follows its queue's TASK_CLOSE. */
+/* For the dispatcher. Bells come out first, so that none follows its queue's SUBMISSION_CLOSE. */
 struct mail mailbox_take(struct mailbox *mailbox);
-void mailbox_return(struct mailbox *mailbox, struct task *task);
+void mailbox_return(struct mailbox *mailbox, struct submission *submission);
 void mailbox_report_progress(struct mailbox *mailbox);
 
 /* Sleeps until there is mail. Returns false if there will be no more. */

@@ -40,33 +40,33 @@ void meter_start_pass(struct meter *meter, const struct pass *pass)
             rows += job->groups[i].rows;
         observe(&meter->pass_rows, rows);
     }
-    for (size_t t = 0; t < pass->task_count; t++) {
-        const struct task *task = pass->tasks[t];
-        for (size_t i = task->done; i < task->done + task->taken; i++) {
-            count_op(&task->queue->usage, &task->batch.ops[i]);
-            count_op(&task->batch.ops[i].content->usage, &task->batch.ops[i]);
+    for (size_t t = 0; t < pass->submission_count; t++) {
+        const struct submission *submission = pass->submissions[t];
+        for (size_t i = submission->done; i < submission->done + submission->taken; i++) {
+            count_op(&submission->queue->usage, &submission->batch.ops[i]);
+            count_op(&submission->batch.ops[i].content->usage, &submission->batch.ops[i]);
         }
     }
 }
 
-static void end_wait(struct meter *meter, struct task *task, int64_t run_began_ns)
+static void end_wait(struct meter *meter, struct submission *submission, int64_t run_began_ns)
 {
-    if (task->waiting_since_ns)
-        observe(&meter->queue_ns, run_began_ns - task->waiting_since_ns);
-    task->waiting_since_ns = 0;
+    if (submission->waiting_since_ns)
+        observe(&meter->queue_ns, run_began_ns - submission->waiting_since_ns);
+    submission->waiting_since_ns = 0;
 }
 
-static void share_out(const struct task *task, double ns_per_size)
+static void share_out(const struct submission *submission, double ns_per_size)
 {
-    for (size_t i = task->done; i < task->done + task->taken; i++) {
-        const struct admitted_op *op = &task->batch.ops[i];
+    for (size_t i = submission->done; i < submission->done + submission->taken; i++) {
+        const struct admitted_op *op = &submission->batch.ops[i];
         int64_t ns = (int64_t)(ns_per_size * pass_op_size(op, PASS_FREE_ROWS));
-        counter_add(&task->queue->usage.compute_ns, ns);
+        counter_add(&submission->queue->usage.compute_ns, ns);
         counter_add(&op->content->usage.compute_ns, ns);
     }
 }
 
-void meter_end_run(struct meter *meter, struct task *lead, int64_t began_ns, int64_t now_ns)
+void meter_end_run(struct meter *meter, struct submission *lead, int64_t began_ns, int64_t now_ns)
 {
     int64_t ns = now_ns - began_ns;
     observe(&meter->compute_ns, ns);
@@ -76,8 +76,8 @@ void meter_end_run(struct meter *meter, struct task *lead, int64_t began_ns, int
         counter_add(&lead->queue->usage.compute_ns, ns);
         return;
     }
-    for (size_t t = 0; t < pass->task_count; t++) {
-        end_wait(meter, pass->tasks[t], began_ns);
-        share_out(pass->tasks[t], (double)ns / pass->size);
+    for (size_t t = 0; t < pass->submission_count; t++) {
+        end_wait(meter, pass->submissions[t], began_ns);
+        share_out(pass->submissions[t], (double)ns / pass->size);
     }
 }

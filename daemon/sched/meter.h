@@ -28,6 +28,6 @@ void meter_init(struct meter *meter);
 
 /* These also add to the usage of the queues and weights involved. */
 void meter_start_pass(struct meter *meter, const struct pass *pass);
-void meter_end_run(struct meter *meter, struct task *lead, int64_t began_ns, int64_t now_ns);
+void meter_end_run(struct meter *meter, struct submission *lead, int64_t began_ns, int64_t now_ns);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-_Static_assert(STAGES_WINDOW <= REGION_MAX_JOBS, "a whole stage fits in a pass");
+_Static_assert(STAGES_WINDOW <= RUNNER_MAX_JOBS, "a whole stage fits in a pass");
 
 /* Sizes are as pass_op_size gives them. */
 struct gathering {
@@ -22,55 +22,56 @@ double pass_op_size(const struct admitted_op *op, int64_t least_rows)
     return (double)(weight->n * weight->k) * (double)larger(op->rows.rows, least_rows);
 }
 
-static size_t stage_end(const struct task *task)
+static size_t stage_end(const struct submission *submission)
 {
-    const struct admitted_op *ops = task->batch.ops;
-    size_t end = task->done + 1;
-    while (end < task->batch.count && ops[end].stage == ops[task->done].stage)
+    const struct admitted_op *ops = submission->batch.ops;
+    size_t end = submission->done + 1;
+    while (end < submission->batch.count && ops[end].stage == ops[submission->done].stage)
         end++;
     return end;
 }
 
-/* What the task would wait for if it ran by itself. */
-static double stage_size(const struct task *task)
+/* What the submission would wait for if it ran by itself. */
+static double stage_size(const struct submission *submission)
 {
     double size = 0;
-    for (size_t i = task->done, end = stage_end(task); i < end; i++)
-        size += pass_op_size(&task->batch.ops[i], PASS_FREE_ROWS);
+    for (size_t i = submission->done, end = stage_end(submission); i < end; i++)
+        size += pass_op_size(&submission->batch.ops[i], PASS_FREE_ROWS);
     return size;
 }
 
 static struct job *job_for(struct pass *pass, const struct admitted_op *op)
 {
     for (struct job *job = pass->jobs; job < pass->jobs + pass->job_count; job++)
-        if (job->weight == op->weight)
+        if (job->weight == op->weight && job->method == op->method)
             return job;
     return NULL;
 }
 
 /* Order means nothing within a stage, so the op trades places with the first that is not taken. */
-static void take(struct pass *pass, struct task *task, size_t index, struct job *job)
+static void take(struct pass *pass, struct submission *submission, size_t index, struct job *job)
 {
-    struct admitted_op *ops = task->batch.ops;
+    struct admitted_op *ops = submission->batch.ops;
     struct admitted_op op = ops[index];
-    ops[index] = ops[task->done + task->taken];
-    ops[task->done + task->taken] = op;
+    ops[index] = ops[submission->done + submission->taken];
+    ops[submission->done + submission->taken] = op;
 
-    if (task->taken++ == 0)
-        pass->tasks[pass->task_count++] = task;
-    task->pass = pass;
+    if (submission->taken++ == 0)
+        pass->submissions[pass->submission_count++] = submission;
+    submission->pass = pass;
     pass->op_count++;
     pass->size += pass_op_size(&op, PASS_FREE_ROWS);
     job->group_count++;
 }
 
-static struct gathering take_lead(struct pass *pass, struct task *lead)
+static struct gathering take_lead(struct pass *pass, struct submission *lead)
 {
     struct gathering gathering = {.pass = pass, .lead_size = stage_size(lead)};
     for (size_t i = lead->done, end = stage_end(lead); i < end; i++) {
         const struct admitted_op *op = &lead->batch.ops[i];
         if (!job_for(pass, op)) {
-            pass->jobs[pass->job_count++] = (struct job){.weight = op->weight};
+            pass->jobs[pass->job_count++] =
+                (struct job){.weight = op->weight, .method = op->method};
             gathering.row_size += (double)(op->weight->n * op->weight->k);
         }
         lead->queue->flow.user->pass_size += pass_op_size(op, 1);
@@ -79,16 +80,17 @@ static struct gathering take_lead(struct pass *pass, struct task *lead)
     return gathering;
 }
 
-static void merge_task(struct gathering *gathering, struct task *task)
+static void merge_submission(struct gathering *gathering, struct submission *submission)
 {
     struct pass *pass = gathering->pass;
-    struct user *user = task->queue->flow.user;
-    if (task->kind != TASK_OPS || task->pass || task->batch.awaits_check ||
-        atomic_load(&task->cancelled) || gathering->lead_size > PASS_MAX_RATIO * stage_size(task))
+    struct user *user = submission->queue->flow.user;
+    if (submission->kind != SUBMISSION_OPS || submission->pass || submission->batch.awaits_check ||
+        atomic_load(&submission->cancelled) ||
+        gathering->lead_size > PASS_MAX_RATIO * stage_size(submission))
         return;
-    for (size_t i = task->done, end = stage_end(task); i < end; i++) {
-        struct job *job = job_for(pass, &task->batch.ops[i]);
-        double size = pass_op_size(&task->batch.ops[i], 1);
+    for (size_t i = submission->done, end = stage_end(submission); i < end; i++) {
+        struct job *job = job_for(pass, &submission->batch.ops[i]);
+        double size = pass_op_size(&submission->batch.ops[i], 1);
         if (!job || pass->op_count == PASS_MAX_OPS ||
             gathering->queue_size + size > PASS_MAX_RATIO * gathering->lead_size ||
             user->pass_size + size > user->pass_limit)
@@ -96,7 +98,7 @@ static void merge_task(struct gathering *gathering, struct task *task)
         gathering->queue_size += size;
         user->pass_size += size;
         if (!gathering->is_trial)
-            take(pass, task, i, job);
+            take(pass, submission, i, job);
     }
 }
 
@@ -108,9 +110,10 @@ static void merge_queues(struct gathering *gathering, const struct policy *polic
         if (user->pass_size >= user->pass_limit || (user->is_rationed && !policy_has_claim(flow)))
             continue;
         gathering->queue_size = 0;
-        struct task *task = TAILQ_FIRST(&queue_of(flow)->tasks);
-        for (int i = 0; task && i < PASS_LOOKAHEAD; i++, task = TAILQ_NEXT(task, link))
-            merge_task(gathering, task);
+        struct submission *submission = TAILQ_FIRST(&queue_of(flow)->submissions);
+        for (int i = 0; submission && i < PASS_LOOKAHEAD;
+             i++, submission = TAILQ_NEXT(submission, link))
+            merge_submission(gathering, submission);
     }
 }
 
@@ -151,18 +154,19 @@ static void lay_out_groups(struct pass *pass)
         next += job->group_count;
         job->group_count = 0;
     }
-    for (struct task **task = pass->tasks; task < pass->tasks + pass->task_count; task++) {
-        const struct admitted_op *ops = (*task)->batch.ops + (*task)->done;
-        for (const struct admitted_op *op = ops; op < ops + (*task)->taken; op++) {
+    for (struct submission **submission = pass->submissions;
+         submission < pass->submissions + pass->submission_count; submission++) {
+        const struct admitted_op *ops = (*submission)->batch.ops + (*submission)->done;
+        for (const struct admitted_op *op = ops; op < ops + (*submission)->taken; op++) {
             struct job *job = job_for(pass, op);
             pass->groups[job->groups - pass->groups + job->group_count++] = op->rows;
         }
     }
 }
 
-void pass_gather(struct pass *pass, struct task *lead, struct policy *policy)
+void pass_gather(struct pass *pass, struct submission *lead, struct policy *policy)
 {
-    pass->job_count = pass->op_count = pass->task_count = 0;
+    pass->job_count = pass->op_count = pass->submission_count = 0;
     pass->size = 0;
     EACH (user, user, &policy->users)
         user->pass_size = 0;
@@ -179,29 +183,29 @@ void pass_gather(struct pass *pass, struct task *lead, struct policy *policy)
 
 bool pass_is_cancelled(const struct pass *pass)
 {
-    for (size_t i = 0; i < pass->task_count; i++)
-        if (!atomic_load_explicit(&pass->tasks[i]->cancelled, memory_order_relaxed))
+    for (size_t i = 0; i < pass->submission_count; i++)
+        if (!atomic_load_explicit(&pass->submissions[i]->cancelled, memory_order_relaxed))
             return false;
     return true;
 }
 
-int64_t pass_fit_pieces(struct pass *pass, int64_t ns)
+int64_t pass_fit_tasks(struct pass *pass, int64_t ns)
 {
     int64_t longest = 0;
     for (struct job *job = pass->jobs; job < pass->jobs + pass->job_count; job++) {
         if (ns > 0)
-            job_shorten_pieces(job, ns);
-        longest = larger(longest, job_piece_ns(job));
+            job_shorten_tasks(job, ns);
+        longest = larger(longest, job_compute_ns(job));
     }
     return longest;
 }
 
 void pass_disband(struct pass *pass)
 {
-    for (size_t i = 0; i < pass->task_count; i++) {
-        struct task *task = pass->tasks[i];
-        task->done += task->taken;
-        task->taken = 0;
-        task->pass = NULL;
+    for (size_t i = 0; i < pass->submission_count; i++) {
+        struct submission *submission = pass->submissions[i];
+        submission->done += submission->taken;
+        submission->taken = 0;
+        submission->pass = NULL;
     }
 }

@@ -1,17 +1,17 @@
-/* Merging. A pass takes the ops of one task that can run side by side, and gives each weight among
- * them one job, together with other waiting ops on that weight. For the dispatcher only.
+/* Merging. A pass takes the ops of one submission that can run side by side, and gives each weight
+ * among them one job, together with other waiting ops on that weight. For the dispatcher only.
  *
- * Nobody's result is ready before the whole pass is, so the tasks that share one must be of about
- * a size, and so must the parts of its users. */
+ * Nobody's result is ready before the whole pass is, so the submissions that share one must be of
+ * about a size, and so must the parts of its users. */
 #ifndef SCHED_PASS_H
 #define SCHED_PASS_H
 
-#include "daemon/gemm/engine.h"
-#include "daemon/sched/task.h"
+#include "daemon/sched/runner.h"
+#include "daemon/sched/submission.h"
 
 enum {
     PASS_MAX_OPS = 1024,
-    PASS_LOOKAHEAD = 32, /* tasks of each queue */
+    PASS_LOOKAHEAD = 32, /* submissions of each queue */
     PASS_MAX_RATIO = 4,  /* of sizes, either way */
     PASS_FREE_ROWS = CONVOY_FREE_ROWS,
 
@@ -21,28 +21,28 @@ enum {
 };
 
 struct pass {
-    size_t job_count, op_count, task_count;
+    size_t job_count, op_count, submission_count;
     double size; /* of its ops, each with at least PASS_FREE_ROWS */
-    struct job jobs[REGION_MAX_JOBS];
+    struct job jobs[RUNNER_MAX_JOBS];
     struct row_group groups[PASS_MAX_OPS]; /* job by job */
-    struct task *tasks[PASS_MAX_OPS];
+    struct submission *submissions[PASS_MAX_OPS];
 };
 
 /* In multiplications, as if the op had at least so many rows. */
 double pass_op_size(const struct admitted_op *op, int64_t least_rows);
 
-/* Fills a pass, which may hold anything, starting from a task of ops that is in none. The policy
- * must just have chosen that task. */
-void pass_gather(struct pass *pass, struct task *lead, struct policy *policy);
+/* Fills a pass, which may hold anything, starting from a submission of ops that is in none. The
+ * policy must just have chosen that submission. */
+void pass_gather(struct pass *pass, struct submission *lead, struct policy *policy);
 
 /* Whether nobody wants its results any more. */
 bool pass_is_cancelled(const struct pass *pass);
 
 /* The longest that a thread will take to notice the brake, having been asked for at most `ns`, or
  * with 0 for nothing. */
-int64_t pass_fit_pieces(struct pass *pass, int64_t ns);
+int64_t pass_fit_tasks(struct pass *pass, int64_t ns);
 
-/* Counts its ops as done, and lets go of their tasks. */
+/* Counts its ops as done, and lets go of their submissions. */
 void pass_disband(struct pass *pass);
 
 #endif

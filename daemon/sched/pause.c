@@ -1,7 +1,7 @@
 /* Finds whom a run is keeping waiting, and remembers that for later runs. */
 #include "daemon/sched/pause.h"
 
-/* Short pieces and narrow passes are less efficient, so they last only this long after they were
+/* Short tasks and narrow passes are less efficient, so they last only this long after they were
  * last needed. */
 #define RESTRAINT_NS INT64_C(200000000)
 
@@ -46,7 +46,7 @@ static bool is_held(const struct policy *policy, const struct flow *flow, int64_
            now_ns - policy->decided_ns <= CONVOY_PATIENCE * flow->last_op_ns;
 }
 
-/* This is asked between any two pieces, so most runs must not pay for the number of flows. */
+/* This is asked between any two tasks, so most runs must not pay for the number of flows. */
 static bool may_overrun(const struct policy *policy, int64_t now_ns)
 {
     const struct user *leader = policy->lead->user;
@@ -90,17 +90,17 @@ struct overrun pause_poll(struct policy *policy, int64_t now_ns)
     return may_overrun(policy, now_ns) ? find_overrun(policy, now_ns) : (struct overrun){0};
 }
 
-void pause_review_pieces(struct piece_limit *limit, int64_t slice_ns, int64_t now_ns)
+void pause_review_tasks(struct task_limit *limit, int64_t slice_ns, int64_t now_ns)
 {
     if (slice_ns > 0)
-        *limit = (struct piece_limit){divide_up(slice_ns, 2), now_ns};
+        *limit = (struct task_limit){divide_up(slice_ns, 2), now_ns};
     else if (now_ns - limit->needed_ns > RESTRAINT_NS)
         limit->ns = 0;
 }
 
-int64_t pause_piece_ns(const struct flow *flow)
+int64_t pause_task_ns(const struct flow *flow)
 {
-    return least_positive(flow->pieces.ns, flow->user->pieces.ns);
+    return least_positive(flow->tasks.ns, flow->user->tasks.ns);
 }
 
 bool pause_is_narrowed(const struct policy *policy, const struct user *user)
@@ -114,8 +114,8 @@ void pause_review_run(struct policy *policy, struct overrun overrun, bool comple
     struct user *user = lead->user;
     user->paused_run_ns = lead_run_ns(policy, now_ns);
     user->paused = completed || overrun.own_ns > 0 ? NULL : lead;
-    bool is_coarse = user->pieces.ns > 0 && user->blocking_ns > overrun.other_ns;
+    bool is_coarse = user->tasks.ns > 0 && user->blocking_ns > overrun.other_ns;
     if (overrun.other_ns > 0 && (is_coarse || pause_is_narrowed(policy, user)))
         user->narrow_until_ns = now_ns + RESTRAINT_NS;
-    pause_review_pieces(&user->pieces, overrun.other_ns, now_ns);
+    pause_review_tasks(&user->tasks, overrun.other_ns, now_ns);
 }

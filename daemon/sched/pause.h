@@ -1,4 +1,4 @@
-/* The policy's rules for preemption. A pass can pause only between two pieces, so they also say how
+/* The policy's rules for preemption. A pass can pause only between two tasks, so they also say how
  * short those should be. */
 #ifndef SCHED_PAUSE_H
 #define SCHED_PAUSE_H
@@ -17,9 +17,9 @@ struct overrun {
 };
 
 /* How often a run that this flow leads should be able to pause; 0 if that does not matter. */
-int64_t pause_piece_ns(const struct flow *flow);
+int64_t pause_task_ns(const struct flow *flow);
 
-/* Whether the user's passes should merge few rows, since even their shortest pieces have lately
+/* Whether the user's passes should merge few rows, since even their shortest tasks have lately
  * held up another user. */
 bool pause_is_narrowed(const struct policy *policy, const struct user *user);
 
@@ -28,6 +28,6 @@ bool pause_is_narrowed(const struct policy *policy, const struct user *user);
 struct overrun pause_poll(struct policy *policy, int64_t now_ns);
 void pause_review_run(struct policy *policy, struct overrun overrun, bool completed,
                       int64_t now_ns);
-void pause_review_pieces(struct piece_limit *limit, int64_t slice_ns, int64_t now_ns);
+void pause_review_tasks(struct task_limit *limit, int64_t slice_ns, int64_t now_ns);
 
 #endif

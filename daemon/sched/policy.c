@@ -230,8 +230,8 @@ static struct user *find_due_user(struct policy *policy)
     return due;
 }
 
-/* A user that waits for each result would get just one op between two of the due user's pieces,
- * however long those are. So if it is a whole piece behind, the pool lingers for up to as long. */
+/* A user that waits for each result would get just one op between two of the due user's tasks,
+ * however long those are. So if it is a whole task behind, the pool lingers for up to as long. */
 static struct user *find_awaited_user(struct policy *policy, const struct user *due, int64_t now_ns)
 {
     int64_t linger_ns = smaller(due->blocking_ns, POLICY_MAX_LINGER_NS);
@@ -387,7 +387,7 @@ void policy_end_run(struct policy *policy, bool completed, int64_t now_ns)
             flow->since_ns = now_ns;
             flow->is_held = false;
             flow->op_ns += larger(run_ns, 1);
-            pause_review_pieces(&flow->pieces, overrun.own_ns, now_ns);
+            pause_review_tasks(&flow->tasks, overrun.own_ns, now_ns);
             if (completed)
                 complete(policy, flow);
             else

@@ -1,4 +1,4 @@
-/* Turns a ring's packets into tasks, and finished tasks into replies. */
+/* Turns a ring's packets into submissions, and finished submissions into replies. */
 #include "daemon/sched/port.h"
 
 #include "daemon/platform/log.h"
@@ -28,7 +28,7 @@ union packet {
 _Static_assert((sizeof(struct failure) + RING_RECORD_UNIT) * RING_MAX_CALLS <= RING_QUEUE_BYTES,
                "a client that keeps to its number of calls always has room for their replies");
 
-struct port *port_open(struct task_queue *queue, struct tenant *tenant, int socket, int memfd,
+struct port *port_open(struct submission_queue *queue, struct tenant *tenant, int socket, int memfd,
                        struct failure *failure)
 {
     struct port *port = failure_calloc(sizeof *port, failure);
@@ -54,7 +54,7 @@ void port_close(struct port *port)
     if (!port)
         return;
     for (int i = 0; i < RING_MAX_CALLS; i++)
-        free(port->calls[i].task.batch.ops);
+        free(port->calls[i].submission.batch.ops);
     segment_release(port->segment);
     free(port);
 }
@@ -63,7 +63,7 @@ void port_abandon(struct port *port)
 {
     port->is_dead = true;
     for (int i = 0; i < RING_MAX_CALLS; i++)
-        atomic_store(&port->calls[i].task.cancelled, true);
+        atomic_store(&port->calls[i].submission.cancelled, true);
 }
 
 /* The loop sees the socket end, and closes the connection as it would any other. */
@@ -105,37 +105,38 @@ static bool conclude(struct port *port, uint64_t tag, const struct failure *fail
 
 static bool acknowledge(struct port *port, const struct port_call *call)
 {
-    const int64_t *stamp = &call->task.batch.stamp;
+    const int64_t *stamp = &call->submission.batch.stamp;
     return reply(port, (struct wire_message){.header = {.type = WIRE_ACCEPTED, .tag = call->tag},
                                              .body = stamp,
                                              .body_bytes = sizeof *stamp});
 }
 
-bool port_answer(struct task *task)
+bool port_answer(struct submission *submission)
 {
-    struct port_call *call = (struct port_call *)task;
-    struct port *port = task->queue->port;
+    struct port_call *call = (struct port_call *)submission;
+    struct port *port = submission->queue->port;
     struct failure damage;
-    const struct failure *failure = batch_was_sound(&task->batch, &damage) ? NULL : &damage;
-    tenant_dequeue(port->tenant, (int64_t)task->batch.count);
-    batch_release(&task->batch);
+    const struct failure *failure = batch_was_sound(&submission->batch, &damage) ? NULL : &damage;
+    tenant_dequeue(port->tenant, (int64_t)submission->batch.count);
+    batch_release(&submission->batch);
     if (call->capacity > KEPT_OPS) {
-        free(task->batch.ops);
-        task->batch.ops = NULL;
+        free(submission->batch.ops);
+        submission->batch.ops = NULL;
         call->capacity = 0;
     }
     call->in_use = false;
     port->call_count--;
-    return conclude(port, call->tag, atomic_load(&task->cancelled) ? &batch_cancelled : failure);
+    return conclude(port, call->tag,
+                    atomic_load(&submission->cancelled) ? &batch_cancelled : failure);
 }
 
 static bool make_room(struct port_call *call, size_t count, struct failure *failure)
 {
     if (count <= call->capacity)
         return true;
-    free(call->task.batch.ops);
-    call->task.batch.ops = failure_calloc(count * sizeof(struct admitted_op), failure);
-    call->capacity = call->task.batch.ops ? count : 0;
+    free(call->submission.batch.ops);
+    call->submission.batch.ops = failure_calloc(count * sizeof(struct admitted_op), failure);
+    call->capacity = call->submission.batch.ops ? count : 0;
     return call->capacity > 0;
 }
 
@@ -146,20 +147,21 @@ static bool admit(struct port *port, struct port_call *call, const union packet 
     if (!batch_count(&packet->submit.body, tail_bytes, &count, failure) ||
         !make_room(call, count, failure) || !tenant_enqueue(port->tenant, (int64_t)count, failure))
         return false;
-    if (batch_admit(&call->task.batch, port->tenant, &packet->submit.body, packet->submit.ops,
+    if (batch_admit(&call->submission.batch, port->tenant, &packet->submit.body, packet->submit.ops,
                     count, failure))
         return true;
     tenant_dequeue(port->tenant, (int64_t)count);
     return false;
 }
 
-static struct task *submit(struct port *port, const union packet *packet, size_t tail_bytes)
+static struct submission *submit(struct port *port, const union packet *packet, size_t tail_bytes)
 {
     struct port_call *call = port->calls;
     while (call->in_use)
         call++;
-    struct task *task = &call->task;
-    *task = (struct task){.batch.ops = task->batch.ops, .queue = port->queue, .came_by_ring = true};
+    struct submission *submission = &call->submission;
+    *submission = (struct submission){
+        .batch.ops = submission->batch.ops, .queue = port->queue, .came_by_ring = true};
     call->tag = packet->header.tag;
     counter_add(&port->tenant->commons->ring_requests, 1);
 
@@ -173,7 +175,7 @@ static struct task *submit(struct port *port, const union packet *packet, size_t
     port->call_count++;
     if (packet->submit.body.flags & WIRE_SUBMIT_ACKNOWLEDGE && acknowledge(port, call))
         port_wake(port);
-    return task;
+    return submission;
 }
 
 static void cancel(struct port *port, uint64_t tag)
@@ -181,7 +183,7 @@ static void cancel(struct port *port, uint64_t tag)
     port->has_cancellation = true;
     for (struct port_call *call = port->calls; call < port->calls + RING_MAX_CALLS; call++)
         if (call->in_use && call->tag == tag)
-            atomic_store(&call->task.cancelled, true);
+            atomic_store(&call->submission.cancelled, true);
 }
 
 /* Both requests have a body of eight bytes. */
@@ -191,7 +193,7 @@ static bool is_a(const union packet *packet, enum wire_type type)
            (packet->header.body_bytes == 0 || packet->header.body_bytes == sizeof(uint64_t));
 }
 
-struct task *port_receive(struct port *port)
+struct submission *port_receive(struct port *port)
 {
     union packet packet;
     ssize_t bytes = port->is_dead ? 0 : ring_read(&port->ring, &packet, sizeof packet);

@@ -1,34 +1,34 @@
 /* The daemon's end of a ring. The loop opens and closes a port; from the bell that announces it
- * until its queue's TASK_CLOSE it is the dispatcher's, which admits and answers its requests with
- * no hand-off.
+ * until its queue's SUBMISSION_CLOSE it is the dispatcher's, which admits and answers its requests
+ * with no hand-off.
  *
  * Whatever the library would never write to a ring ends the connection. */
 #ifndef SCHED_PORT_H
 #define SCHED_PORT_H
 
-#include "daemon/sched/task.h"
+#include "daemon/sched/submission.h"
 #include "proto/ring.h"
 
 /* A request that came by the ring. Its memory serves one after another. */
 struct port_call {
-    struct task task;
+    struct submission submission;
     uint64_t tag;
-    size_t capacity; /* of task.batch.ops */
+    size_t capacity; /* of submission.batch.ops */
     bool in_use;
 };
 
 /* Draws the dispatcher's attention to a queue: to its ring, or with no port, to its cancelled
- * tasks.
+ * submissions.
  */
 struct bell {
-    struct task_queue *queue;
+    struct submission_queue *queue;
     struct port *port;
     bool has_rung; /* it is in the mailbox's list, and guarded by its lock */
     SLIST_ENTRY(bell) link;
 };
 
 struct port {
-    struct task_queue *queue;
+    struct submission_queue *queue;
     struct tenant *tenant;
     int socket; /* for bells, and for hanging up */
     struct segment *segment;
@@ -48,20 +48,21 @@ struct port {
 };
 
 /* Maps the ring in a memfd, which stays the caller's. Borrows the queue, tenant and socket. */
-struct port *port_open(struct task_queue *queue, struct tenant *tenant, int socket, int memfd,
+struct port *port_open(struct submission_queue *queue, struct tenant *tenant, int socket, int memfd,
                        struct failure *failure);
 void port_close(struct port *port);
 
-/* Acts on the next packet, if there is one. Returns its task, if it is ops and they are admitted.
+/* Acts on the next packet, if there is one. Returns its submission, if it is ops and they are
+ * admitted.
  */
-struct task *port_receive(struct port *port);
+struct submission *port_receive(struct port *port);
 
-/* Answers and takes back a finished task that port_receive gave. Returns whether the client is
- * asleep, and now needs port_wake. Any thread may do that. */
-bool port_answer(struct task *task);
+/* Answers and takes back a finished submission that port_receive gave. Returns whether the client
+ * is asleep, and now needs port_wake. Any thread may do that. */
+bool port_answer(struct submission *submission);
 void port_wake(const struct port *port);
 
-/* Cancels its tasks, and receives and answers no more. */
+/* Cancels its submissions, and receives and answers no more. */
 void port_abandon(struct port *port);
 
 #endif

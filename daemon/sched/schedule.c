@@ -1,4 +1,4 @@
-/* Tells the policy whose each queue is, and about its first task. */
+/* Tells the policy whose each queue is, and about its first submission. */
 #include "daemon/sched/schedule.h"
 
 #include <search.h>
@@ -47,95 +47,97 @@ static struct user *user_for(struct schedule *schedule, const struct account *ac
     return found ? &(*found)->user : &schedule->background;
 }
 
-static uint64_t weight_to_share(const struct task *task)
+static uint64_t weight_to_share(const struct submission *submission)
 {
-    if (task->kind != TASK_OPS || task->pass || task->batch.awaits_check)
+    if (submission->kind != SUBMISSION_OPS || submission->pass || submission->batch.awaits_check)
         return 0;
-    const struct admitted_op *op = &task->batch.ops[task->done];
+    const struct admitted_op *op = &submission->batch.ops[submission->done];
     return op->rows.rows <= PASS_FEW_ROWS ? op->content->serial : 0;
 }
 
-static void request_run(struct schedule *schedule, struct task_queue *queue, int64_t now_ns)
+static void request_run(struct schedule *schedule, struct submission_queue *queue, int64_t now_ns)
 {
-    const struct task *first = TAILQ_FIRST(&queue->tasks);
+    const struct submission *first = TAILQ_FIRST(&queue->submissions);
     if (first && queue->flow.state != FLOW_WAITING && queue->flow.state != FLOW_RUNNING)
         policy_request(&schedule->policy, &queue->flow, weight_to_share(first),
                        atomic_load_explicit(&queue->priority, memory_order_relaxed), now_ns);
 }
 
-static void finish(struct schedule *schedule, struct task *task)
+static void finish(struct schedule *schedule, struct submission *submission)
 {
-    struct task_queue *queue = task->queue;
-    if (task == TAILQ_FIRST(&queue->tasks) && queue->flow.state == FLOW_WAITING)
+    struct submission_queue *queue = submission->queue;
+    if (submission == TAILQ_FIRST(&queue->submissions) && queue->flow.state == FLOW_WAITING)
         policy_withdraw(&schedule->policy, &queue->flow);
-    TAILQ_REMOVE(&queue->tasks, task, link);
-    schedule->task_count--;
-    if (task->kind == TASK_CLOSE)
+    TAILQ_REMOVE(&queue->submissions, submission, link);
+    schedule->submission_count--;
+    if (submission->kind == SUBMISSION_CLOSE)
         policy_forget(&schedule->policy, &queue->flow);
-    TAILQ_INSERT_TAIL(&schedule->finished, task, link);
+    TAILQ_INSERT_TAIL(&schedule->finished, submission, link);
 }
 
-static bool needs_run(const struct task *task)
+static bool needs_run(const struct submission *submission)
 {
-    bool is_work = task->kind == TASK_OPS || task->kind == TASK_FUNCTION;
-    return task->pass || (is_work && !atomic_load(&task->cancelled));
+    bool is_work = submission->kind == SUBMISSION_OPS || submission->kind == SUBMISSION_FUNCTION;
+    return submission->pass || (is_work && !atomic_load(&submission->cancelled));
 }
 
-static void skip_needless(struct schedule *schedule, struct task_queue *queue, int64_t now_ns)
+static void skip_needless(struct schedule *schedule, struct submission_queue *queue, int64_t now_ns)
 {
-    for (struct task *first; (first = TAILQ_FIRST(&queue->tasks)) && !needs_run(first);) {
+    for (struct submission *first;
+         (first = TAILQ_FIRST(&queue->submissions)) && !needs_run(first);) {
         policy_withdraw(&schedule->policy, &queue->flow);
         finish(schedule, first);
     }
     request_run(schedule, queue, now_ns);
 }
 
-void schedule_add(struct schedule *schedule, struct task *task, int64_t now_ns)
+void schedule_add(struct schedule *schedule, struct submission *submission, int64_t now_ns)
 {
-    struct task_queue *queue = task->queue;
+    struct submission_queue *queue = submission->queue;
     if (!queue->flow.user) {
         queue->flow.user = user_for(schedule, queue->account);
-        TAILQ_INIT(&queue->tasks);
+        TAILQ_INIT(&queue->submissions);
     }
-    schedule->task_count++;
-    TAILQ_INSERT_TAIL(&queue->tasks, task, link);
-    task->waiting_since_ns = now_ns;
-    if (task == TAILQ_FIRST(&queue->tasks))
+    schedule->submission_count++;
+    TAILQ_INSERT_TAIL(&queue->submissions, submission, link);
+    submission->waiting_since_ns = now_ns;
+    if (submission == TAILQ_FIRST(&queue->submissions))
         skip_needless(schedule, queue, now_ns);
 }
 
-void schedule_sweep(struct schedule *schedule, struct task_queue *queue, int64_t now_ns)
+void schedule_sweep(struct schedule *schedule, struct submission_queue *queue, int64_t now_ns)
 {
-    for (struct task *task = TAILQ_FIRST(&queue->tasks), *next; task; task = next) {
-        next = TAILQ_NEXT(task, link);
-        if (task->kind != TASK_OPS || !atomic_load(&task->cancelled))
+    for (struct submission *submission = TAILQ_FIRST(&queue->submissions), *next; submission;
+         submission = next) {
+        next = TAILQ_NEXT(submission, link);
+        if (submission->kind != SUBMISSION_OPS || !atomic_load(&submission->cancelled))
             continue;
-        if (task->pass)
+        if (submission->pass)
             schedule->has_cancelled_pass = true;
-        else if (task != schedule->running)
-            finish(schedule, task);
+        else if (submission != schedule->running)
+            finish(schedule, submission);
     }
     request_run(schedule, queue, now_ns);
 }
 
-static struct task *find_cancelled_pass(struct schedule *schedule)
+static struct submission *find_cancelled_pass(struct schedule *schedule)
 {
     if (!schedule->has_cancelled_pass)
         return NULL;
-    struct task *task;
+    struct submission *submission;
     EACH (flow, flow, &schedule->policy.flows)
-        TAILQ_FOREACH (task, &queue_of(flow)->tasks, link)
-            if (task->pass && pass_is_cancelled(task->pass))
-                return task;
+        TAILQ_FOREACH (submission, &queue_of(flow)->submissions, link)
+            if (submission->pass && pass_is_cancelled(submission->pass))
+                return submission;
     schedule->has_cancelled_pass = false;
     return NULL;
 }
 
-struct task *schedule_next(struct schedule *schedule, int64_t now_ns, bool *linger)
+struct submission *schedule_next(struct schedule *schedule, int64_t now_ns, bool *linger)
 {
     for (;;) {
         struct decision decision = policy_decide(&schedule->policy, now_ns);
-        struct task *cancelled = find_cancelled_pass(schedule);
+        struct submission *cancelled = find_cancelled_pass(schedule);
         if (cancelled) {
             *linger = false;
             return cancelled;
@@ -143,38 +145,40 @@ struct task *schedule_next(struct schedule *schedule, int64_t now_ns, bool *ling
         *linger = decision.linger;
         if (!decision.lead)
             return NULL;
-        struct task_queue *queue = queue_of(decision.lead);
-        if (needs_run(TAILQ_FIRST(&queue->tasks)))
-            return TAILQ_FIRST(&queue->tasks);
+        struct submission_queue *queue = queue_of(decision.lead);
+        if (needs_run(TAILQ_FIRST(&queue->submissions)))
+            return TAILQ_FIRST(&queue->submissions);
         skip_needless(schedule, queue, now_ns);
     }
 }
 
-void schedule_begin_run(struct schedule *schedule, struct task *lead)
+void schedule_begin_run(struct schedule *schedule, struct submission *lead)
 {
     schedule->running = lead;
     policy_join_run(&schedule->policy, &lead->queue->flow);
-    for (size_t i = 0; lead->pass && i < lead->pass->task_count; i++) {
-        const struct task *task = lead->pass->tasks[i];
-        if (task != lead && task == TAILQ_FIRST(&task->queue->tasks))
-            policy_join_run(&schedule->policy, &task->queue->flow);
+    for (size_t i = 0; lead->pass && i < lead->pass->submission_count; i++) {
+        const struct submission *submission = lead->pass->submissions[i];
+        if (submission != lead && submission == TAILQ_FIRST(&submission->queue->submissions))
+            policy_join_run(&schedule->policy, &submission->queue->flow);
     }
 }
 
-void schedule_end_run(struct schedule *schedule, struct task *lead, bool completed, int64_t now_ns)
+void schedule_end_run(struct schedule *schedule, struct submission *lead, bool completed,
+                      int64_t now_ns)
 {
     policy_end_run(&schedule->policy, completed, now_ns);
     schedule->running = NULL;
     if (!completed)
         return;
     struct pass *pass = lead->pass;
-    struct task *const *tasks = pass ? pass->tasks : &lead;
-    size_t count = pass ? pass->task_count : 1;
+    struct submission *const *submissions = pass ? pass->submissions : &lead;
+    size_t count = pass ? pass->submission_count : 1;
     if (pass)
         pass_disband(pass);
     for (size_t i = 0; i < count; i++)
-        if (tasks[i]->done == tasks[i]->batch.count || atomic_load(&tasks[i]->cancelled))
-            finish(schedule, tasks[i]);
+        if (submissions[i]->done == submissions[i]->batch.count ||
+            atomic_load(&submissions[i]->cancelled))
+            finish(schedule, submissions[i]);
     for (size_t i = 0; i < count; i++)
-        request_run(schedule, tasks[i]->queue, now_ns);
+        request_run(schedule, submissions[i]->queue, now_ns);
 }

@@ -36,9 +36,9 @@ static void drain(const struct watch *watch, struct port *port, struct schedule 
     for (int i = 0; i < 2 * RING_MAX_CALLS && ring_has_packet(&port->ring) &&
                     !mailbox_has_mail(watch->mailbox);
          i++) {
-        struct task *task = port_receive(port);
-        if (task)
-            schedule_add(schedule, task, now_ns);
+        struct submission *submission = port_receive(port);
+        if (submission)
+            schedule_add(schedule, submission, now_ns);
     }
     if (port->has_cancellation)
         schedule_sweep(schedule, port->queue, now_ns);

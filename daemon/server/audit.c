@@ -1,4 +1,4 @@
-/* Sends the dispatcher one short task at a time. */
+/* Sends the dispatcher one short submission at a time. */
 #include "daemon/server/audit.h"
 
 #include "daemon/platform/log.h"
@@ -7,9 +7,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static void check_some(struct task *task, struct pool *pool)
+static void check_some(struct submission *submission, struct pool *pool)
 {
-    content_check_some(((struct audit *)task)->content, pool);
+    content_check_some(((struct audit *)submission)->content, pool);
 }
 
 /* The weight keeps its name and ID, so that registering it again mends it for all its users. */
@@ -25,9 +25,9 @@ void audit_review(struct server *server, amxgemm_weight_id id)
     server->recovery.damaged++;
 }
 
-static void carry_on(struct task *task)
+static void carry_on(struct submission *submission)
 {
-    struct audit *audit = (struct audit *)task;
+    struct audit *audit = (struct audit *)submission;
     struct server *server = audit->server;
     content_release(audit->content);
     audit->content = NULL;
@@ -36,9 +36,9 @@ static void carry_on(struct task *task)
         struct weight *weight = store_find_id(&server->commons.store, audit->ids[audit->count - 1]);
         if (weight && weight->content->health == CONTENT_UNCHECKED) {
             audit->content = content_hold(weight->content);
-            *task =
-                (struct task){.kind = TASK_FUNCTION, .function = check_some, .on_return = carry_on};
-            mailbox_submit(&server->mailbox, &audit->queue, task);
+            *submission = (struct submission){
+                .kind = SUBMISSION_FUNCTION, .function = check_some, .on_return = carry_on};
+            mailbox_submit(&server->mailbox, &audit->queue, submission);
             return;
         }
         audit_review(server, audit->ids[audit->count - 1]);
@@ -61,7 +61,7 @@ bool audit_start(struct audit *audit, struct server *server, struct failure *fai
     TAILQ_FOREACH (weight, &store->weights, in_store)
         audit->ids[audit->count++] = weight->id;
 
-    carry_on(&audit->task);
+    carry_on(&audit->submission);
     return true;
 }
 

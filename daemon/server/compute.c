@@ -19,8 +19,8 @@ struct row_reading {
 
 static uint64_t conclude_ops(struct deferred *deferred)
 {
-    batch_was_sound(&deferred->task.batch, &deferred->outcome);
-    batch_release(&deferred->task.batch);
+    batch_was_sound(&deferred->submission.batch, &deferred->outcome);
+    batch_release(&deferred->submission.batch);
     return 0;
 }
 
@@ -43,7 +43,7 @@ static bool start_ops(const struct request *request, const struct wire_submit *s
                                            (int64_t)count, failure);
     if (!list)
         return false;
-    struct batch *batch = &list->deferred.task.batch;
+    struct batch *batch = &list->deferred.submission.batch;
     batch->ops = list->ops;
     if (!batch_admit(batch, request->tenant, submit, request->tail, count, failure) ||
         !check_stamp(batch, latest_stamp, failure)) {
@@ -87,19 +87,19 @@ static void read_row(void *context, int64_t index, int thread)
                            reading->out.data + index * reading->out.stride_bytes);
 }
 
-static bool is_cancelled(void *task)
+static bool is_cancelled(void *submission)
 {
-    return atomic_load(&((struct task *)task)->cancelled);
+    return atomic_load(&((struct submission *)submission)->cancelled);
 }
 
-static void read_rows(struct task *task, struct pool *pool)
+static void read_rows(struct submission *submission, struct pool *pool)
 {
-    struct row_reading *reading = (struct row_reading *)task;
+    struct row_reading *reading = (struct row_reading *)submission;
     struct pool_work work = {
-        .run_block = read_row,
+        .run_item = read_row,
         .context = reading,
         .end = (int64_t)reading->count,
-        .brake = &(struct pool_brake){is_cancelled, task},
+        .brake = &(struct pool_brake){is_cancelled, submission},
     };
     pool_run(pool, &work);
 }
@@ -142,12 +142,12 @@ bool handle_read_rows(const struct request *request, struct failure *failure)
         return false;
     }
     reading->source.content = content_hold(weight->content);
-    reading->deferred.task.batch = (struct batch){
+    reading->deferred.submission.batch = (struct batch){
         &reading->source, .count = 1, .awaits_check = weight->content->health != CONTENT_SOUND};
     reading->count = count;
     memcpy(reading->rows, request->tail, index_bytes);
-    reading->deferred.task.kind = TASK_FUNCTION;
-    reading->deferred.task.function = read_rows;
+    reading->deferred.submission.kind = SUBMISSION_FUNCTION;
+    reading->deferred.submission.function = read_rows;
     reading->deferred.conclude = conclude_rows;
     deferred_start(&reading->deferred);
     return true;

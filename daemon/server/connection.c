@@ -21,8 +21,8 @@ struct unsent_reply {
     char body[];
 };
 
-#define CONNECTION_OF(task, member)                                                                \
-    ((struct connection *)((char *)(task)-offsetof(struct connection, member)))
+#define CONNECTION_OF(submission, member)                                                          \
+    ((struct connection *)((char *)(submission)-offsetof(struct connection, member)))
 
 static void on_socket_event(uv_poll_t *handle, int status, int events);
 
@@ -216,9 +216,9 @@ static void on_handle_closed(uv_handle_t *handle)
     release(handle->data);
 }
 
-static void on_queue_closed(struct task *task)
+static void on_queue_closed(struct submission *submission)
 {
-    release(CONNECTION_OF(task, close_task));
+    release(CONNECTION_OF(submission, close_submission));
 }
 
 void connection_close(struct connection *connection)
@@ -238,13 +238,14 @@ void connection_close(struct connection *connection)
         drop_first_unsent(connection);
     settle_if_parted(connection);
     uv_close((uv_handle_t *)&connection->poll, on_handle_closed);
-    connection->close_task = (struct task){.kind = TASK_CLOSE, .on_return = on_queue_closed};
-    mailbox_submit(&connection->server->mailbox, &connection->queue, &connection->close_task);
+    connection->close_submission =
+        (struct submission){.kind = SUBMISSION_CLOSE, .on_return = on_queue_closed};
+    mailbox_submit(&connection->server->mailbox, &connection->queue, &connection->close_submission);
 }
 
-static void on_drained(struct task *task)
+static void on_drained(struct submission *submission)
 {
-    struct connection *connection = CONNECTION_OF(task, drain_task);
+    struct connection *connection = CONNECTION_OF(submission, drain_submission);
     connection_send(connection, (struct wire_header){.type = WIRE_GOODBYE}, NULL, 0);
     connection->is_parting = true;
     settle_if_parted(connection);
@@ -255,6 +256,7 @@ void connection_drain(struct connection *connection)
 {
     setsockopt(connection->socket, SOL_SOCKET, SO_SNDBUF, &(int){INT_MAX / 2}, sizeof(int));
     watch(connection);
-    connection->drain_task = (struct task){.kind = TASK_DRAIN, .on_return = on_drained};
-    mailbox_submit(&connection->server->mailbox, &connection->queue, &connection->drain_task);
+    connection->drain_submission =
+        (struct submission){.kind = SUBMISSION_DRAIN, .on_return = on_drained};
+    mailbox_submit(&connection->server->mailbox, &connection->queue, &connection->drain_submission);
 }

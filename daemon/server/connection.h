@@ -17,10 +17,10 @@ struct connection {
     uint64_t heartbeat_ms, last_heartbeat_ms; /* the former is 0 if the client wants none */
 
     struct tenant tenant;
-    struct task_queue queue;
+    struct submission_queue queue;
     struct port *port; /* NULL without a ring */
     struct bell cancellation;
-    struct task drain_task, close_task;
+    struct submission drain_submission, close_submission;
     LIST_HEAD(, deferred) deferred;
     STAILQ_HEAD(, unsent_reply) unsent;
 };

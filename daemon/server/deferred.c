@@ -25,14 +25,14 @@ void deferred_discard(struct deferred *deferred)
     free(deferred);
 }
 
-static void finish(struct task *task)
+static void finish(struct submission *submission)
 {
-    struct deferred *deferred = (struct deferred *)task;
+    struct deferred *deferred = (struct deferred *)submission;
     struct connection *connection = deferred->connection;
     LIST_REMOVE(deferred, link);
     tenant_dequeue(&connection->tenant, deferred->items);
 
-    if (atomic_load(&task->cancelled))
+    if (atomic_load(&submission->cancelled))
         deferred->outcome = batch_cancelled;
     uint64_t number = deferred->conclude(deferred);
     if (deferred->outcome.status != AMXGEMM_OK)
@@ -45,9 +45,9 @@ static void finish(struct task *task)
 void deferred_start(struct deferred *deferred)
 {
     struct connection *connection = deferred->connection;
-    deferred->task.on_return = finish;
+    deferred->submission.on_return = finish;
     LIST_INSERT_HEAD(&connection->deferred, deferred, link);
-    mailbox_submit(&connection->server->mailbox, &connection->queue, &deferred->task);
+    mailbox_submit(&connection->server->mailbox, &connection->queue, &deferred->submission);
 }
 
 void deferred_cancel(struct connection *connection, uint64_t tag)
@@ -55,7 +55,7 @@ void deferred_cancel(struct connection *connection, uint64_t tag)
     struct deferred *deferred;
     LIST_FOREACH (deferred, &connection->deferred, link)
         if (deferred->tag == tag)
-            atomic_store(&deferred->task.cancelled, true);
+            atomic_store(&deferred->submission.cancelled, true);
     mailbox_ring(&connection->server->mailbox, &connection->cancellation);
 }
 
@@ -63,5 +63,5 @@ void deferred_cancel_all(struct connection *connection)
 {
     struct deferred *deferred;
     LIST_FOREACH (deferred, &connection->deferred, link)
-        atomic_store(&deferred->task.cancelled, true);
+        atomic_store(&deferred->submission.cancelled, true);
 }

@@ -6,12 +6,12 @@
 #include "daemon/server/request.h"
 
 struct deferred {
-    struct task task;
+    struct submission submission;
     LIST_ENTRY(deferred) link;
     struct connection *connection;
     uint64_t tag;
     int64_t items;
-    struct failure outcome; /* AMXGEMM_OK unless the task or `conclude` says otherwise */
+    struct failure outcome; /* AMXGEMM_OK unless the submission or `conclude` says otherwise */
     bool is_handed_on;      /* `conclude` has seen to the answer */
 
     /* Releases what the work held. Unless it returns 0, that is the body of a successful reply. */
@@ -24,7 +24,7 @@ void *deferred_create(const struct request *request, size_t bytes, int64_t items
                       struct failure *failure);
 void deferred_discard(struct deferred *deferred);
 
-/* Takes it over, once `conclude` and the task's work are set. */
+/* Takes it over, once `conclude` and the submission's work are set. */
 void deferred_start(struct deferred *deferred);
 
 void deferred_cancel(struct connection *connection, uint64_t tag);

@@ -33,7 +33,7 @@ static json_t *describe_weight(const struct weight *weight)
         {"k", json_integer(content->identity.k)},
         {"group_size", json_integer(content->packed.scaling.group_size)},
         {"packed_bytes", json_integer(content->bytes)},
-        {"compressed", json_boolean(content->packed.directory)},
+        {"compressed", json_boolean(content->packed.format->is_compressed)},
         {"owner", json_integer(weight->title.owner)},
         {"public", json_boolean(weight->title.flags & AMXGEMM_PUBLIC)},
         {"transient", json_boolean(weight->title.flags & AMXGEMM_TRANSIENT)},

@@ -73,7 +73,7 @@ static bool run_within(struct memory *memory, struct server_config config,
     settings.workspace_bytes = budget_workspace_bytes(memory_tightest(memory)->bytes);
     config.reaper = reaper_create();
     config.pool = config.reaper ? placement_create_pool(config.placement) : NULL;
-    config.engine = config.pool ? engine_create(config.pool, &settings) : NULL;
+    config.engine = config.pool ? engine_create(&settings, pool_threads(config.pool)) : NULL;
     if (!config.engine)
         failure_from_errno(failure, "start its workers");
 

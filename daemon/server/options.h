@@ -2,7 +2,7 @@
 #ifndef SERVER_OPTIONS_H
 #define SERVER_OPTIONS_H
 
-#include "daemon/gemm/compression/policy.h"
+#include "daemon/gemm/compression.h"
 #include "daemon/gemm/engine.h"
 #include "daemon/platform/placement.h"
 #include "daemon/store/ledger.h"

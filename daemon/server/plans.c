@@ -12,19 +12,18 @@ static json_t *describe_plan(const struct plan *plan)
 {
     if (!plan->kernel)
         return json_null();
-    int64_t chunk_elements = layout_chunk_elements(plan->kernel->dtype);
+    int64_t chunk_elements = plan->method->format->chunk_elements;
     const struct report_field fields[] = {
         {"m", json_integer(plan->m)},
-        {"tile_rows", json_integer(plan->tile_rows)},
-        {"block_rows", json_integer(plan_block_rows(plan))},
-        {"block_columns", json_integer(plan_block_panels(plan) * PANEL_COLUMNS)},
-        {"super_block_k",
-         json_integer(smaller(plan->super_block_chunks, plan->chunks) * chunk_elements)},
-        {"m_blocks", json_integer(plan->row_blocks)},
-        {"n_blocks", json_integer(plan->column_blocks)},
+        {"tile_rows", json_integer(plan->mr)},
+        {"block_rows", json_integer(plan_mc(plan))},
+        {"block_columns", json_integer(plan_nc(plan) * NR)},
+        {"super_block_k", json_integer(smaller(plan->l2_kc, plan->chunks) * chunk_elements)},
+        {"m_blocks", json_integer(plan->m_blocks)},
+        {"n_blocks", json_integer(plan->n_blocks)},
         {"k_parts", json_integer(plan->k_parts)},
-        {"fetch_streams", json_integer(plan->fetching.streams)},
-        {"fetch_cache", json_integer(plan->fetching.cache)},
+        {"fetch_streams", json_integer(plan->prefetch.streams)},
+        {"fetch_cache", json_integer(plan->prefetch.cache)},
         {0},
     };
     return report_object(fields);
@@ -88,11 +87,11 @@ static json_t *describe_kind(const struct tuning *tuning)
     int winner = tuning->contest.winner;
     const struct kernel *kernel = tuning->candidates.list[winner].recipe.kernel;
     const struct report_field fields[] = {
-        {"dtype", json_string(dtype_name(tuning->kind.dtype))},
+        {"dtype", json_string(dtype_name(tuning->kind.method->format->dtype))},
         {"k", json_integer(tuning->kind.k)},
         {"n", json_integer(tuning->kind.n)},
         {"step", json_integer(tuning->kind.step)},
-        {"compressed", json_boolean(tuning->kind.is_compressed)},
+        {"compressed", json_boolean(tuning->kind.method->format->is_compressed)},
         {"m_from", json_integer(tuning->kind.m_limit / 2 + 1)},
         {"m_to", json_integer(tuning->kind.m_limit)},
         {"jobs", json_integer(tuning->jobs)},

@@ -25,16 +25,16 @@ static void on_arrival(uv_poll_t *handle, int status, int events)
         connection_open(server, socket);
 }
 
-static void finish_tasks(struct server *server)
+static void finish_submissions(struct server *server)
 {
-    for (struct task *task; (task = mailbox_collect(&server->mailbox));)
-        task->on_return(task);
+    for (struct submission *submission; (submission = mailbox_collect(&server->mailbox));)
+        submission->on_return(submission);
 }
 
-static void on_finished_tasks(uv_async_t *handle)
+static void on_finished_submissions(uv_async_t *handle)
 {
     struct server *server = handle->loop->data;
-    finish_tasks(server);
+    finish_submissions(server);
     struct connection *connection;
     if (mailbox_take_progress(&server->mailbox))
         TAILQ_FOREACH (connection, &server->connections, link)
@@ -80,7 +80,7 @@ static void start_timers(uv_prepare_t *handle)
 
 static void wake_loop(void *server)
 {
-    uv_async_send(&((struct server *)server)->finished_tasks);
+    uv_async_send(&((struct server *)server)->finished_submissions);
 }
 
 /* Settled connections stay open until all are, so that no client starts to wait for the next daemon
@@ -126,7 +126,8 @@ static void on_signal(uv_signal_t *handle, int number)
 static int watch_events(struct server *server)
 {
     int error;
-    if ((error = uv_async_init(&server->loop, &server->finished_tasks, on_finished_tasks)) ||
+    if ((error = uv_async_init(&server->loop, &server->finished_submissions,
+                               on_finished_submissions)) ||
         (error = uv_timer_init(&server->loop, &server->drain_limit)) ||
         (error = uv_timer_init(&server->loop, &server->cache_timer)) ||
         (error = uv_timer_init(&server->loop, &server->upload_timer)) ||
@@ -191,7 +192,7 @@ static bool serve(struct server *server, struct failure *failure)
         accept_until_stopped(server);
     server->is_stopping = true;
     dispatcher_stop(server->dispatcher);
-    finish_tasks(server);
+    finish_submissions(server);
     waitlist_clear(server);
     audit_clear(&server->audit);
     return listening;

@@ -1,5 +1,5 @@
 /* The event loop and what it owns. Everything in this folder runs on the loop's thread, except
- * for tasks. */
+ * for submissions. */
 #ifndef SERVER_SERVER_H
 #define SERVER_SERVER_H
 
@@ -50,7 +50,7 @@ struct server {
 
     uv_loop_t loop;
     uv_poll_t arrivals;
-    uv_async_t finished_tasks;
+    uv_async_t finished_submissions;
     uv_signal_t terminate, interrupt;
     uv_timer_t drain_limit, cache_timer, upload_timer;
     uv_prepare_t before_sleep;

@@ -11,13 +11,9 @@
 static json_t *describe_kernels(const struct toolkit *toolkit)
 {
     json_t *kernels = json_object();
-    for (amxgemm_dtype dtype = AMXGEMM_F32; dtype_is_known(dtype); dtype++) {
-        if (!packed_weight_can_store(dtype))
-            continue;
-        struct packed_weight weight = packed_weight_layout(dtype, 1, 1);
-        json_object_set_new(kernels, dtype_name(dtype),
-                            json_string(toolkit_kernel(toolkit, &weight)->name));
-    }
+    for (const struct format *const *row = format_table; *row; row++)
+        json_object_set_new(kernels, dtype_name((*row)->dtype),
+                            json_string(toolkit_kernel(toolkit, (*row)->methods[0])->name));
     return kernels;
 }
 

@@ -13,16 +13,16 @@ struct checking {
     struct admitted_op source; /* with only its content */
 };
 
-/* The dispatcher checks a task's weights before it runs the task. */
-static void do_nothing(struct task *task, struct pool *pool)
+/* The dispatcher checks a submission's weights before it runs the submission. */
+static void do_nothing(struct submission *submission, struct pool *pool)
 {
-    (void)task, (void)pool;
+    (void)submission, (void)pool;
 }
 
 static uint64_t conclude_check(struct deferred *deferred)
 {
     audit_review(deferred->connection->server, ((struct checking *)deferred)->source.content->id);
-    batch_release(&deferred->task.batch);
+    batch_release(&deferred->submission.batch);
     return 0;
 }
 
@@ -35,10 +35,10 @@ static bool check_first(const struct request *request, struct content *content,
         return false;
     checking->source.content = content_hold(content);
     checking->deferred.outcome = *failure;
-    checking->deferred.task.batch =
+    checking->deferred.submission.batch =
         (struct batch){&checking->source, .count = 1, .awaits_check = true};
-    checking->deferred.task.kind = TASK_FUNCTION;
-    checking->deferred.task.function = do_nothing;
+    checking->deferred.submission.kind = SUBMISSION_FUNCTION;
+    checking->deferred.submission.function = do_nothing;
     checking->deferred.conclude = conclude_check;
     deferred_start(&checking->deferred);
     return true;
@@ -58,9 +58,9 @@ bool handle_register(const struct request *request, struct failure *failure)
     return unchecked && check_first(request, unchecked, failure);
 }
 
-static void pack_strip(struct task *task, struct pool *pool)
+static void pack_strip(struct submission *submission, struct pool *pool)
 {
-    struct packing *packing = (struct packing *)task;
+    struct packing *packing = (struct packing *)submission;
     content_fill(packing->strip.content, &packing->strip.source, pool, &packing->deferred.outcome);
 }
 
@@ -88,8 +88,8 @@ bool handle_strip(const struct request *request, struct failure *failure)
         deferred_discard(&packing->deferred);
         return false;
     }
-    packing->deferred.task.kind = TASK_FUNCTION;
-    packing->deferred.task.function = pack_strip;
+    packing->deferred.submission.kind = SUBMISSION_FUNCTION;
+    packing->deferred.submission.function = pack_strip;
     packing->deferred.conclude = conclude_strip;
     deferred_start(&packing->deferred);
     return true;

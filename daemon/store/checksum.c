@@ -26,7 +26,7 @@ void checksum_advance(struct checksum *checksum, const char *payload, int64_t by
                       struct pool *pool)
 {
     struct pool_work work = {
-        .run_block = add_piece,
+        .run_item = add_piece,
         .context = &(struct summing){checksum, payload, bytes},
         .first = checksum->pieces,
         .end = ready < bytes ? ready / PIECE_BYTES : divide_up(bytes, PIECE_BYTES),

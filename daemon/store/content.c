@@ -41,7 +41,6 @@ static bool map(struct content *content, int descriptor, int64_t bytes, int prot
     if (!mapping_open_file(&content->mapping, descriptor, 0, bytes, protection))
         return false;
     content->packed.data = content->mapping.base + PAYLOAD_OFFSET;
-    content->for_floats = packed_weight_for_floats(content->packed);
     return true;
 }
 
@@ -67,7 +66,8 @@ static bool open_file(struct content *content)
     if (compression_applies(&content->depot->compression, packed, held_bytes)) {
         if (!compressor_open(&content->compressor, packed))
             return false;
-        bytes = label_file_bytes(compressor_reach(&content->compressor, packed, packed->n));
+        bytes =
+            label_file_bytes(packed->format->codec->reach(&content->compressor, packed, packed->n));
     }
     content->descriptor = memfd_create("amxgemm-weight", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     return content->descriptor >= 0 && ftruncate(content->descriptor, bytes) == 0 &&
@@ -103,10 +103,8 @@ struct content *content_adopt(struct depot *depot, struct account *account,
         content_release(content);
         return NULL;
     }
-    if (label->compressed_bytes) {
-        packed_weight_find_directory(&content->packed, payload_bytes);
-        content->for_floats = packed_weight_for_floats(content->packed);
-    }
+    if (label->compressed_bytes)
+        content->packed.format->codec->adopt(&content->packed, payload_bytes);
     return content;
 }
 
@@ -194,7 +192,6 @@ static bool finish_filling(struct content *content)
 {
     if (content->compressor.offsets) {
         content->payload_bytes = content->compressor.bytes;
-        content->for_floats = packed_weight_for_floats(content->packed);
         compressor_close(&content->compressor);
         if (!shrink(content))
             return false;
@@ -208,19 +205,19 @@ static int64_t pack(struct content *content, const struct weight_strip *strip, s
     struct packed_weight *packed = &content->packed;
     struct compressor *compressor = &content->compressor;
     int64_t end = strip->first_channel + strip->channels;
-    int64_t reach = compressor->offsets ? compressor_reach(compressor, packed, end)
+    int64_t reach = compressor->offsets ? packed->format->codec->reach(compressor, packed, end)
                                         : packed_weight_bytes(packed, end);
     set_unfilled_bytes(content, end == packed->n ? 0 : larger(content->bytes - reach, 0));
     if (!populate_through(content, reach, pool))
         return -1;
     if (compressor->offsets) {
-        compressor_fill(compressor, packed, strip, pool);
+        packed->format->codec->fill(compressor, packed, strip, pool_executor(pool));
         if (compressor->is_undone)
             content->checksum = (struct checksum){0};
         return compressor->bytes;
     }
-    packed_weight_fill(packed, strip, pool);
-    return packed_weight_bytes(packed, end == packed->n ? end : round_down(end, PANEL_COLUMNS));
+    packed_weight_fill(packed, strip, pool_executor(pool));
+    return packed_weight_bytes(packed, end == packed->n ? end : round_down(end, NR));
 }
 
 bool content_fill(struct content *content, const struct weight_strip *strip, struct pool *pool,
@@ -247,7 +244,7 @@ bool content_fill(struct content *content, const struct weight_strip *strip, str
 bool content_seal(struct content *content, struct label *label, struct failure *failure)
 {
     label->identity = content->identity;
-    label->compressed_bytes = content->packed.directory ? content->payload_bytes : 0;
+    label->compressed_bytes = content->packed.format->is_compressed ? content->payload_bytes : 0;
     label->payload_checksum = content->checksum.sum;
     if (!label_write(label, content->descriptor)) {
         failure_from_errno(failure, "seal the weight");

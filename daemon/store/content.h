@@ -6,8 +6,7 @@
 #ifndef STORE_CONTENT_H
 #define STORE_CONTENT_H
 
-#include "daemon/gemm/compression/compressor.h"
-#include "daemon/gemm/compression/policy.h"
+#include "daemon/gemm/compression.h"
 #include "daemon/platform/reaper.h"
 #include "daemon/store/checksum.h"
 #include "daemon/store/label.h"
@@ -43,7 +42,7 @@ struct content {
     uint64_t serial; /* rises in the order of creation, from 1 */
     _Atomic int64_t references;
     struct usage usage;
-    struct packed_weight packed, for_floats; /* two views of the same data */
+    struct packed_weight packed;
     struct mapping mapping;
 
     /* From its label, once it has one. */

@@ -1,6 +1,7 @@
 /* Writes labels, and believes one only after checking all that later code relies on. */
 #include "daemon/store/label.h"
 
+#include "daemon/gemm/compression.h"
 #include "daemon/gemm/engine.h"
 #include "daemon/platform/mapping.h"
 
@@ -36,8 +37,8 @@ static struct scaling scaling_of(uint32_t encoding)
 
 struct packed_weight label_layout(const struct identity *identity)
 {
-    return packed_weight_layout_scaled(identity->dtype, identity->n, identity->k,
-                                       scaling_of(identity->encoding));
+    return packed_weight_layout(format_find(identity->dtype), identity->n, identity->k,
+                                scaling_of(identity->encoding));
 }
 
 int64_t label_payload_bytes(const struct label *label)
@@ -75,7 +76,7 @@ static bool makes_sense(const struct label *label)
            strnlen(label->name, sizeof label->name) == label->name_bytes && identity->n >= 1 &&
            identity->n <= ENGINE_MAX_DIMENSION &&
            identity->k > scaling_of(identity->encoding).group_size &&
-           identity->k <= engine_max_k(identity->dtype);
+           identity->k <= format_find(identity->dtype)->max_k;
 }
 
 static bool fits_its_version(const struct label *label)
@@ -83,10 +84,7 @@ static bool fits_its_version(const struct label *label)
     if (label->version == LABEL_PLAIN_VERSION)
         return label->compressed_bytes == 0;
     struct packed_weight packed = label_layout(&label->identity);
-    int64_t directory_bytes = packed_weight_directory_bytes(&packed);
-    return packed.dtype == AMXGEMM_BF16 && label->compressed_bytes > directory_bytes &&
-           label->compressed_bytes < packed_weight_bytes(&packed, packed.n) &&
-           (label->compressed_bytes - directory_bytes) % CHUNK_BYTES == 0;
+    return compression_could_give(&packed, label->compressed_bytes);
 }
 
 enum label_verdict label_read(struct label *label, int descriptor, struct failure *why)
@@ -106,8 +104,9 @@ enum label_verdict label_read(struct label *label, int descriptor, struct failur
         return REJECT(LABEL_DAMAGED, why, "its label has the wrong checksum");
 
     const struct identity *identity = &label->identity;
-    if (!(identity->encoding & IN_PANELS) || !packed_weight_can_store(identity->dtype) ||
-        !scaling_is_valid(scaling_of(identity->encoding), identity->dtype, INT64_MAX) ||
+    const struct format *format = format_find(identity->dtype);
+    if (!(identity->encoding & IN_PANELS) || !format ||
+        !format_takes_scaling(format, scaling_of(identity->encoding), INT64_MAX) ||
         label->flags & ~KNOWN_FLAGS)
         return REJECT(LABEL_FOREIGN, why,
                       "encoding %" PRIu32 " of type %" PRIu32 " with flags %#" PRIx32 " is unknown",

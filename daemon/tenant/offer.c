@@ -19,26 +19,27 @@ static bool check_request(const struct wire_register *request, const char *name,
                     request->flags);
     if (request->flags & AMXGEMM_REPLACE && !name)
         return FAIL(failure, AMXGEMM_ERR_INVALID, "AMXGEMM_REPLACE needs a name");
-    if (!packed_weight_can_store(request->dtype))
+    const struct format *format = format_find(request->dtype);
+    if (!format)
         return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
-                    "weights of dtype %s are not supported; use f32, bf16, f16, s8 or s4",
-                    dtype_name(request->dtype));
+                    "weights of dtype %s are not supported; use %s", dtype_name(request->dtype),
+                    format_names().text);
     if (request->n < 1 || request->k < 1)
         return FAIL(failure, AMXGEMM_ERR_INVALID,
                     "n %" PRId64 " and k %" PRId64 " must be at least 1", request->n, request->k);
     if (request->n > ENGINE_MAX_DIMENSION)
         return FAIL(failure, AMXGEMM_ERR_LIMIT, "n %" PRId64 " is over the limit of %" PRId64,
                     request->n, ENGINE_MAX_DIMENSION);
-    if (request->k > engine_max_k(request->dtype))
+    if (request->k > format->max_k)
         return FAIL(failure, AMXGEMM_ERR_LIMIT,
                     "k %" PRId64 " is over the limit of %" PRId64 " for %s", request->k,
-                    engine_max_k(request->dtype), dtype_name(request->dtype));
+                    format->max_k, dtype_name(request->dtype));
     return true;
 }
 
 static bool check_scaling(const struct wire_register *request, struct failure *failure)
 {
-    return scaling_is_valid(request->scaling, request->dtype, request->k) ||
+    return format_takes_scaling(format_find(request->dtype), request->scaling, request->k) ||
            FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
                 "group_size %" PRIu32 " with traits %#" PRIx32
                 " is not supported for %s; use s8 or "

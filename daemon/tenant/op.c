@@ -12,13 +12,14 @@ static bool is_byte(uint32_t dtype)
     return dtype == AMXGEMM_S8 || dtype == AMXGEMM_U8;
 }
 
-static bool check_types(const struct wire_op *op, amxgemm_dtype weight, struct failure *failure)
+static bool check_types(const struct wire_op *op, const struct admitted_op *admitted,
+                        struct failure *failure)
 {
-    if (!number_is_floating(op->a_dtype) && !(is_byte(op->a_dtype) && weight == AMXGEMM_S8))
+    if (!admitted->method)
         return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
                     "a_dtype %s is not supported with a weight of %s; use %sf32, bf16 or f16",
-                    dtype_name(op->a_dtype), dtype_name(weight),
-                    weight == AMXGEMM_S8 ? "s8, u8, " : "");
+                    dtype_name(op->a_dtype), dtype_name(admitted->weight->format->dtype),
+                    method_find(admitted->weight, AMXGEMM_S8) ? "s8, u8, " : "");
     if (!number_is_floating(op->c_dtype) && !(op->c_dtype == AMXGEMM_S32 && is_byte(op->a_dtype)))
         return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
                     "c_dtype %s is not supported with an A of %s; use %sf32, bf16 or f16",
@@ -61,21 +62,17 @@ static bool check_bare_sum(const struct wire_op *op, const struct packed_weight 
                           "c_dtype s32 is the bare sum, so it cannot have %s; use f32", extra);
 }
 
-/* An exact sum must fit 32 bits. A zero point gives A the reach of u8; and if the weight has them
- * too, the epilogue has room for that, unless C itself is s32. */
-static bool check_sizes(const struct wire_op *op, const struct packed_weight *weight,
+static bool check_sizes(const struct wire_op *op, const struct admitted_op *admitted,
                         struct failure *failure)
 {
-    int64_t max_k = engine_max_k(op->a_zero_point ? AMXGEMM_U8 : op->a_dtype);
-    const char *reason = op->a_zero_point ? " with a_zero_point" : "";
-    if (op->c_dtype == AMXGEMM_S32 && weight->scaling.traits & SCALING_HAS_ZERO_POINTS) {
-        max_k = INT32_MAX / (UINT8_MAX * UINT8_MAX);
-        reason = " with zero points and c_dtype s32";
-    }
-    if (!weight->in_steps && weight->k > max_k)
+    const struct packed_weight *weight = admitted->weight;
+    const struct row_group types = {
+        .a_dtype = op->a_dtype, .c_dtype = op->c_dtype, .a_zero_point = op->a_zero_point};
+    const struct k_limit limit = method_limit_k(admitted->method, weight, &types);
+    if (weight->k > limit.k)
         return FAIL(failure, AMXGEMM_ERR_LIMIT,
                     "k %" PRId64 " is over the limit of %" PRId64 " for a_dtype %s%s", weight->k,
-                    max_k, dtype_name(op->a_dtype), reason);
+                    limit.k, dtype_name(op->a_dtype), limit.cause);
     if (op->m > ENGINE_MAX_DIMENSION)
         return FAIL(failure, AMXGEMM_ERR_LIMIT, "m %" PRId64 " is over the limit of %" PRId64,
                     op->m, ENGINE_MAX_DIMENSION);
@@ -134,11 +131,11 @@ bool op_admit(struct admitted_op *admitted, const struct tenant *tenant, const s
     if (!weight)
         return false;
     struct content *content = admitted->content = content_hold(weight->content);
-    admitted->weight = number_is_floating(op->a_dtype) ? &content->for_floats : &content->packed;
-    return check_types(op, content->packed.dtype, failure) && check_options(op, failure) &&
+    admitted->weight = &content->packed;
+    admitted->method = method_find(admitted->weight, op->a_dtype);
+    return check_types(op, admitted, failure) && check_options(op, failure) &&
            (op->c_dtype != AMXGEMM_S32 || check_bare_sum(op, admitted->weight, failure)) &&
-           check_sizes(op, admitted->weight, failure) &&
-           resolve_matrices(admitted, tenant, op, failure);
+           check_sizes(op, admitted, failure) && resolve_matrices(admitted, tenant, op, failure);
 }
 
 void op_release(struct admitted_op *admitted)

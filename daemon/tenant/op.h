@@ -2,7 +2,7 @@
 #ifndef TENANT_OP_H
 #define TENANT_OP_H
 
-#include "daemon/gemm/row_group.h"
+#include "daemon/gemm/format.h"
 #include "daemon/tenant/tenant.h"
 
 enum {
@@ -12,7 +12,8 @@ enum {
 /* It holds everything that it points to. */
 struct admitted_op {
     struct content *content;
-    const struct packed_weight *weight; /* the content's view for this type of A */
+    const struct packed_weight *weight; /* the content's */
+    const struct method *method;        /* for this type of A */
     struct segment *segments[OP_MATRICES];
     struct row_group rows;
     int stage; /* see stages.h */

@@ -173,7 +173,7 @@ bool upload_admit_strip(struct tenant *tenant, const struct wire_strip *request,
                                  identity->dtype};
     const struct packed_weight *packed = &upload->content->packed;
     if (packed->records > 0) {
-        shape.columns = scaling_channel_bytes(packed->scaling, packed->dtype, packed->k);
+        shape.columns = scaling_channel_bytes(packed->scaling, identity->dtype, packed->k);
         shape.dtype = AMXGEMM_U8;
     }
     struct operand source;

@@ -1,7 +1,7 @@
 /* Prints hashes of what the engine stores, plans and computes, for comparing one build with
  * another: every format, type of A and path, on every instruction set that this CPU runs. An
  * optimiser that misunderstands the tile instructions drops their set-up, and shows here. */
-#include "daemon/gemm/compression/compressor.h"
+#include "daemon/gemm/compression.h"
 #include "proto/dtype.h"
 #include "tests/unit/rig.h"
 
@@ -49,17 +49,17 @@ static void fill(const struct rig *rig, struct rig_weight *weight, const struct 
     struct packed_weight *packed = &weight->packed;
     struct compressor compressor = {0};
     require(!compress || compressor_open(&compressor, packed));
-    int64_t room = compress
-                       ? round_up(compressor_reach(&compressor, packed, packed->n), CHUNK_BYTES)
-                       : packed_weight_bytes(packed, packed->n);
+    int64_t room = compress ? round_up(packed->format->codec->reach(&compressor, packed, packed->n),
+                                       CHUNK_BYTES)
+                            : packed_weight_bytes(packed, packed->n);
     weight->memory = matrix_create(AMXGEMM_U8, 1, room, 0, 0);
     packed->data = memset(weight->memory.data, 0, room);
     struct weight_strip strip = {0, packed->n, channels->data,
                                  channels->ld * element_bytes(channels->dtype)};
     if (compress)
-        compressor_fill(&compressor, packed, &strip, rig->pool);
+        packed->format->codec->fill(&compressor, packed, &strip, pool_executor(rig->pool));
     else
-        packed_weight_fill(packed, &strip, rig->pool);
+        packed_weight_fill(packed, &strip, pool_executor(rig->pool));
     compressor_close(&compressor);
 }
 
@@ -74,19 +74,15 @@ static void print_storage(const struct rig_weight *weight)
 
 static void print_plan(const struct plan *plan)
 {
-    printf("%s %ld/%ld/%ld %ldx%ldx%ld %ld/%ld", plan->kernel->name, plan->tile_rows,
-           plan->segment_chunks, plan->super_block_chunks, plan->row_blocks, plan->column_blocks,
-           plan->k_parts, plan->fetching.streams, plan->fetching.cache);
+    printf("%s %ld/%ld/%ld %ldx%ldx%ld %ld/%ld", plan->kernel->name, plan->mr, plan->kc,
+           plan->l2_kc, plan->m_blocks, plan->n_blocks, plan->k_parts, plan->prefetch.streams,
+           plan->prefetch.cache);
 }
 
 /* The bare product, and then one with all of the epilogue. */
-static void print_products(const struct rig *rig, const struct rig_weight *stored,
+static void print_products(const struct rig *rig, const struct rig_weight *weight,
                            amxgemm_dtype a_dtype, int64_t m)
 {
-    struct rig_weight view = *stored;
-    if (number_is_floating(a_dtype))
-        view.packed = packed_weight_for_floats(view.packed);
-    const struct rig_weight *weight = &view;
     const struct packed_weight *packed = &weight->packed;
     struct random random = random_seeded(42);
     struct matrix a = matrix_random(&random, a_dtype, m, packed->k);
@@ -125,31 +121,27 @@ static void print_weight(const struct rig *rig, amxgemm_dtype dtype, struct scal
            shape[0], shape[1], shape[2]);
     struct random random = random_seeded(41);
     struct rig_weight weight = {
-        .packed = packed_weight_layout_scaled(dtype, shape[2], shape[1], scaling)};
+        .packed = packed_weight_layout(format_find(dtype), shape[2], shape[1], scaling)};
     struct matrix channels = make_channels(&weight.packed, dtype, &random);
     fill(rig, &weight, &channels, compress);
     print_storage(&weight);
     for (amxgemm_dtype a_dtype = AMXGEMM_F32; dtype_is_known(a_dtype); a_dtype++)
-        if (number_is_floating(a_dtype) ||
-            (dtype == AMXGEMM_S8 && (a_dtype == AMXGEMM_S8 || a_dtype == AMXGEMM_U8)))
+        if (method_find(&weight.packed, a_dtype))
             print_products(rig, &weight, a_dtype, shape[0]);
     matrix_destroy(&channels);
     matrix_destroy(&weight.memory);
 }
 
-static void print_formats(const struct rig *rig)
+static void print_format(const struct rig *rig, const struct format *format)
 {
-    for (amxgemm_dtype dtype = AMXGEMM_F32; dtype_is_known(dtype); dtype++) {
-        for (size_t i = 0; packed_weight_can_store(dtype) && i < COUNT(scalings) * COUNT(shapes);
-             i++) {
-            const struct scaling scaling = scalings[i / COUNT(shapes)];
-            const int64_t *shape = shapes[i % COUNT(shapes)];
-            if (!scaling_is_valid(scaling, dtype, shape[1]))
-                continue;
-            print_weight(rig, dtype, scaling, shape, false);
-            if (dtype == AMXGEMM_BF16)
-                print_weight(rig, dtype, scaling, shape, true);
-        }
+    for (size_t i = 0; i < COUNT(scalings) * COUNT(shapes); i++) {
+        const struct scaling scaling = scalings[i / COUNT(shapes)];
+        const int64_t *shape = shapes[i % COUNT(shapes)];
+        if (!format_takes_scaling(format, scaling, shape[1]))
+            continue;
+        print_weight(rig, format->dtype, scaling, shape, false);
+        if (format->codec)
+            print_weight(rig, format->dtype, scaling, shape, true);
     }
 }
 
@@ -168,8 +160,9 @@ int main(void)
                          .backend = BACKEND_NATIVE},
             .pool = pool_create(THREADS, NULL),
         };
-        require(rig.pool && (rig.engine = engine_create(rig.pool, &rig.settings)));
-        print_formats(&rig);
+        require(rig.pool && (rig.engine = engine_create(&rig.settings, THREADS)));
+        for (const struct format *const *row = format_table; *row; row++)
+            print_format(&rig, *row);
         rig_destroy(&rig);
     }
     return 0;

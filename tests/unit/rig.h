@@ -2,11 +2,12 @@
 #ifndef UNIT_RIG_H
 #define UNIT_RIG_H
 
-#include "daemon/gemm/engine.h"
+#include "daemon/sched/runner.h"
 #include "tests/support/check.h"
 #include "tests/support/matrix.h"
 
 struct rig {
+    const struct method *method;
     const struct kernel *kernel; /* ours; with BACKEND_ONEDNN, the one that oneDNN stands in for */
     struct engine_settings settings;
     struct pool *pool;
@@ -19,11 +20,23 @@ struct rig_weight {
     struct matrix memory;
 };
 
-/* Settings under which `kernel` is the best of its type, with a Xeon's caches and no tuning. */
+/* Settings under which `kernel` is the best of its method, with a Xeon's caches and no tuning. */
 struct engine_settings rig_settings(const struct kernel *kernel, enum backend backend);
 
-struct rig rig_create(const struct kernel *kernel, int threads, struct engine_settings settings);
+struct rig rig_create(const struct method *method, const struct kernel *kernel, int threads,
+                      struct engine_settings settings);
 void rig_destroy(struct rig *rig);
+
+static inline bool rig_is_scaled(const struct rig *rig)
+{
+    return rig->method->a_packer->is_in_steps;
+}
+
+/* The geometry of a weight without scales. */
+struct packed_weight rig_layout(amxgemm_dtype dtype, int64_t n, int64_t k);
+
+/* The method by which such a weight meets this type of A. */
+const struct method *rig_method(amxgemm_dtype dtype, amxgemm_dtype a_dtype);
 
 enum {
     RIG_GROUP_SIZES = 6
@@ -33,6 +46,10 @@ enum {
  * takes the upper halves; it makes up scales and zero points, and N chooses among the sizes of
  * group. */
 struct rig_weight rig_pack(const struct rig *rig, const struct matrix *w, int64_t strip_channels);
+
+/* Not yet started. Groups with no type of A stand for the rig's own. */
+struct job rig_job(const struct rig *rig, const struct rig_weight *weight,
+                   const struct row_group *groups, size_t count);
 
 /* The plan that a job would get now. */
 struct plan rig_plan(const struct rig *rig, const struct rig_weight *weight,
@@ -66,9 +83,9 @@ enum {
 
 #define KERNEL_TEST(function, only) ((struct kernel_test){#function, function, only})
 
-/* Runs each test on each kernel in the table that this CPU has, and names those that it lacks; then
- * again with oneDNN in the kernel's place. AMX must be there, in silicon or emulated. Returns the
- * exit status. */
+/* Runs each test on each kernel of each format that this CPU has, and names those that it lacks;
+ * then again with oneDNN in the kernel's place. AMX must be there, in silicon or emulated. Returns
+ * the exit status. */
 int rig_test_kernels(const struct kernel_test *tests, size_t count);
 
 /* Enables AMX, or exits. Call it before starting threads. */

@@ -21,7 +21,7 @@ static struct content contents[MAX_WEIGHTS + SIMULATION_MAX_CLIENTS * SIMULATION
 static struct timed_pass {
     struct pass pass;
     int64_t whole_ns, left_ns; /* it is free if none is left */
-    int64_t block_ns, least_piece_ns;
+    int64_t block_ns, least_task_ns;
 } passes[MAX_PASSES];
 
 static int64_t next_call_ns; /* none starts before this */
@@ -33,7 +33,7 @@ struct simulation *simulation_start(uint32_t seed)
     memset(&simulation, 0, sizeof simulation);
     simulation.random = random_seeded(seed);
     simulation.now_ns = 1000 * MS;
-    simulation.max_pieces = INT64_MAX;
+    simulation.max_tasks = INT64_MAX;
     schedule_init(&simulation.schedule);
     for (int user = 0; user < SIMULATION_USERS; user++)
         simulation.accounts[user] = (struct account){.uid = user, .share = 1};
@@ -44,7 +44,7 @@ struct simulation *simulation_start(uint32_t seed)
 
 static void connect_client(struct simulation *simulation, struct client *client)
 {
-    client->queue = (struct task_queue){
+    client->queue = (struct submission_queue){
         .account = client->user == SIMULATION_NO_USER ? NULL : &simulation->accounts[client->user]};
 }
 
@@ -61,18 +61,18 @@ struct client *simulation_add(struct simulation *simulation, struct client clien
 void simulation_disconnect(struct simulation *simulation, struct client *client)
 {
     struct schedule *schedule = &simulation->schedule;
-    struct task close_task = {.kind = TASK_CLOSE, .queue = &client->queue};
+    struct submission close_submission = {.kind = SUBMISSION_CLOSE, .queue = &client->queue};
     for (int i = 0; i < SIMULATION_MAX_DEPTH; i++)
-        client->calls[i].task.cancelled = true;
+        client->calls[i].submission.cancelled = true;
     schedule_sweep(schedule, &client->queue, simulation->now_ns);
-    schedule_add(schedule, &close_task, simulation->now_ns);
+    schedule_add(schedule, &close_submission, simulation->now_ns);
     TAILQ_INIT(&schedule->finished);
     connect_client(simulation, client);
 }
 
-static struct client *client_of(const struct task *task)
+static struct client *client_of(const struct submission *submission)
 {
-    return (struct client *)((char *)task->queue - offsetof(struct client, queue));
+    return (struct client *)((char *)submission->queue - offsetof(struct client, queue));
 }
 
 static void submit(struct simulation *simulation, struct client *client, struct call *call)
@@ -89,9 +89,10 @@ static void submit(struct simulation *simulation, struct client *client, struct 
     client->queue.priority = client->priority;
     call->op =
         (struct admitted_op){content, &content->packed, .rows.rows = larger(client->rows, 1)};
-    call->task = (struct task){.batch = {&call->op, .count = 1}, .queue = &client->queue};
+    call->submission =
+        (struct submission){.batch = {&call->op, .count = 1}, .queue = &client->queue};
     call->is_pending = true;
-    schedule_add(&simulation->schedule, &call->task, simulation->now_ns);
+    schedule_add(&simulation->schedule, &call->submission, simulation->now_ns);
 }
 
 static void hear_requests(struct simulation *simulation)
@@ -112,7 +113,7 @@ static void hear_requests(struct simulation *simulation)
 
 static void reply(struct simulation *simulation, struct call *call)
 {
-    struct client *client = client_of(&call->task);
+    struct client *client = client_of(&call->submission);
     simulation->now_ns += simulation->reply_ns;
     client->longest_wait_ns =
         larger(client->longest_wait_ns, simulation->now_ns - call->start_ns - client->op_ns);
@@ -128,13 +129,13 @@ static void reply(struct simulation *simulation, struct call *call)
 static void send_replies(struct simulation *simulation)
 {
     struct schedule *schedule = &simulation->schedule;
-    for (struct task *task; (task = TAILQ_FIRST(&schedule->finished));) {
-        TAILQ_REMOVE(&schedule->finished, task, link);
-        reply(simulation, (struct call *)task);
+    for (struct submission *submission; (submission = TAILQ_FIRST(&schedule->finished));) {
+        TAILQ_REMOVE(&schedule->finished, submission, link);
+        reply(simulation, (struct call *)submission);
     }
 }
 
-static void start_pass(struct simulation *simulation, struct task *lead)
+static void start_pass(struct simulation *simulation, struct submission *lead)
 {
     struct timed_pass *timed = passes;
     while (timed->left_ns > 0)
@@ -148,24 +149,24 @@ static void start_pass(struct simulation *simulation, struct task *lead)
     timed->whole_ns = timed->left_ns = client->op_ns * larger(rows, free_rows) / free_rows;
     int64_t block_rows = larger(smaller(rows, BLOCK_ROWS), free_rows);
     timed->block_ns = client->block_ns * block_rows / free_rows;
-    timed->least_piece_ns = client->op_ns * block_rows / free_rows / simulation->max_pieces;
+    timed->least_task_ns = client->op_ns * block_rows / free_rows / simulation->max_tasks;
 }
 
-static int64_t piece_ns(const struct timed_pass *timed, int64_t asked_ns)
+static int64_t longest_task_ns(const struct timed_pass *timed, int64_t asked_ns)
 {
     if (timed->block_ns == 0)
         return timed->whole_ns;
-    return asked_ns ? smaller(timed->block_ns, larger(asked_ns, timed->least_piece_ns))
+    return asked_ns ? smaller(timed->block_ns, larger(asked_ns, timed->least_task_ns))
                     : timed->block_ns;
 }
 
-static void run(struct simulation *simulation, struct task *lead)
+static void run(struct simulation *simulation, struct submission *lead)
 {
     struct schedule *schedule = &simulation->schedule;
     if (!lead->pass)
         start_pass(simulation, lead);
     struct timed_pass *timed = (struct timed_pass *)lead->pass;
-    int64_t each_ns = piece_ns(timed, pause_piece_ns(&lead->queue->flow));
+    int64_t each_ns = longest_task_ns(timed, pause_task_ns(&lead->queue->flow));
     int64_t began_ns = simulation->now_ns;
     schedule_begin_run(schedule, lead);
     simulation->now_ns += simulation->next_off_cpu_ns;
@@ -177,10 +178,10 @@ static void run(struct simulation *simulation, struct task *lead)
         hear_requests(simulation);
     } while (timed->left_ns > 0 && !policy_should_pause(&schedule->policy, simulation->now_ns));
 
-    for (size_t i = 0; i < timed->pass.task_count; i++)
-        client_of(timed->pass.tasks[i])->served_ns += simulation->now_ns - began_ns;
+    for (size_t i = 0; i < timed->pass.submission_count; i++)
+        client_of(timed->pass.submissions[i])->served_ns += simulation->now_ns - began_ns;
     simulation->next_off_cpu_ns =
-        timed->left_ns == 0 ? simulation->wake_ns * (int64_t)(timed->pass.task_count - 1) : 0;
+        timed->left_ns == 0 ? simulation->wake_ns * (int64_t)(timed->pass.submission_count - 1) : 0;
     simulation->passes += timed->left_ns == 0;
     schedule_end_run(schedule, lead, timed->left_ns == 0, simulation->now_ns);
 }
@@ -198,7 +199,7 @@ void simulation_run(struct simulation *simulation, int64_t ns)
             policy_note_cpu_time(policy, simulation->now_ns - simulation->off_cpu_ns,
                                  simulation->now_ns);
         bool linger;
-        struct task *lead = schedule_next(&simulation->schedule, simulation->now_ns, &linger);
+        struct submission *lead = schedule_next(&simulation->schedule, simulation->now_ns, &linger);
         if (lead) {
             run(simulation, lead);
         } else {

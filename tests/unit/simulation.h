@@ -20,7 +20,7 @@ enum {
 
 /* One op in flight, and the pause before the next. */
 struct call {
-    struct task task;
+    struct submission submission;
     struct admitted_op op;
     int64_t start_ns; /* it may be set to stall the client */
     bool is_pending;
@@ -40,7 +40,7 @@ struct client {
         block_ns; /* between a pass's chances to pause, unless it is asked for more; 0 for none */
     int64_t least_pause_ns, most_pause_ns;
 
-    struct task_queue queue;
+    struct submission_queue queue;
     struct call calls[SIMULATION_MAX_DEPTH];
 
     /* Of the latest simulation_run. */
@@ -49,9 +49,9 @@ struct client {
 
 struct simulation {
     /* These may be set before it runs. */
-    int64_t free_rows;  /* 0 for any number */
-    int64_t max_pieces; /* into which the columns of a pass can be cut */
-    int64_t reply_ns;   /* of the dispatcher's time, for each op */
+    int64_t free_rows; /* 0 for any number */
+    int64_t max_tasks; /* into which the columns of a pass can be cut */
+    int64_t reply_ns;  /* of the dispatcher's time, for each op */
     int64_t wake_ns; /* that each client after the first woken by a pass takes from the next run */
     struct account accounts[SIMULATION_USERS];
 

@@ -22,7 +22,7 @@ static void check_ones(const struct rig *rig, int64_t m, int64_t k, int64_t n)
 
 static struct plan plan_of(const struct rig *rig, int64_t m, int64_t k, int64_t n)
 {
-    struct rig_weight weight = {.packed = packed_weight_layout(rig->kernel->dtype, n, k)};
+    struct rig_weight weight = {.packed = rig_layout(rig->method->format->dtype, n, k)};
     return rig_plan(rig, &weight, &(struct row_group){.rows = m});
 }
 
@@ -53,9 +53,10 @@ static void the_chosen_backend_does_the_work(void **state)
 /* With one thread each, both engines run on this one, and each finds the other's tiles loaded. */
 static void native_and_onednn_kernels_can_take_turns_on_one_thread(void **state)
 {
+    const struct method *method = ((const struct rig *)*state)->method;
     const struct kernel *kernel = ((const struct rig *)*state)->kernel;
-    struct rig ours = rig_create(kernel, 1, rig_settings(kernel, BACKEND_NATIVE));
-    struct rig theirs = rig_create(kernel, 1, rig_settings(kernel, BACKEND_ONEDNN));
+    struct rig ours = rig_create(method, kernel, 1, rig_settings(kernel, BACKEND_NATIVE));
+    struct rig theirs = rig_create(method, kernel, 1, rig_settings(kernel, BACKEND_ONEDNN));
     for (int64_t m = 3; m < 60; m += 17) {
         check_ones(&theirs, m, 200, 40);
         check_ones(&ours, m, 200, 40);
@@ -76,7 +77,7 @@ static void generated_code_is_bounded_but_kept_for_a_paused_job(void **state)
     struct matrix c = matrix_create(AMXGEMM_F32, 70, 40, 0, 0);
     struct rig_weight weight = rig_pack(rig, &w, w.rows);
     struct row_group group = rig_group(&a, &c, 1, 0);
-    struct job paused = {&weight.packed, &group, .group_count = 1};
+    struct job paused = rig_job(rig, &weight, &group, 1);
     engine_start(rig->engine, &paused, 1);
 
     for (int64_t m = 1; m <= 64; m *= 2)
@@ -85,7 +86,7 @@ static void generated_code_is_bounded_but_kept_for_a_paused_job(void **state)
     assert_int_equal(onednn_variant_count(engine_toolkit(rig->engine)->onednn),
                      ONEDNN_MAX_VARIANTS);
 
-    engine_run(rig->engine, &paused, 1, NULL);
+    runner_run(rig->engine, rig->pool, &paused, 1, NULL);
     engine_finish(rig->engine, &paused, 1);
     assert_true(product_is_right(&(struct product){&a, &w, &c, .alpha = 1}));
     check_ones(rig, 1, 16, 32); /* the first to be evicted */
@@ -97,8 +98,9 @@ static void generated_code_is_bounded_but_kept_for_a_paused_job(void **state)
 
 static void the_tuner_forgets_the_kinds_least_recently_used(void **state)
 {
+    const struct method *method = ((const struct rig *)*state)->method;
     const struct kernel *kernel = ((const struct rig *)*state)->kernel;
-    struct rig rig = rig_create(kernel, 1, rig_settings(kernel, BACKEND_NATIVE));
+    struct rig rig = rig_create(method, kernel, 1, rig_settings(kernel, BACKEND_NATIVE));
     for (int64_t n = 2; n < 2 * TUNER_MAX_KINDS; n++) {
         plan_of(&rig, 1, 8, 1);
         plan_of(&rig, 1, 8, n);

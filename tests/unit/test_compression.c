@@ -1,5 +1,6 @@
 /* A compressed weight gives the plain one's bits, whatever its values. */
-#include "daemon/gemm/compression/compressor.h"
+#include "daemon/gemm/compression.h"
+#include "daemon/gemm/formats/bf16/parcel.h"
 #include "tests/unit/rig.h"
 
 /* Makes the bits of the weight's element [channel][i]. */
@@ -46,14 +47,14 @@ static uint16_t infinite_or_nan(struct random *random, int64_t channel, int64_t 
 /* Parcels of both kinds side by side, and one group of nothing but exceptions. */
 static uint16_t patchy(struct random *random, int64_t channel, int64_t i)
 {
-    if ((channel / PANEL_COLUMNS + i / KERNEL_SEGMENT_ELEMENTS) % 3 == 1)
+    if ((channel / NR + i / FIXED_KC_ELEMENTS) % 3 == 1)
         return any_bits(random, channel, i) & 0xBFFF;
     return i < 4 ? 0 : trained(random, channel, i);
 }
 
 static uint16_t mostly_any_bits(struct random *random, int64_t channel, int64_t i)
 {
-    bool is_trained = channel / PANEL_COLUMNS == 1 && i < KERNEL_SEGMENT_ELEMENTS;
+    bool is_trained = channel / NR == 1 && i < FIXED_KC_ELEMENTS;
     return (is_trained ? trained : any_bits)(random, channel, i);
 }
 
@@ -74,15 +75,15 @@ static struct twins twins_create(const struct rig *rig, struct random *random, m
 
     struct packed_weight *packed = &twins.compressed.packed;
     struct compressor compressor;
-    *packed = packed_weight_layout(AMXGEMM_BF16, n, k);
+    *packed = rig_layout(AMXGEMM_BF16, n, k);
     require(compressor_open(&compressor, packed));
-    int64_t room = round_up(compressor_reach(&compressor, packed, n), CHUNK_BYTES);
+    int64_t room = round_up(packed->format->codec->reach(&compressor, packed, n), CHUNK_BYTES);
     twins.compressed.memory = matrix_create(AMXGEMM_U8, 1, room, 0, 0);
     packed->data = memset(twins.compressed.memory.data, 0, room);
     for (int64_t first = 0, channels; first < n; first += channels) {
         channels = random_size(random, n - first);
         struct weight_strip strip = {first, channels, twins.w.data + 2 * first * k, 2 * k};
-        compressor_fill(&compressor, packed, &strip, rig->pool);
+        packed->format->codec->fill(&compressor, packed, &strip, pool_executor(rig->pool));
     }
     twins.compressed_bytes = compressor.bytes;
     compressor_close(&compressor);
@@ -150,7 +151,7 @@ static void so_does_every_row_count(void **state)
     const struct rig *rig = *state;
     struct random random = random_seeded(22);
     struct twins twins = twins_create(rig, &random, patchy, 96, 608);
-    for (int64_t m = 1; m <= 2 * rig->kernel->tile_rows + 1; m++)
+    for (int64_t m = 1; m <= 2 * rig->kernel->mr + 1; m++)
         assert_same_products(rig, &random, &twins, m);
     twins_destroy(&twins);
 }
@@ -192,7 +193,7 @@ static void whatever_would_lead_outside_a_parcel_is_noticed(void **state)
         directory + 1,
         directory + 8 + 1,
         directory + 8 + 7,
-        directory + packed_weight_directory_bytes(packed) - 4,
+        directory + twins.plain.packed.format->codec->directory_bytes(packed) - 4,
     };
     for (size_t i = 0; i < COUNT(high_bytes); i++) {
         *high_bytes[i] ^= (char)0x80;

@@ -69,7 +69,7 @@ static void bits_do_not_depend_on_threads_or_caches(void **state)
     for (size_t i = 0; i < COUNT(machines); i++) {
         struct engine_settings settings = rig->settings;
         settings.cpu.l2_bytes = machines[i][1];
-        struct rig other = rig_create(rig->kernel, (int)machines[i][0], settings);
+        struct rig other = rig_create(rig->method, rig->kernel, (int)machines[i][0], settings);
         struct row_group group = baseline_rows(&baseline, 0, baseline.a.rows);
         rig_run(&other, &baseline.weight, &group, 1);
         baseline_compare(&baseline);
@@ -89,17 +89,17 @@ static void every_candidate_plan_gives_the_same_bits(void **state)
         settings.backend = BACKEND_AUTO;
     if (rig->kernel->isa == ISA_AMX)
         settings.cpu.features = cpu_detect().features;
-    struct rig tuned = rig_create(rig->kernel, 2, settings);
+    struct rig tuned = rig_create(rig->method, rig->kernel, 2, settings);
 
     struct row_group group = baseline_rows(&baseline, 0, baseline.a.rows);
     struct tuning tuning = {0};
     int challengers_run = 0;
     for (int jobs = 0; !tuning.contest.decided; jobs++) {
         assert_true(jobs < 100);
-        struct job job = {&baseline.weight.packed, &group, .group_count = 1};
+        struct job job = rig_job(rig, &baseline.weight, &group, 1);
         engine_start(tuned.engine, &job, 1);
         if (job.choice.entry != CONTEST_DEFAULT) {
-            engine_run(tuned.engine, &job, 1, NULL);
+            runner_run(tuned.engine, tuned.pool, &job, 1, NULL);
             baseline_compare(&baseline);
             challengers_run++;
         }
@@ -116,7 +116,7 @@ static void merged_groups_get_the_bits_they_would_alone(void **state)
 {
     const struct rig *rig = *state;
     struct random random = random_seeded(12);
-    struct matrix w = matrix_random(&random, rig->kernel->dtype, 75, 1100);
+    struct matrix w = matrix_random(&random, rig->method->format->dtype, 75, 1100);
     struct rig_weight weight = rig_pack(rig, &w, w.rows);
 
     enum {
@@ -159,7 +159,7 @@ static void operands_used_in_place_give_the_bits_of_copied_ones(void **state)
     const int64_t shapes[][3] = {
         {16, 64, 32}, {48, 1280, 96}, {29, 1088, 64}, {320, 128, 70}, {32, 4096, 576}};
     struct types types = rig_types(rig);
-    types.a = types.a == AMXGEMM_S8 ? AMXGEMM_U8 : layout_word_type(types.a);
+    types.a = rig->method->a_packer->dtype;
     struct random random = random_seeded(13);
     for (size_t i = 0; i < COUNT(shapes); i++) {
         int64_t m = shapes[i][0];
@@ -180,12 +180,12 @@ static void operands_used_in_place_give_the_bits_of_copied_ones(void **state)
         free(rows);
 
         struct row_group whole = rig_group(&a, &direct, 1, 0);
-        struct job job = {&weight.packed, &whole, .group_count = 1};
+        struct job job = rig_job(rig, &weight, &whole, 1);
         engine_start(rig->engine, &job, 1);
-        engine_run(rig->engine, &job, 1, NULL);
+        runner_run(rig->engine, rig->pool, &job, 1, NULL);
         engine_finish(rig->engine, &job, 1);
         const struct kernel *kernel = job.choice.plan.kernel;
-        assert_int_equal(job.band.data == NULL,
+        assert_int_equal(job.a.data == NULL,
                          kernel->takes_strides && kernel->planes == 1 && m % kernel->row_unit == 0);
 
         assert_true(product_is_right(&(struct product){&a, &w, &direct, .alpha = 1}));
@@ -203,25 +203,25 @@ static bool always(void *context)
     return true;
 }
 
-static const struct pool_brake after_each_piece = {always, NULL};
+static const struct pool_brake after_each_task = {always, NULL};
 
 /* A is spoilt once it has been packed, so packing it again would show. */
-static void a_job_can_pause_for_another_and_go_on_in_shorter_pieces(void **state)
+static void a_job_can_pause_for_another_and_go_on_in_shorter_tasks(void **state)
 {
     const struct rig *rig = *state;
-    struct rig lone = rig_create(rig->kernel, 1, rig->settings);
+    struct rig lone = rig_create(rig->method, rig->kernel, 1, rig->settings);
     struct baseline baseline = baseline_create(&lone, 20, 600, 1400);
     struct row_group group = baseline_rows(&baseline, 0, baseline.a.rows);
-    struct job job = {&baseline.weight.packed, &group, .group_count = 1};
+    struct job job = rig_job(rig, &baseline.weight, &group, 1);
     engine_start(lone.engine, &job, 1);
     int64_t blocks = job.end;
 
     int64_t pauses = 0;
-    for (; !engine_run(lone.engine, &job, 1, &after_each_piece); pauses++) {
+    for (; !runner_run(lone.engine, lone.pool, &job, 1, &after_each_task); pauses++) {
         matrix_fill(&baseline.a, 0);
         struct baseline other = baseline_create(&lone, 5, 300, 3);
         baseline_destroy(&other);
-        job_shorten_pieces(&job, job_piece_ns(&job) * 3 / 4);
+        job_shorten_tasks(&job, job_compute_ns(&job) * 3 / 4);
     }
     engine_finish(lone.engine, &job, 1);
     assert_true(pauses > 4 * blocks);
@@ -230,29 +230,30 @@ static void a_job_can_pause_for_another_and_go_on_in_shorter_pieces(void **state
     rig_destroy(&lone);
 }
 
-static void a_paused_job_that_loses_its_band_packs_it_again(void **state)
+/* Takes all but a line of the workspace, as the packed A of paused jobs would. */
+static void fill_workspace(struct workspace *workspace, struct lease *lease)
+{
+    workspace_evict(workspace);
+    require(workspace_lease(workspace, lease, workspace->limits.shared_bytes - CHUNK_BYTES));
+    memset(lease->data, GAP_BYTE, MIB);
+}
+
+static void a_paused_job_that_is_evicted_packs_a_again(void **state)
 {
     const struct rig *rig = *state;
-    struct workspace workspace = {0};
-    require(workspace_open(&workspace, workspace_limits(0), pool_threads(rig->pool)));
     struct baseline baseline = baseline_create(rig, 20, 600, 1400);
     struct row_group group = baseline_rows(&baseline, 0, baseline.a.rows);
-    struct job job = {&baseline.weight.packed, &group, .group_count = 1};
-    job_start(&job, engine_tuner(rig->engine), false);
-
-    while (job.next < job.end) {
-        workspace_clear(&workspace);
-        memset(workspace.bands.base, GAP_BYTE, MIB);
-        uint64_t other_claim = 0;
-        while (workspace_push(&workspace, workspace.limits.band_bytes))
-            workspace_claim(&workspace, &other_claim);
-        region_run(&job, 1, &workspace, rig->pool, &after_each_piece);
-        assert_false(workspace_honours(&workspace, other_claim));
+    struct job job = rig_job(rig, &baseline.weight, &group, 1);
+    engine_start(rig->engine, &job, 1);
+    while (!job_is_done(&job)) {
+        struct lease other = {0};
+        fill_workspace(job.workspace, &other);
+        runner_run(rig->engine, rig->pool, &job, 1, &after_each_task);
+        assert_null(other.data);
     }
-    job_finish(&job, engine_tuner(rig->engine));
+    engine_finish(rig->engine, &job, 1);
     baseline_compare(&baseline);
     baseline_destroy(&baseline);
-    workspace_close(&workspace);
 }
 
 static void jobs_side_by_side_get_the_bits_they_would_alone(void **state)
@@ -266,13 +267,13 @@ static void jobs_side_by_side_get_the_bits_they_would_alone(void **state)
         groups[i] = baseline_rows(&baselines[i], 0, shapes[i][0]);
     }
 
-    const struct pool_brake *brakes[] = {NULL, &after_each_piece};
+    const struct pool_brake *brakes[] = {NULL, &after_each_task};
     for (size_t brake = 0; brake < COUNT(brakes); brake++) {
         struct job jobs[COUNT(shapes)];
         for (size_t i = 0; i < COUNT(shapes); i++)
-            jobs[i] = (struct job){&baselines[i].weight.packed, &groups[i], .group_count = 1};
+            jobs[i] = rig_job(rig, &baselines[i].weight, &groups[i], 1);
         engine_start(rig->engine, jobs, COUNT(jobs));
-        while (!engine_run(rig->engine, jobs, COUNT(jobs), brakes[brake]))
+        while (!runner_run(rig->engine, rig->pool, jobs, COUNT(jobs), brakes[brake]))
             assert_non_null(brakes[brake]);
         engine_finish(rig->engine, jobs, COUNT(jobs));
         for (size_t i = 0; i < COUNT(shapes); i++)
@@ -286,10 +287,10 @@ static struct rig create_with_least_workspace(const struct rig *rig)
 {
     struct engine_settings settings = rig->settings;
     settings.workspace_bytes = 1;
-    return rig_create(rig->kernel, 3, settings);
+    return rig_create(rig->method, rig->kernel, 3, settings);
 }
 
-static void rows_beyond_one_band_get_the_same_bits(void **state)
+static void rows_beyond_one_packed_a_get_the_same_bits(void **state)
 {
     struct baseline baseline = baseline_create(*state, 1, 60000, 2);
     struct rig small = create_with_least_workspace(*state);
@@ -297,13 +298,13 @@ static void rows_beyond_one_band_get_the_same_bits(void **state)
 
     /* With a stride of 0, every row of a tall A is the baseline's one row. */
     int64_t row_bytes = baseline.weight.packed.chunks * CHUNK_BYTES * rig->kernel->planes;
-    int64_t m = workspace_limits(WORKSPACE_LEAST_BYTES).band_bytes / row_bytes + 9;
+    int64_t m = workspace_limits(WORKSPACE_LEAST_BYTES).packed_a_bytes / row_bytes + 9;
     struct matrix c = matrix_create(baseline.c.dtype, m, baseline.c.columns, 0, 0);
     struct row_group group = rig_group(&baseline.a, &c, 1, 0);
     group.rows = m;
     group.a_stride_bytes = 0;
     struct plan plan = rig_plan(rig, &baseline.weight, &group);
-    assert_true(plan.band_row_blocks < plan.row_blocks);
+    assert_true(plan.packed_m_blocks < plan.m_blocks);
     rig_run(rig, &baseline.weight, &group, 1);
 
     for (int64_t i = 0; i < m; i++) {
@@ -318,15 +319,12 @@ static void rows_beyond_one_band_get_the_same_bits(void **state)
 static void the_longest_k_fits_the_least_workspace(void **state)
 {
     struct rig small = create_with_least_workspace(*state);
-    amxgemm_dtype dtype = small.kernel->dtype;
-    struct rig_weight weight = {
-        .packed = packed_weight_layout_scaled(
-            dtype, 1, engine_max_k(dtype), (struct scaling){small.kernel->is_scaled ? 32 : 0, 0})};
-    if (small.kernel->is_scaled)
-        weight.packed = packed_weight_for_floats(weight.packed);
+    const struct format *format = small.method->format;
+    const struct scaling scaling = {rig_is_scaled(&small) ? SCALING_GROUP_UNIT : 0, 0};
+    struct rig_weight weight = {.packed = packed_weight_layout(format, 1, format->max_k, scaling)};
     struct plan plan = rig_plan(&small, &weight, &(struct row_group){.rows = 100});
-    struct band band = {&plan, &weight.packed, .rows = plan_band_rows(&plan, 0)};
-    assert_in_range(band_bytes(&band), 1, workspace_limits(1).band_bytes);
+    struct packed_a a = {&plan, &weight.packed, .rows = plan_packed_rows(&plan, 0)};
+    assert_in_range(packed_a_bytes(&a), 1, workspace_limits(1).packed_a_bytes);
     rig_destroy(&small);
 }
 
@@ -334,10 +332,10 @@ static void the_longest_k_fits_the_least_workspace(void **state)
 static void each_512_elements_are_summed_from_zero(void **state)
 {
     const struct rig *rig = *state;
-    if (rig->kernel->unbroken)
+    if (rig->kernel->any_kc)
         skip_because("this kernel's chain runs on, as the test of the candidate plans shows");
-    struct matrix a = matrix_create(rig->kernel->dtype, 1, 1024, 0, 0);
-    struct matrix w = matrix_create(rig->kernel->dtype, 1, 1024, 0, 0);
+    struct matrix a = matrix_create(rig->method->format->dtype, 1, 1024, 0, 0);
+    struct matrix w = matrix_create(rig->method->format->dtype, 1, 1024, 0, 0);
     struct matrix c = matrix_create(AMXGEMM_F32, 1, 1, 0, 0);
     matrix_fill(&a, 1);
     matrix_fill(&w, 1);
@@ -357,10 +355,10 @@ int main(void)
         KERNEL_TEST(every_candidate_plan_gives_the_same_bits, EVERY_KERNEL),
         KERNEL_TEST(merged_groups_get_the_bits_they_would_alone, UNSCALED_KERNELS),
         KERNEL_TEST(operands_used_in_place_give_the_bits_of_copied_ones, UNSCALED_KERNELS),
-        KERNEL_TEST(a_job_can_pause_for_another_and_go_on_in_shorter_pieces, EVERY_KERNEL),
-        KERNEL_TEST(a_paused_job_that_loses_its_band_packs_it_again, EVERY_KERNEL),
+        KERNEL_TEST(a_job_can_pause_for_another_and_go_on_in_shorter_tasks, EVERY_KERNEL),
+        KERNEL_TEST(a_paused_job_that_is_evicted_packs_a_again, EVERY_KERNEL),
         KERNEL_TEST(jobs_side_by_side_get_the_bits_they_would_alone, EVERY_KERNEL),
-        KERNEL_TEST(rows_beyond_one_band_get_the_same_bits, EVERY_KERNEL),
+        KERNEL_TEST(rows_beyond_one_packed_a_get_the_same_bits, EVERY_KERNEL),
         KERNEL_TEST(the_longest_k_fits_the_least_workspace, EVERY_KERNEL),
         KERNEL_TEST(each_512_elements_are_summed_from_zero, AMXGEMM_F32),
         KERNEL_TEST(each_512_elements_are_summed_from_zero, AMXGEMM_BF16),

@@ -1,9 +1,8 @@
 /* The daemon fits itself to the machine: its cores, its cgroup and its instruction sets. */
-#include "daemon/gemm/kernel.h"
 #include "daemon/platform/cgroup.h"
 #include "daemon/platform/cpu.h"
 #include "daemon/platform/topology.h"
-#include "tests/support/check.h"
+#include "tests/unit/rig.h"
 
 #include <ftw.h>
 #include <limits.h>
@@ -125,12 +124,18 @@ static void part_of_avx512_gets_the_best_that_it_has(void **state)
     assert_int_equal(isa_best(0), ISA_PORTABLE);
     assert_int_equal(isa_best(CPU_AVX2), ISA_AVX2);
     assert_int_equal(isa_best(skylake), ISA_AVX512);
-    assert_contains(kernel_select(AMXGEMM_S8, false, ISA_AVX512, CPU_AVX2 | CPU_AVX512F)->name,
+    assert_contains(
+        method_kernel(rig_method(AMXGEMM_S8, AMXGEMM_S8), ISA_AVX512, CPU_AVX2 | CPU_AVX512F)->name,
+        "avx2");
+    assert_contains(method_kernel(rig_method(AMXGEMM_S8, AMXGEMM_S8), ISA_AVX512, skylake)->name,
+                    "avx512bw");
+    assert_contains(method_kernel(rig_method(AMXGEMM_S8, AMXGEMM_S8), ISA_AVX512, ice_lake)->name,
+                    "avx512vnni");
+    assert_contains(
+        method_kernel(rig_method(AMXGEMM_BF16, AMXGEMM_BF16), ISA_AVX512, ice_lake)->name,
+        "avx512f");
+    assert_contains(method_kernel(rig_method(AMXGEMM_S8, AMXGEMM_S8), ISA_AVX2, ice_lake)->name,
                     "avx2");
-    assert_contains(kernel_select(AMXGEMM_S8, false, ISA_AVX512, skylake)->name, "avx512bw");
-    assert_contains(kernel_select(AMXGEMM_S8, false, ISA_AVX512, ice_lake)->name, "avx512vnni");
-    assert_contains(kernel_select(AMXGEMM_BF16, false, ISA_AVX512, ice_lake)->name, "avx512f");
-    assert_contains(kernel_select(AMXGEMM_S8, false, ISA_AVX2, ice_lake)->name, "avx2");
 }
 
 #define IN_ROOT(test) cmocka_unit_test_setup_teardown(test, create_root, remove_root)

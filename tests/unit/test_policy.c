@@ -251,7 +251,7 @@ static void check_pausing(int64_t op_ns, int64_t block_ns)
 
     stall(simulation, small);
     simulation_run(simulation, 900 * MS);
-    assert_int_equal(pause_piece_ns(&large->queue.flow), 0);
+    assert_int_equal(pause_task_ns(&large->queue.flow), 0);
 }
 
 static void a_long_op_pauses_for_a_short_one_and_keeps_half_the_time(void **state)

@@ -30,7 +30,7 @@ static void random_shapes_of_every_type_are_right(void **state)
     const struct rig *rig = *state;
     struct random random = random_seeded(1);
     for (const struct types *types = all_types; types < all_types + all_types_count; types++) {
-        for (int round = 0; types->w == rig->kernel->dtype && round < 60; round++) {
+        for (int round = 0; types->w == rig->method->format->dtype && round < 60; round++) {
             int64_t m = random_size(&random, 300);
             int64_t n = random_size(&random, 600);
             int64_t k = random_size(&random, smaller(5000, 8 * MIB / (m * n)));
@@ -43,7 +43,7 @@ static void every_row_count_of_a_tile_is_right(void **state)
 {
     const struct rig *rig = *state;
     struct random random = random_seeded(2);
-    for (int64_t m = 1; m <= 2 * rig->kernel->tile_rows + 1; m++) {
+    for (int64_t m = 1; m <= 2 * rig->kernel->mr + 1; m++) {
         check_product(rig, &random, rig_types(rig), m, 130, 70);
         check_product(rig, &random, rig_types(rig), m, 9, 70); /* K within one chunk */
     }
@@ -53,9 +53,9 @@ static void k_around_every_unit_is_right(void **state)
 {
     const struct rig *rig = *state;
     struct random random = random_seeded(3);
-    int64_t word = layout_chunk_elements(rig->kernel->dtype) / CHUNK_WORDS;
-    int64_t segment = rig->kernel->segment_chunks * CHUNK_WORDS * word;
-    const int64_t units[] = {2 * word, CHUNK_WORDS * word, segment, 2 * segment};
+    int64_t word = rig->method->format->chunk_elements / CHUNK_WORDS;
+    int64_t slice = rig->kernel->kc * CHUNK_WORDS * word;
+    const int64_t units[] = {2 * word, CHUNK_WORDS * word, slice, 2 * slice};
     for (size_t i = 0; i < COUNT(units); i++)
         for (int64_t k = units[i] - 1; k <= units[i] + 1; k++)
             check_product(rig, &random, rig_types(rig), 7, k, 33);
@@ -65,7 +65,7 @@ static void n_around_panels_and_blocks_is_right(void **state)
 {
     const struct rig *rig = *state;
     struct random random = random_seeded(4);
-    const int64_t units[] = {16, PANEL_COLUMNS, SUMS_MAX_PANELS * PANEL_COLUMNS};
+    const int64_t units[] = {16, NR, MAX_NC * NR};
     for (size_t i = 0; i < COUNT(units); i++)
         for (int64_t n = units[i] - 1; n <= units[i] + 1; n++)
             check_product(rig, &random, rig_types(rig), 5, 70, n);
@@ -90,12 +90,12 @@ static void tails_leave_the_gaps_of_c_alone(void **state)
     }
 }
 
-static void a_small_cache_gives_many_super_blocks_and_the_right_result(void **state)
+static void a_small_cache_gives_a_short_l2_kc_and_the_right_result(void **state)
 {
     const struct rig *usual = *state;
     struct engine_settings settings = usual->settings;
     settings.cpu.l2_bytes = 128 * KIB;
-    struct rig rig = rig_create(usual->kernel, 2, settings);
+    struct rig rig = rig_create(usual->method, usual->kernel, 2, settings);
     struct random random = random_seeded(6);
     check_product(&rig, &random, rig_types(&rig), 50, 9001, 70);
     rig_destroy(&rig);
@@ -104,7 +104,7 @@ static void a_small_cache_gives_many_super_blocks_and_the_right_result(void **st
 static void far_more_threads_than_cores_get_it_right(void **state)
 {
     const struct rig *usual = *state;
-    struct rig rig = rig_create(usual->kernel, 128, usual->settings);
+    struct rig rig = rig_create(usual->method, usual->kernel, 128, usual->settings);
     struct random random = random_seeded(8);
     check_product(&rig, &random, rig_types(&rig), 70, 600, 420);
     check_product(&rig, &random, rig_types(&rig), 2, 300, 9000);
@@ -114,13 +114,11 @@ static void far_more_threads_than_cores_get_it_right(void **state)
 static void a_long_k_with_little_output_is_split_among_threads(void **state)
 {
     const struct rig *usual = *state;
-    struct rig rig = rig_create(usual->kernel, 11, usual->settings);
+    struct rig rig = rig_create(usual->method, usual->kernel, 11, usual->settings);
     struct random random = random_seeded(9);
-    const int64_t shapes[][3] = {
-        {1, 65000, 1}, {3, 40001, 70}, {usual->kernel->tile_rows + 3, 30000, 20}};
+    const int64_t shapes[][3] = {{1, 65000, 1}, {3, 40001, 70}, {usual->kernel->mr + 3, 30000, 20}};
     for (size_t i = 0; i < COUNT(shapes); i++) {
-        struct rig_weight weight = {
-            .packed = packed_weight_layout(AMXGEMM_S8, shapes[i][2], shapes[i][1])};
+        struct rig_weight weight = {.packed = rig_layout(AMXGEMM_S8, shapes[i][2], shapes[i][1])};
         assert_true(rig_plan(&rig, &weight, &(struct row_group){.rows = shapes[i][0]}).k_parts > 1);
         for (const struct types *types = all_types; types < all_types + all_types_count; types++)
             if (types->w == AMXGEMM_S8)
@@ -133,7 +131,7 @@ static void packed_rows_read_back_exactly(void **state)
 {
     const struct rig *rig = *state;
     struct random random = random_seeded(7);
-    struct matrix w = matrix_random(&random, rig->kernel->dtype, 70, 131);
+    struct matrix w = matrix_random(&random, rig->method->format->dtype, 70, 131);
     struct matrix row = matrix_create(AMXGEMM_F32, 1, w.columns, 0, 1);
     struct rig_weight weight = rig_pack(rig, &w, 7);
     for (int64_t channel = 0; channel < w.rows; channel++) {
@@ -155,7 +153,7 @@ int main(void)
         KERNEL_TEST(k_around_every_unit_is_right, UNSCALED_KERNELS),
         KERNEL_TEST(n_around_panels_and_blocks_is_right, UNSCALED_KERNELS),
         KERNEL_TEST(tails_leave_the_gaps_of_c_alone, UNSCALED_KERNELS),
-        KERNEL_TEST(a_small_cache_gives_many_super_blocks_and_the_right_result, UNSCALED_KERNELS),
+        KERNEL_TEST(a_small_cache_gives_a_short_l2_kc_and_the_right_result, UNSCALED_KERNELS),
         KERNEL_TEST(far_more_threads_than_cores_get_it_right, UNSCALED_KERNELS),
         KERNEL_TEST(a_long_k_with_little_output_is_split_among_threads, AMXGEMM_S8),
         KERNEL_TEST(packed_rows_read_back_exactly, UNSCALED_KERNELS),

@@ -5,8 +5,8 @@
 static void assert_same_as_portable(const struct rig *rig, struct random *random,
                                     const struct matrix *a, const struct matrix *w)
 {
-    const struct kernel *portable = kernel_select(rig->kernel->dtype, true, ISA_PORTABLE, 0);
-    struct rig twin = rig_create(portable, 1, rig_settings(portable, BACKEND_NATIVE));
+    const struct kernel *portable = method_kernel(rig->method, ISA_PORTABLE, 0);
+    struct rig twin = rig_create(rig->method, portable, 1, rig_settings(portable, BACKEND_NATIVE));
     struct matrix c =
         matrix_random(random, AMXGEMM_F32 + random_between(random, 0, 2), a->rows, w->rows);
     struct matrix expected = matrix_clone(&c);
@@ -55,7 +55,7 @@ static void so_does_every_row_count_of_a_tile_with_every_size_of_group(void **st
 {
     const struct rig *rig = *state;
     struct random random = random_seeded(62);
-    for (int64_t m = 1; m <= rig->kernel->tile_rows + 1; m++)
+    for (int64_t m = 1; m <= rig->kernel->mr + 1; m++)
         for (int64_t n = 33; n < 33 + RIG_GROUP_SIZES; n++)
             check_shape(rig, &random, m, 290, n);
 }

@@ -11,23 +11,25 @@ enum {
 
 /* A client's whole walk through the weights, as one list in which each op follows the last. */
 struct walk {
-    struct task_queue queue;
-    struct task task;
+    struct submission_queue queue;
+    struct submission submission;
     struct admitted_op ops[OPS];
 };
 
 static void start_walk(struct schedule *schedule, struct walk *walk, int first, int64_t rows)
 {
     static struct content contents[WEIGHTS];
-    *walk = (struct walk){.task = {.batch = {walk->ops, .count = OPS}, .queue = &walk->queue}};
+    *walk =
+        (struct walk){.submission = {.batch = {walk->ops, .count = OPS}, .queue = &walk->queue}};
     for (int step = 0; step < OPS; step++) {
         struct content *content = &contents[(first + step) % WEIGHTS];
         content->serial = content - contents + 1;
-        content->packed = packed_weight_layout(AMXGEMM_BF16, 4096, 4096);
+        content->packed =
+            packed_weight_layout(format_find(AMXGEMM_BF16), 4096, 4096, (struct scaling){0});
         walk->ops[step] =
             (struct admitted_op){content, &content->packed, .rows.rows = rows, .stage = step};
     }
-    schedule_add(schedule, &walk->task, 0);
+    schedule_add(schedule, &walk->submission, 0);
 }
 
 /* Plays the dispatcher, with no engine, for clients that start far apart. */
@@ -42,8 +44,8 @@ static int64_t count_passes(int64_t rows)
         start_walk(&schedule, &walks[i], i * WEIGHTS / CLIENTS, rows);
 
     int64_t passes = 0;
-    for (int64_t now_ns = 0; schedule.task_count > 0; now_ns += PASS_NS) {
-        struct task *lead = schedule_next(&schedule, now_ns, &(bool){false});
+    for (int64_t now_ns = 0; schedule.submission_count > 0; now_ns += PASS_NS) {
+        struct submission *lead = schedule_next(&schedule, now_ns, &(bool){false});
         if (!lead)
             continue;
         pass_gather(&pass, lead, &schedule.policy);
@@ -52,7 +54,7 @@ static int64_t count_passes(int64_t rows)
         passes++;
     }
     for (int i = 0; i < CLIENTS; i++)
-        assert_int_equal(walks[i].task.done, OPS);
+        assert_int_equal(walks[i].submission.done, OPS);
     return passes;
 }
 
@@ -78,10 +80,10 @@ static void a_list_with_an_unchecked_weight_joins_no_pass(void **state)
     schedule_init(&schedule);
     for (size_t i = 0; i < COUNT(walks); i++)
         start_walk(&schedule, &walks[i], 0, 1);
-    walks[1].task.batch.awaits_check = true;
-    pass_gather(&pass, &walks[0].task, &schedule.policy);
-    assert_null(walks[1].task.pass);
-    assert_ptr_equal(walks[2].task.pass, &pass);
+    walks[1].submission.batch.awaits_check = true;
+    pass_gather(&pass, &walks[0].submission, &schedule.policy);
+    assert_null(walks[1].submission.pass);
+    assert_ptr_equal(walks[2].submission.pass, &pass);
 }
 
 static struct schedule *empty_schedule(void)
@@ -92,25 +94,26 @@ static struct schedule *empty_schedule(void)
     return &schedule;
 }
 
-static void cancel(struct schedule *schedule, struct task *task)
+static void cancel(struct schedule *schedule, struct submission *submission)
 {
-    task->cancelled = true;
-    schedule_sweep(schedule, task->queue, 0);
+    submission->cancelled = true;
+    schedule_sweep(schedule, submission->queue, 0);
 }
 
-static void a_cancelled_task_waits_neither_for_its_turn_nor_for_earlier_tasks(void **state)
+static void
+a_cancelled_submission_waits_neither_for_its_turn_nor_for_earlier_submissions(void **state)
 {
     (void)state;
     static struct walk walk;
     struct schedule *schedule = empty_schedule();
     start_walk(schedule, &walk, 0, 1);
-    struct task later = {.batch = walk.task.batch, .queue = &walk.queue};
+    struct submission later = {.batch = walk.submission.batch, .queue = &walk.queue};
     schedule_add(schedule, &later, 0);
 
     cancel(schedule, &later);
     assert_ptr_equal(TAILQ_FIRST(&schedule->finished), &later);
-    cancel(schedule, &walk.task);
-    assert_ptr_equal(TAILQ_NEXT(&later, link), &walk.task);
+    cancel(schedule, &walk.submission);
+    assert_ptr_equal(TAILQ_NEXT(&later, link), &walk.submission);
     assert_null(schedule_next(schedule, 0, &(bool){false}));
 }
 
@@ -122,7 +125,7 @@ static void a_paused_pass_that_is_cancelled_ends_next(void **state)
     struct schedule *schedule = empty_schedule();
     start_walk(schedule, &walks[0], 0, 1);
     start_walk(schedule, &walks[1], 1, 1);
-    struct task *lead = schedule_next(schedule, 0, &(bool){false});
+    struct submission *lead = schedule_next(schedule, 0, &(bool){false});
     pass_gather(&pass, lead, &schedule->policy);
     schedule_begin_run(schedule, lead);
     schedule_end_run(schedule, lead, false, PASS_NS);
@@ -141,7 +144,8 @@ int main(void)
         cmocka_unit_test(walks_of_few_rows_fall_into_step),
         cmocka_unit_test(walks_of_many_rows_just_take_turns),
         cmocka_unit_test(a_list_with_an_unchecked_weight_joins_no_pass),
-        cmocka_unit_test(a_cancelled_task_waits_neither_for_its_turn_nor_for_earlier_tasks),
+        cmocka_unit_test(
+            a_cancelled_submission_waits_neither_for_its_turn_nor_for_earlier_submissions),
         cmocka_unit_test(a_paused_pass_that_is_cancelled_ends_next),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -18,7 +18,7 @@ static struct simulation *machine_with(int64_t free_rows)
 {
     struct simulation *simulation = simulation_start(1);
     simulation->free_rows = free_rows;
-    simulation->max_pieces = 16; /* 1,024 columns on two threads */
+    simulation->max_tasks = 16; /* 1,024 columns on two threads */
     simulation->reply_ns = US / 2;
     return simulation;
 }
@@ -289,7 +289,8 @@ static void cancel_one_op(struct simulation *simulation)
 {
     struct client *client =
         &simulation->clients[random_between(&simulation->random, 0, simulation->count - 1)];
-    client->calls[random_between(&simulation->random, 0, client->depth - 1)].task.cancelled = true;
+    client->calls[random_between(&simulation->random, 0, client->depth - 1)].submission.cancelled =
+        true;
     schedule_sweep(&simulation->schedule, &client->queue, simulation->now_ns);
 }
 
@@ -308,7 +309,8 @@ static void any_mix_of_work_and_cancellations_is_finished_and_leaves_nothing(voi
         for (int i = 0; i < simulation->count; i++)
             simulation->clients[i].least_pause_ns = simulation->clients[i].most_pause_ns =
                 NEVER / 2;
-        for (int ms = 0; simulation->schedule.task_count > 0 || simulation->ops > 0; ms += 10) {
+        for (int ms = 0; simulation->schedule.submission_count > 0 || simulation->ops > 0;
+             ms += 10) {
             assert_true(ms < 2000);
             simulation_run(simulation, 10 * MS);
         }

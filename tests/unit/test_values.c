@@ -27,7 +27,7 @@ static void check_uniform(const struct rig *rig, struct types types, int64_t m, 
 static void old_output_is_not_read_when_beta_is_zero(void **state)
 {
     const struct rig *rig = *state;
-    struct types types = {rig->kernel->dtype, rig->kernel->dtype, AMXGEMM_F32};
+    struct types types = {rig->method->format->dtype, rig->method->format->dtype, AMXGEMM_F32};
     check_uniform(rig, types, 17, 17, 1, 1, 17);
 }
 
@@ -66,8 +66,10 @@ static void pairs_of_products_do_not_saturate(void **state)
 static void the_longest_k_is_exact_at_the_extremes(void **state)
 {
     const struct types unsigned_a = {AMXGEMM_S8, AMXGEMM_U8, AMXGEMM_S32};
-    assert_int_equal(engine_max_k(AMXGEMM_S8), 131071);
-    assert_int_equal(engine_max_k(AMXGEMM_U8), 65793);
+    const struct method *method = ((const struct rig *)*state)->method;
+    const struct packed_weight weight = rig_layout(AMXGEMM_S8, 1, 1);
+    assert_int_equal(method->format->max_k, 131071);
+    assert_int_equal(method->limit_k(&weight, &(struct row_group){.a_dtype = AMXGEMM_U8}).k, 65793);
     check_uniform(*state, rig_types(*state), 2, 131071, -128, -128, 131071.0 * 128 * 128);
     check_uniform(*state, rig_types(*state), 2, 131071, 127, -128, 131071.0 * 127 * -128);
     check_uniform(*state, unsigned_a, 2, 65793, 255, -128, 65793.0 * 255 * -128);

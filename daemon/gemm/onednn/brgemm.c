@@ -20,9 +20,9 @@ static bool generate(dnnl_brgemm_t *brgemm, amxgemm_dtype dtype, struct tile_sha
     struct generator_types types = generator_types(dtype);
     int64_t chunk_elements = CHUNK_BYTES / number_bytes(dtype);
     size_t scratch_bytes;
-    return dnnl_brgemm_create(brgemm, shape.rows, PANEL_COLUMNS, chunk_elements, shape.chunks,
-                              chunk_elements, PANEL_COLUMNS, SUMS_STRIDE_BYTES / WORD_BYTES,
-                              types.a, types.w, types.sums) == dnnl_success &&
+    return dnnl_brgemm_create(brgemm, shape.rows, NR, chunk_elements, shape.chunks, chunk_elements,
+                              NR, ACCUMULATOR_ROW_BYTES / WORD_BYTES, types.a, types.w,
+                              types.sums) == dnnl_success &&
            dnnl_brgemm_set_add_C(*brgemm, shape.accumulate) == dnnl_success &&
            dnnl_brgemm_finalize(*brgemm) == dnnl_success &&
            dnnl_brgemm_get_scratchpad_size(*brgemm, &scratch_bytes) == dnnl_success &&
@@ -51,13 +51,14 @@ void generated_destroy(struct generated *generated)
 
 void generated_multiply(struct generated *generated, const struct kernel_call *tile, char *scratch)
 {
-    dnnl_dim_t offsets[KERNEL_MAX_SEGMENT_CHUNKS][2];
+    dnnl_dim_t offsets[MAX_KC][2];
     for (int64_t chunk = 0; chunk < tile->chunks; chunk++) {
         offsets[chunk][0] = chunk * tile->rows * CHUNK_BYTES;
         offsets[chunk][1] = chunk * PANEL_CHUNK_BYTES;
     }
     dnnl_brgemm_set_hw_context(generated->brgemm); /* loads its tile configuration if need be */
-    dnnl_brgemm_execute(generated->brgemm, tile->a, tile->w, offsets[0], tile->sums, scratch);
+    dnnl_brgemm_execute(generated->brgemm, tile->a, tile->w, offsets[0], tile->accumulators,
+                        scratch);
 }
 
 #endif

@@ -15,7 +15,7 @@ struct generated;
 extern const struct generator {
     const char *name;
     bool row_major;  /* how it needs A */
-    bool can_resume; /* on AMX, it can continue a chain from the sums already there */
+    bool can_resume; /* on AMX, it can continue a chain from the accumulators */
 } generator;
 
 /* Returns NULL and says why if oneDNN has no fast code for this. */
@@ -27,7 +27,7 @@ void generated_destroy(struct generated *generated);
  * thread's own GENERATOR_SCRATCH_BYTES. */
 void generated_multiply(struct generated *generated, const struct kernel_call *tile, char *scratch);
 
-/* The types of A, W and the sums. Integer A is unsigned, as band.h makes it for every kernel. */
+/* The types of A, W and the sums. Integer A is unsigned, as it is packed for every exact kernel. */
 struct generator_types {
     dnnl_data_type_t a, w, sums;
 };

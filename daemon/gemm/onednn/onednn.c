@@ -1,10 +1,10 @@
-/* Keeps the generated kernels, by type and shape of tile. Heights are rounded up to a few classes,
- * so that a new M seldom needs new code. */
+/* Keeps the generated kernels, by method and shape of tile. Heights are rounded up to a few
+ * classes, so that a new M seldom needs new code. */
 #include "daemon/gemm/onednn/onednn.h"
 
+#include "daemon/gemm/onednn/accumulate.h"
 #include "daemon/gemm/onednn/generator.h"
 #include "daemon/gemm/onednn/probe.h"
-#include "daemon/gemm/onednn/sums.h"
 #include "daemon/platform/mapping.h"
 #include "daemon/platform/tiles.h"
 
@@ -12,11 +12,9 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
-static const amxgemm_dtype dtypes[] = {AMXGEMM_F32, AMXGEMM_BF16, AMXGEMM_S8};
 static const int64_t heights[] = {1, 2, 4, 8, 16, 32, 48, GENERATOR_MAX_ROWS};
 
 enum {
-    TYPES = sizeof dtypes / sizeof dtypes[0],
     HEIGHTS = sizeof heights / sizeof heights[0]
 };
 
@@ -33,15 +31,16 @@ struct variant {
     TAILQ_ENTRY(variant) link; /* in `unused`, while it is generated and has no users */
 };
 
-/* Everything for one type of weight. */
+/* Everything for one method whose panels oneDNN can read. */
 struct family {
+    const struct method *method;
     struct kernel kernel;
-    struct kernel segmented; /* the native kernel, made to start each segment from zero */
+    struct kernel restarting; /* the native kernel, made to start each slice from zero */
     struct onednn_offer offer;
     const struct kernel *native;
     struct onednn *onednn;
     char name[32];
-    struct variant variants[HEIGHTS][KERNEL_MAX_SEGMENT_CHUNKS][2];
+    struct variant variants[HEIGHTS][MAX_KC][2];
 };
 
 struct onednn {
@@ -49,7 +48,8 @@ struct onednn {
     struct mapping scratch; /* GENERATOR_SCRATCH_BYTES for each thread */
     int variant_count;
     TAILQ_HEAD(, variant) unused; /* least recently used first */
-    struct family families[TYPES];
+    size_t family_count;
+    struct family families[];
 };
 
 #define FAMILY_OF(pointer, member)                                                                 \
@@ -77,16 +77,16 @@ static struct variant *find_variant(struct family *family, struct tile_shape sha
 static struct kernel_call tile_of(const struct kernel_call *call, int64_t first_row)
 {
     struct kernel_call tile = *call;
-    tile.rows = smaller(call->tile_rows, call->rows - first_row);
+    tile.rows = smaller(call->mr, call->rows - first_row);
     tile.a += first_row * call->chunks * CHUNK_BYTES;
-    tile.sums += first_row * SUMS_STRIDE_BYTES;
+    tile.accumulators += first_row * ACCUMULATOR_ROW_BYTES;
     return tile;
 }
 
 static void multiply(const struct kernel_call *call)
 {
     struct family *family = FAMILY_OF(call->kernel, kernel);
-    for (int64_t row = 0; row < call->rows; row += call->tile_rows) {
+    for (int64_t row = 0; row < call->rows; row += call->mr) {
         struct kernel_call tile = tile_of(call, row);
         struct tile_shape shape = {tile.rows, tile.chunks, tile.accumulate};
         generated_multiply(find_variant(family, shape)->generated, &tile,
@@ -94,17 +94,18 @@ static void multiply(const struct kernel_call *call)
     }
 }
 
-static void multiply_segmented(const struct kernel_call *call)
+static void multiply_restarting(const struct kernel_call *call)
 {
-    const struct family *family = FAMILY_OF(call->kernel, segmented);
-    for (int64_t row = 0; row < call->rows; row += call->tile_rows) {
+    const struct family *family = FAMILY_OF(call->kernel, restarting);
+    for (int64_t row = 0; row < call->rows; row += call->mr) {
         struct kernel_call tile = tile_of(call, row);
         struct kernel_call from_zero = tile;
-        from_zero.sums = scratch_for(family, call->thread);
+        from_zero.accumulators = scratch_for(family, call->thread);
         from_zero.accumulate = false;
-        from_zero.upcoming = row == 0 ? call->upcoming : (struct upcoming){0};
+        from_zero.upcoming = row == 0 ? call->upcoming : (struct prefetch_range){0};
         family->native->multiply(&from_zero);
-        sums_merge(&tile, from_zero.sums, SUMS_STRIDE_BYTES);
+        accumulate_panel(&tile, family->method->onednn_dtype, from_zero.accumulators,
+                         ACCUMULATOR_ROW_BYTES);
     }
 }
 
@@ -124,10 +125,10 @@ static void generate(struct family *family, struct variant *variant, struct tile
     struct onednn *onednn = family->onednn;
     shape.rows = heights[height_class(family, shape.rows)];
     variant->generated =
-        generated_create(family->kernel.dtype, shape, onednn->threads, &variant->refusal);
+        generated_create(family->method->onednn_dtype, shape, onednn->threads, &variant->refusal);
     if (!variant->generated)
         return;
-    if (probe_same_bits(&family->kernel, family->offer.twin, shape)) {
+    if (probe_same_bits(family->method, &family->kernel, family->offer.twin, shape)) {
         TAILQ_INSERT_TAIL(&onednn->unused, variant, link);
         onednn->variant_count++;
         return;
@@ -159,33 +160,35 @@ static void release(const struct kernel *kernel, struct tile_shape shape)
         TAILQ_INSERT_TAIL(&family->onednn->unused, variant, link);
 }
 
-static const char *why_unfit(const struct kernel *native)
+static const char *why_unfit(const struct method *method, const struct kernel *native)
 {
     if (native->isa == ISA_PORTABLE)
         return "oneDNN has no portable kernels";
     if (native->planes == 1)
         return NULL;
-    return native->dtype == AMXGEMM_S8 ? "without VNNI, oneDNN saturates int8 products"
-                                       : "without bf16 instructions, oneDNN has no bf16 kernel";
+    return method->is_exact ? "without VNNI, oneDNN saturates int8 products"
+                            : "without bf16 instructions, oneDNN has no bf16 kernel";
 }
 
-static void init_family(struct family *family, struct onednn *onednn, const struct kernel *native)
+static void init_family(struct family *family, struct onednn *onednn, const struct method *method,
+                        const struct kernel *native)
 {
+    family->method = method;
     family->onednn = onednn;
     family->native = native;
-    family->offer = (struct onednn_offer){.refusal = why_unfit(native), .twin = native};
+    family->offer = (struct onednn_offer){.refusal = why_unfit(method, native), .twin = native};
     if (family->offer.refusal)
         return;
 
-    if (native->unbroken && native->dtype == AMXGEMM_BF16 && !generator.can_resume) {
-        family->segmented = *native;
-        family->segmented.multiply = multiply_segmented;
-        family->segmented.call_panels = 1;
-        family->segmented.takes_strides = false;
-        family->segmented.multiply_parcel = NULL;
-        family->segmented.segment_chunks = KERNEL_SEGMENT_CHUNKS(2);
-        family->segmented.unbroken = false;
-        family->offer.twin = &family->segmented;
+    if (native->any_kc && !method->is_exact && !generator.can_resume) {
+        family->restarting = *native;
+        family->restarting.multiply = multiply_restarting;
+        family->restarting.call_panels = 1;
+        family->restarting.takes_strides = false;
+        family->restarting.multiply_compressed = NULL;
+        family->restarting.kc = FIXED_KC_ELEMENTS / method->format->chunk_elements;
+        family->restarting.any_kc = false;
+        family->offer.twin = &family->restarting;
     }
 
     snprintf(family->name, sizeof family->name, "%.*s_onednn_%s", (int)strcspn(native->name, "_"),
@@ -195,11 +198,11 @@ static void init_family(struct family *family, struct onednn *onednn, const stru
     family->kernel.multiply = multiply;
     family->kernel.acquire = acquire;
     family->kernel.release = release;
-    family->kernel.tile_rows = GENERATOR_MAX_ROWS;
+    family->kernel.mr = GENERATOR_MAX_ROWS;
     family->kernel.row_unit = TILE_HEIGHT; /* so that only the last tile is rounded up */
     family->kernel.call_panels = 1;
     family->kernel.takes_strides = false;
-    family->kernel.multiply_parcel = NULL;
+    family->kernel.multiply_compressed = NULL;
     family->kernel.row_major = generator.row_major;
     family->offer.kernel = &family->kernel;
 }
@@ -209,15 +212,21 @@ struct onednn *onednn_create(enum isa isa, unsigned features, int threads)
     if (isa < ISA_AMX)
         dnnl_set_max_cpu_isa(isa == ISA_AVX512 ? dnnl_cpu_isa_avx512_core_bf16 : dnnl_cpu_isa_avx2);
 
-    struct onednn *onednn = calloc(1, sizeof *onednn);
+    size_t families = 0;
+    for (size_t i = 0; method_at(i); i++)
+        families += method_at(i)->onednn_dtype != 0;
+    struct onednn *onednn = calloc(1, sizeof *onednn + families * sizeof *onednn->families);
     if (!onednn || !mapping_open_private(&onednn->scratch, threads * GENERATOR_SCRATCH_BYTES)) {
         free(onednn);
         return NULL;
     }
     onednn->threads = threads;
     TAILQ_INIT(&onednn->unused);
-    for (int i = 0; i < TYPES; i++)
-        init_family(&onednn->families[i], onednn, kernel_select(dtypes[i], false, isa, features));
+    const struct method *method;
+    for (size_t i = 0; (method = method_at(i)); i++)
+        if (method->onednn_dtype)
+            init_family(&onednn->families[onednn->family_count++], onednn, method,
+                        method_kernel(method, isa, features));
     return onednn;
 }
 
@@ -238,10 +247,10 @@ int64_t onednn_max_bytes(int threads)
 
 struct onednn_offer onednn_offer(const struct onednn *onednn, const struct kernel *native)
 {
-    for (int i = 0; i < TYPES; i++)
+    for (size_t i = 0; i < onednn->family_count; i++)
         if (onednn->families[i].native == native)
             return onednn->families[i].offer;
-    return (struct onednn_offer){.refusal = "oneDNN cannot read our f16, s4 or scales",
+    return (struct onednn_offer){.refusal = "oneDNN cannot read this format, or its scales",
                                  .twin = native};
 }
 

@@ -1,16 +1,16 @@
-/* oneDNN's generated code, presented as kernels. It only fills the sums: packing, threads and
- * epilogues stay ours. For the pool's leader, except that any of its threads may multiply. */
+/* oneDNN's generated code, presented as kernels. It only fills accumulators: packing, threads and
+ * epilogues stay ours. For thread 0, except that any may multiply. */
 #ifndef GEMM_ONEDNN_ONEDNN_H
 #define GEMM_ONEDNN_ONEDNN_H
 
-#include "daemon/gemm/kernel.h"
+#include "daemon/gemm/format.h"
 
 /* Generated kernels kept at once. If jobs are using them all, another is refused. */
 #define ONEDNN_MAX_VARIANTS 192
 
 struct onednn;
 
-/* What oneDNN can do for one type of weight. */
+/* What oneDNN can do in the place of one of our kernels. */
 struct onednn_offer {
     const struct kernel *kernel; /* NULL if nothing */
     const char *refusal;         /* and then why */

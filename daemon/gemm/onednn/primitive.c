@@ -1,11 +1,11 @@
-/* Generates matmul primitives, each for one segment of one panel, which oneDNN knows as a blocked
+/* Generates matmul primitives, each for one slice of one panel, which oneDNN knows as a blocked
  * format. They always start from zero, and we add: a sum post-op would round integers to f32. */
 #include "daemon/gemm/onednn/generator.h"
 
 #ifndef DNNL_EXPERIMENTAL_UKERNEL
 
+#include "daemon/gemm/onednn/accumulate.h"
 #include "daemon/gemm/onednn/matmul.h"
-#include "daemon/gemm/onednn/sums.h"
 #include "daemon/platform/log.h"
 #include "proto/number.h"
 
@@ -28,7 +28,7 @@ enum {
 };
 
 /* Streams and memory objects may not be shared between threads. */
-struct executor {
+struct thread_state {
     dnnl_stream_t stream;
     dnnl_exec_arg_t arguments[ARGUMENTS];
 };
@@ -37,8 +37,9 @@ struct generated {
     dnnl_engine_t engine;
     dnnl_primitive_desc_t description;
     dnnl_primitive_t matmul;
+    amxgemm_dtype dtype;
     int threads;
-    struct executor executors[];
+    struct thread_state states[];
 };
 
 /* Or oneDNN would plan for, and start, OpenMP threads of its own. The setting is per thread. */
@@ -55,7 +56,7 @@ static bool describe(struct generated *generated, amxgemm_dtype dtype, struct ti
     struct matmul_problem problem = {
         .m = shape.rows,
         .k = shape.chunks * CHUNK_BYTES / number_bytes(dtype),
-        .n = PANEL_COLUMNS,
+        .n = NR,
         .a = types.a,
         .w = types.w,
         .c = types.sums,
@@ -85,19 +86,19 @@ static bool is_fast(const_dnnl_primitive_desc_t description)
            scratch_bytes <= GENERATOR_SCRATCH_BYTES - PRODUCT_BYTES;
 }
 
-static bool create_executor(const struct generated *generated, struct executor *executor)
+static bool create_state(const struct generated *generated, struct thread_state *state)
 {
     static const int roles[ARGUMENTS] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST,
                                          DNNL_ARG_SCRATCHPAD};
     for (int i = 0; i < ARGUMENTS; i++) {
-        executor->arguments[i].arg = roles[i];
-        if (dnnl_memory_create(&executor->arguments[i].memory,
+        state->arguments[i].arg = roles[i];
+        if (dnnl_memory_create(&state->arguments[i].memory,
                                dnnl_primitive_desc_query_md(generated->description,
                                                             dnnl_query_exec_arg_md, roles[i]),
                                generated->engine, DNNL_MEMORY_NONE) != dnnl_success)
             return false;
     }
-    return dnnl_stream_create(&executor->stream, generated->engine, dnnl_stream_in_order) ==
+    return dnnl_stream_create(&state->stream, generated->engine, dnnl_stream_in_order) ==
            dnnl_success;
 }
 
@@ -106,14 +107,17 @@ struct generated *generated_create(amxgemm_dtype dtype, struct tile_shape shape,
 {
     stay_on_this_thread();
     dnnl_set_primitive_cache_capacity(0); /* ours is the only cache, so that it is the bound */
-    struct generated *generated = calloc(1, sizeof *generated + threads * sizeof(struct executor));
+    struct generated *generated =
+        calloc(1, sizeof *generated + threads * sizeof(struct thread_state));
     bool ready = generated && describe(generated, dtype, shape) &&
                  is_fast(generated->description) &&
                  dnnl_primitive_create(&generated->matmul, generated->description) == dnnl_success;
     while (ready && generated->threads < threads)
-        ready = create_executor(generated, &generated->executors[generated->threads++]);
-    if (ready)
+        ready = create_state(generated, &generated->states[generated->threads++]);
+    if (ready) {
+        generated->dtype = dtype;
         return generated;
+    }
     generated_destroy(generated);
     *refusal = "oneDNN has no fast matmul for our layout of this type on this instruction set";
     return NULL;
@@ -125,8 +129,8 @@ void generated_destroy(struct generated *generated)
         return;
     for (int thread = 0; thread < generated->threads; thread++) {
         for (int i = 0; i < ARGUMENTS; i++)
-            dnnl_memory_destroy(generated->executors[thread].arguments[i].memory);
-        dnnl_stream_destroy(generated->executors[thread].stream);
+            dnnl_memory_destroy(generated->states[thread].arguments[i].memory);
+        dnnl_stream_destroy(generated->states[thread].stream);
     }
     dnnl_primitive_destroy(generated->matmul);
     dnnl_primitive_desc_destroy(generated->description);
@@ -136,20 +140,20 @@ void generated_destroy(struct generated *generated)
 
 void generated_multiply(struct generated *generated, const struct kernel_call *tile, char *scratch)
 {
-    struct executor *executor = &generated->executors[tile->thread];
+    struct thread_state *state = &generated->states[tile->thread];
     const void *data[ARGUMENTS] = {tile->a, tile->w, scratch, scratch + PRODUCT_BYTES};
     for (int i = 0; i < ARGUMENTS; i++)
-        dnnl_memory_set_data_handle(executor->arguments[i].memory, (void *)data[i]);
+        dnnl_memory_set_data_handle(state->arguments[i].memory, (void *)data[i]);
 
     stay_on_this_thread();
-    if (dnnl_primitive_execute(generated->matmul, executor->stream, ARGUMENTS,
-                               executor->arguments) != dnnl_success) {
+    if (dnnl_primitive_execute(generated->matmul, state->stream, ARGUMENTS, state->arguments) !=
+        dnnl_success) {
         /* It ran when it was checked, so this is no fault of the job's; and no answer is better
          * than a wrong one. */
         log_line("oneDNN failed to run a kernel that it had generated");
         abort();
     }
-    sums_merge(tile, scratch, PANEL_WORD_BYTES);
+    accumulate_panel(tile, generated->dtype, scratch, PANEL_WORD_BYTES);
 }
 
 #endif

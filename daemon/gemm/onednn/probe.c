@@ -9,10 +9,10 @@
 
 #define ROWS (GENERATOR_MAX_ROWS + KERNEL_SPARE_ROWS)
 
-struct workspace {
-    alignas(CHUNK_BYTES) char a[ROWS * KERNEL_MAX_SEGMENT_CHUNKS * CHUNK_BYTES];
-    char w[KERNEL_MAX_SEGMENT_CHUNKS * PANEL_CHUNK_BYTES];
-    char sums[2][ROWS * SUMS_STRIDE_BYTES];
+struct operands {
+    alignas(CHUNK_BYTES) char a[ROWS * MAX_KC * CHUNK_BYTES];
+    char w[MAX_KC * PANEL_CHUNK_BYTES];
+    char accumulators[2][ROWS * ACCUMULATOR_ROW_BYTES];
 };
 
 /* Integers take all bits at random. Floating values take a random sign and fraction, and one of
@@ -29,48 +29,49 @@ static void fill(char *out, int64_t words, amxgemm_dtype dtype, unsigned seed)
     }
 }
 
-static void run(const struct kernel *kernel, struct tile_shape shape, struct workspace *space,
-                char *sums)
+static void run(const struct method *method, const struct kernel *kernel, struct tile_shape shape,
+                struct operands *space, char *accumulators)
 {
     struct kernel_call call = {
         .kernel = kernel,
         .rows = shape.rows,
-        .tile_rows = kernel->tile_rows,
+        .mr = kernel->mr,
         .panels = 1,
         .chunks = shape.chunks,
         .a = space->a,
         .w = space->w,
-        .sums = sums,
+        .accumulators = accumulators,
         .accumulate = shape.accumulate,
     };
     for (int64_t row = 0; row < shape.rows; row++) {
-        int64_t first = round_down(row, call.tile_rows);
-        int64_t rows = smaller(call.tile_rows, shape.rows - first);
+        int64_t first = round_down(row, call.mr);
+        int64_t rows = smaller(call.mr, shape.rows - first);
         char *tile = space->a + first * shape.chunks * CHUNK_BYTES;
         for (int64_t chunk = 0; chunk < shape.chunks; chunk++)
             fill(tile + kernel_a_offset(kernel, rows, shape.chunks, row - first, chunk),
-                 CHUNK_WORDS, kernel->dtype, row * shape.chunks + chunk);
-        fill(sums + row * SUMS_STRIDE_BYTES, PANEL_COLUMNS,
-             kernel->dtype == AMXGEMM_S8 ? AMXGEMM_S8 : AMXGEMM_F32, ~row);
+                 CHUNK_WORDS, method->onednn_dtype, row * shape.chunks + chunk);
+        fill(accumulators + row * ACCUMULATOR_ROW_BYTES, NR,
+             method->is_exact ? AMXGEMM_S8 : AMXGEMM_F32, ~row);
     }
-    unsigned modes = kernel_enter_modes(kernel);
+    unsigned modes = method_enter_modes(method);
     kernel->multiply(&call);
-    kernel_leave_modes(modes);
+    method_leave_modes(modes);
 }
 
-bool probe_same_bits(const struct kernel *kernel, const struct kernel *twin,
-                     struct tile_shape shape)
+bool probe_same_bits(const struct method *method, const struct kernel *kernel,
+                     const struct kernel *twin, struct tile_shape shape)
 {
-    struct workspace *space = aligned_alloc(alignof(struct workspace), sizeof *space);
+    struct operands *space = aligned_alloc(alignof(struct operands), sizeof *space);
     if (!space)
         return false;
-    fill(space->w, shape.chunks * CHUNK_WORDS * PANEL_COLUMNS, kernel->dtype, UINT16_MAX);
-    run(kernel, shape, space, space->sums[0]);
-    run(twin, shape, space, space->sums[1]);
+    fill(space->w, shape.chunks * CHUNK_WORDS * NR, method->onednn_dtype, UINT16_MAX);
+    run(method, kernel, shape, space, space->accumulators[0]);
+    run(method, twin, shape, space, space->accumulators[1]);
 
     bool same = true;
-    for (int64_t at = 0; at < shape.rows * SUMS_STRIDE_BYTES; at += SUMS_STRIDE_BYTES)
-        same = same && memcmp(space->sums[0] + at, space->sums[1] + at, PANEL_WORD_BYTES) == 0;
+    for (int64_t at = 0; at < shape.rows * ACCUMULATOR_ROW_BYTES; at += ACCUMULATOR_ROW_BYTES)
+        same = same && memcmp(space->accumulators[0] + at, space->accumulators[1] + at,
+                              PANEL_WORD_BYTES) == 0;
     free(space);
     return same;
 }

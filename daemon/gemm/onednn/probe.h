@@ -2,10 +2,10 @@
 #ifndef GEMM_ONEDNN_PROBE_H
 #define GEMM_ONEDNN_PROBE_H
 
-#include "daemon/gemm/kernel.h"
+#include "daemon/gemm/format.h"
 
 /* Runs both kernels on one tile of made-up values, as thread 0, and compares the bits. */
-bool probe_same_bits(const struct kernel *kernel, const struct kernel *twin,
-                     struct tile_shape shape);
+bool probe_same_bits(const struct method *method, const struct kernel *kernel,
+                     const struct kernel *twin, struct tile_shape shape);
 
 #endif

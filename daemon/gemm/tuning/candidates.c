@@ -11,11 +11,9 @@ const char *backend_name(enum backend backend)
 }
 
 static const struct kernel *native_kernel(const struct toolkit *toolkit,
-                                          const struct packed_weight *weight, enum isa isa)
+                                          const struct method *method, enum isa isa)
 {
-    unsigned features = toolkit->machine.cpu.features;
-    return weight->has_wide_a ? kernel_select_wide(isa, features)
-                              : kernel_select(weight->dtype, weight->in_steps, isa, features);
+    return method_kernel(method, isa, toolkit->machine.cpu.features);
 }
 
 static struct onednn_offer offer_for(const struct toolkit *toolkit, const struct kernel *native)
@@ -24,10 +22,9 @@ static struct onednn_offer offer_for(const struct toolkit *toolkit, const struct
                            : (struct onednn_offer){.twin = native};
 }
 
-const struct kernel *toolkit_kernel(const struct toolkit *toolkit,
-                                    const struct packed_weight *weight)
+const struct kernel *toolkit_kernel(const struct toolkit *toolkit, const struct method *method)
 {
-    const struct kernel *native = native_kernel(toolkit, weight, toolkit->isa);
+    const struct kernel *native = native_kernel(toolkit, method, toolkit->isa);
     const struct kernel *theirs = offer_for(toolkit, native).kernel;
     return theirs && toolkit->backend == BACKEND_ONEDNN ? theirs : native;
 }
@@ -46,34 +43,32 @@ static void add_variations(struct candidates *candidates, struct recipe model, i
     const struct kernel *kernel = model.kernel;
     add(candidates, "taller blocks", model)->a_bytes *= 2;
     add(candidates, "lower blocks", model)->a_bytes /= 2;
-    add(candidates, "narrower blocks", model)->block_panels = divide_up(model_panels, 2);
+    add(candidates, "narrower blocks", model)->nc = divide_up(model_panels, 2);
     for (enum read_style style = 0; style < READ_STYLE_COUNT; style++)
         if (style != model.read_style)
             add(candidates, read_styles[style], model)->read_style = style;
-    if (kernel->isa == ISA_AMX && kernel->unbroken)
-        add(candidates, "longer segments", model)->segment_chunks = KERNEL_MAX_SEGMENT_CHUNKS;
+    if (kernel->isa == ISA_AMX && kernel->any_kc)
+        add(candidates, "longer slices of K", model)->kc = MAX_KC;
     else
-        add(candidates, "lower tiles", model)->tile_rows =
-            round_up(kernel->tile_rows * 2 / 3, kernel->row_unit);
+        add(candidates, "lower tiles", model)->mr = round_up(kernel->mr * 2 / 3, kernel->row_unit);
 }
 
-struct candidates candidates_make(const struct toolkit *toolkit, const struct packed_weight *weight,
-                                  int64_t m)
+struct candidates candidates_make(const struct toolkit *toolkit, const struct method *method,
+                                  const struct packed_weight *weight, int64_t m)
 {
     const struct machine *machine = &toolkit->machine;
-    const struct kernel *native = native_kernel(toolkit, weight, toolkit->isa);
+    const struct kernel *native = native_kernel(toolkit, method, toolkit->isa);
     struct onednn_offer offer = offer_for(toolkit, native);
 
     struct candidates candidates = {0};
-    const struct kernel *first = toolkit_kernel(toolkit, weight);
+    const struct kernel *first = toolkit_kernel(toolkit, method);
     const struct kernel *second = NULL;
     if (toolkit->backend == BACKEND_ONEDNN)
         candidates.note = offer.refusal;
 
-    /* Integers give the same bits on any kernel. bf16 must stay on AMX at every size, to keep its
-     * bits. */
-    if (first == native && native->isa == ISA_AMX && !number_is_floating(weight->dtype)) {
-        second = native_kernel(toolkit, weight, ISA_AVX512);
+    /* Any other method must stay on AMX at every size, to keep its bits. */
+    if (first == native && native->isa == ISA_AMX && method->is_same_on_any_isa) {
+        second = native_kernel(toolkit, method, ISA_AVX512);
         if (planner_arithmetic_cycles(second, weight, m) <
             planner_arithmetic_cycles(first, weight, m)) {
             first = second;
@@ -83,14 +78,15 @@ struct candidates candidates_make(const struct toolkit *toolkit, const struct pa
     }
 
     struct recipe model =
-        *add(&candidates, "the model's plan", planner_recipe(first, weight, machine));
+        *add(&candidates, "the model's plan", planner_recipe(method, first, weight, machine));
     struct plan plan = planner_plan(&model, weight, m, machine);
-    add_variations(&candidates, model, plan_block_panels(&plan));
+    add_variations(&candidates, model, plan_nc(&plan));
     if (second)
-        add(&candidates, "another instruction set", planner_recipe(second, weight, machine));
+        add(&candidates, "another instruction set",
+            planner_recipe(method, second, weight, machine));
     if (toolkit->backend == BACKEND_AUTO && offer.kernel && offer.twin == native)
-        add(&candidates, "oneDNN's kernel", planner_recipe(offer.kernel, weight, machine));
+        add(&candidates, "oneDNN's kernel", planner_recipe(method, offer.kernel, weight, machine));
     candidates.fallback =
-        planner_recipe(first == offer.kernel ? offer.twin : first, weight, machine);
+        planner_recipe(method, first == offer.kernel ? offer.twin : first, weight, machine);
     return candidates;
 }

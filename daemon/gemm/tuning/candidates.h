@@ -35,12 +35,11 @@ struct candidates {
     const char *note;       /* why a kernel that one might expect is not the default; or NULL */
 };
 
-/* The kernel for large jobs on this kind of weight. */
-const struct kernel *toolkit_kernel(const struct toolkit *toolkit,
-                                    const struct packed_weight *weight);
+/* The kernel for large jobs by this method. */
+const struct kernel *toolkit_kernel(const struct toolkit *toolkit, const struct method *method);
 
 /* For jobs of about m rows. The default is first. */
-struct candidates candidates_make(const struct toolkit *toolkit, const struct packed_weight *weight,
-                                  int64_t m);
+struct candidates candidates_make(const struct toolkit *toolkit, const struct method *method,
+                                  const struct packed_weight *weight, int64_t m);
 
 #endif

@@ -88,7 +88,7 @@ static void start_tuning(struct tuner *tuner, struct tuning *tuning, const struc
     *tuning = (struct tuning){
         .kind = *kind,
         .serial = ++tuner->last_serial,
-        .candidates = candidates_make(&tuner->toolkit, weight, m),
+        .candidates = candidates_make(&tuner->toolkit, kind->method, weight, m),
     };
     contest_init(&tuning->contest, tuner->rounds ? tuning->candidates.count : 1, tuner->rounds);
     for (int entry = 1; entry < tuning->contest.count; entry++)
@@ -96,15 +96,14 @@ static void start_tuning(struct tuner *tuner, struct tuning *tuning, const struc
             tuning->contest.entries[entry].setup_ns = GENERATION_NS;
 }
 
-static struct tuning *tuning_for(struct tuner *tuner, const struct packed_weight *weight, int64_t m)
+static struct tuning *tuning_for(struct tuner *tuner, const struct method *method,
+                                 const struct packed_weight *weight, int64_t m)
 {
     struct job_kind kind = {
-        .dtype = weight->dtype,
+        .method = method,
         .k = weight->k,
         .n = weight->n,
-        .step = weight->in_steps ? weight->step : 0,
-        .has_wide_a = weight->has_wide_a,
-        .is_compressed = weight->directory != NULL,
+        .step = method->a_packer->is_in_steps ? weight->step : 0,
         .scope = weight->scope,
         .m_limit = 1,
     };
@@ -165,11 +164,11 @@ static void give_up(struct tuning *tuning, int entry, const char *excuse)
     contest_init(&tuning->contest, 1, 0);
 }
 
-struct choice tuner_choose(struct tuner *tuner, const struct packed_weight *weight, int64_t m,
-                           bool alone)
+struct choice tuner_choose(struct tuner *tuner, const struct method *method,
+                           const struct packed_weight *weight, int64_t m, bool alone)
 {
     pthread_mutex_lock(&tuner->lock);
-    struct tuning *tuning = tuning_for(tuner, weight, m);
+    struct tuning *tuning = tuning_for(tuner, method, weight, m);
     struct contest *contest = &tuning->contest;
     tuning->jobs++;
 

@@ -1,6 +1,6 @@
 /* Gives each job a plan, and learns from how long it takes. Jobs are of one *kind* if their weights
- * have the same shape, type and storage, and their M is within the same power of two.
- * For the pool's leader, except for tuner_inspect. */
+ * have the same shape, method, step and scope, and their M is within the same power of two.
+ * For one thread at a time, except for tuner_inspect. */
 #ifndef GEMM_TUNING_TUNER_H
 #define GEMM_TUNING_TUNER_H
 
@@ -12,9 +12,9 @@
 struct tuner;
 
 struct job_kind {
-    int64_t dtype, k, n;
-    int64_t step; /* 0 unless the weight is multiplied in steps */
-    int64_t has_wide_a, is_compressed;
+    const struct method *method;
+    int64_t k, n;
+    int64_t step;    /* 0 unless the weight is multiplied in steps */
     int64_t scope;
     int64_t m_limit; /* M is at most this, and more than half of it */
 };
@@ -46,9 +46,9 @@ void tuner_destroy(struct tuner *tuner);
 int64_t tuner_max_bytes(void);
 
 /* A job that will not run `alone` gets the best plan so far, since its time would mean nothing. It
- * is not split over K either: the jobs beside it fill the pool. */
-struct choice tuner_choose(struct tuner *tuner, const struct packed_weight *weight, int64_t m,
-                           bool alone);
+ * is not split over K either: the jobs beside it keep the threads busy. */
+struct choice tuner_choose(struct tuner *tuner, const struct method *method,
+                           const struct packed_weight *weight, int64_t m, bool alone);
 
 /* `ns` is the job's time, or 0 if it did not run from start to end in one go. */
 void tuner_finish(struct tuner *tuner, const struct choice *choice, int64_t ns);

@@ -138,8 +138,7 @@ static void check_is_as_labelled(const struct weight *weight, const struct label
     REQUIRE(label->version == (label->compressed_bytes ? 2U : 1U));
     REQUIRE((identity->encoding & 0x1FF9) == 1);
     REQUIRE(memcmp(identity, &label->identity, sizeof *identity) == 0);
-    REQUIRE(packed_weight_can_store(identity->dtype) &&
-            identity->k <= engine_max_k(identity->dtype));
+    REQUIRE(format_find(identity->dtype) && identity->k <= format_find(identity->dtype)->max_k);
     REQUIRE(weight->id == label->id && weight->title.owner == label->owner);
     REQUIRE(weight->title.flags == label->flags);
     REQUIRE(label->name_bytes > 0 && strlen(weight->title.name) == label->name_bytes);

@@ -17,7 +17,7 @@ enum action {
     SCRIBBLE, /* a struct scribble */
     AGE,      /* moves idle queues on, as if by as many records as the data says */
     RECEIVE,
-    ANSWER, /* the argument picks the task */
+    ANSWER, /* the argument picks the submission */
     READ_REPLIES,
     ACTIONS
 };
@@ -41,7 +41,7 @@ static const uint64_t segment_sizes[] = {PAGE_BYTES, 100};
 
 static struct commons commons;
 static struct tenant tenant;
-static struct task_queue tasks;
+static struct submission_queue submissions;
 
 /* What lasts for one input. */
 static struct round {
@@ -49,8 +49,8 @@ static struct round {
     struct ring *ring;
     struct ring_end client;
     bool is_defaced; /* so the replies mean nothing */
-    struct task *tasks[RING_MAX_CALLS];
-    int task_count;
+    struct submission *submissions[RING_MAX_CALLS];
+    int submission_count;
 } now;
 static int ring_memfd;
 
@@ -128,26 +128,27 @@ static void receive(void)
     uint32_t start = now.port->ring.read;
     uint32_t waiting = now.ring->requests.written - start;
     bool was_dead = now.port->is_dead;
-    struct task *task = port_receive(now.port);
+    struct submission *submission = port_receive(now.port);
 
     /* It reads only what was written. If it neither read nor gave up, it would poll for ever. */
     uint32_t consumed = now.port->ring.read - start;
     REQUIRE(consumed <= waiting && consumed % RING_RECORD_UNIT == 0);
     REQUIRE(consumed > 0 || waiting == 0 || now.port->is_dead);
-    if (!task)
+    if (!submission)
         return;
-    REQUIRE(!was_dead && now.task_count < RING_MAX_CALLS);
-    REQUIRE(task->batch.count > 0 && task->batch.count * sizeof(struct wire_op) < consumed);
-    for (size_t i = 0; i < task->batch.count; i++)
-        check_admitted(&task->batch.ops[i]);
-    now.tasks[now.task_count++] = task;
+    REQUIRE(!was_dead && now.submission_count < RING_MAX_CALLS);
+    REQUIRE(submission->batch.count > 0 &&
+            submission->batch.count * sizeof(struct wire_op) < consumed);
+    for (size_t i = 0; i < submission->batch.count; i++)
+        check_admitted(&submission->batch.ops[i]);
+    now.submissions[now.submission_count++] = submission;
 }
 
 static void answer(int choice)
 {
-    struct task **task = &now.tasks[choice % now.task_count];
-    port_answer(*task);
-    *task = now.tasks[--now.task_count];
+    struct submission **submission = &now.submissions[choice % now.submission_count];
+    port_answer(*submission);
+    *submission = now.submissions[--now.submission_count];
 }
 
 static void write_packet(const struct step *step)
@@ -203,7 +204,7 @@ static void take(const struct step *step)
         age(step);
     else if (action == RECEIVE)
         receive();
-    else if (action == ANSWER && now.task_count > 0)
+    else if (action == ANSWER && now.submission_count > 0)
         answer(step->cue.argument);
     else if (action == READ_REPLIES && !now.is_defaced)
         reply_check_ring(&now.client);
@@ -222,14 +223,15 @@ static void check_all_is_released(void)
 void fuzz_run(const char *input, size_t bytes)
 {
     const int no_socket = -1; /* bells and hanging up have nothing to do with the memory */
-    struct port *port = port_open(&tasks, &tenant, no_socket, ring_memfd, &(struct failure){0});
+    struct port *port =
+        port_open(&submissions, &tenant, no_socket, ring_memfd, &(struct failure){0});
     REQUIRE(port);
     struct ring *ring = memset(port->segment->mapping.base, 0, sizeof *ring);
-    tasks.port = port;
+    submissions.port = port;
     now = (struct round){port, ring, .client = {.in = &ring->replies, .out = &ring->requests}};
 
     script_play(input, bytes, take);
-    while (now.task_count > 0)
+    while (now.submission_count > 0)
         answer(0);
     port_close(port);
     check_all_is_released();

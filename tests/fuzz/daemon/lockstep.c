@@ -50,8 +50,9 @@ static void leave_for_collection(void *unused)
 bool lockstep_collect(void)
 {
     bool found = false;
-    for (struct task *task; (task = mailbox_collect(&server.mailbox)); found = true)
-        task->on_return(task);
+    for (struct submission *submission; (submission = mailbox_collect(&server.mailbox));
+         found = true)
+        submission->on_return(submission);
     return found;
 }
 
@@ -92,7 +93,7 @@ struct server *lockstep_start(void)
     server.config = (struct server_config){
         .placement = &placement,
         .pool = world_pool(),
-        .engine = engine_create(world_pool(), &settings),
+        .engine = engine_create(&settings, pool_threads(world_pool())),
         .amx = &amx,
     };
     REQUIRE(server.config.engine && uv_loop_init(&server.loop) == 0);
