@@ -311,10 +311,10 @@ amxgemm_status amxgemm_wait(amxgemm_client *client, amxgemm_ticket ticket, int t
  * Errors: those of amxgemm_wait; INVALID for an unlimited wait with no ticket outstanding. */
 amxgemm_status amxgemm_wait_any(amxgemm_client *client, int timeout_ms, amxgemm_ticket *out);
 
-/* Stops a ticket's work and consumes it. That waits for the part that is being computed, and for no
- * other ticket. Afterwards none of its matrices is touched again. A C in a block is unspecified,
- * and one in ordinary memory is as it was.
- * Errors: INVALID for a ticket that is consumed or being waited for. */
+/* Stops a ticket's work and consumes it. That waits for the part that is being computed: a block
+ * of C, or if the daemon has merged the ops with others, that one pass. Afterwards none of its
+ * matrices is touched again. A C in a block is unspecified, and one in ordinary memory is as it
+ * was. Errors: INVALID for a ticket that is consumed or being waited for. */
 amxgemm_status amxgemm_cancel(amxgemm_client *client, amxgemm_ticket ticket);
 
 /* A descriptor for poll or epoll, readable when amxgemm_wait_any has something to do. Call that

@@ -56,6 +56,7 @@ enum wire_type {
     WIRE_CLIENTS,    /*   uint64 cursor              JSON */
     WIRE_RELEASE,    /*   uint64 weight */
     WIRE_REGISTER,   /*   wire_register    name      wire_registered */
+    WIRE_LIFELINE,   /*                                           with a pipe */
     WIRE_TYPE_END,
 
     WIRE_DONE = 0x100, /* the reply that ends a request; on failure its tail is the reason */

@@ -71,14 +71,11 @@ static amxgemm_status import_options(amxgemm_options *options, const amxgemm_opt
 
 /* ---- The connection's hooks ----------------------------------------------------------------- */
 
-static amxgemm_status attach_blocks(void *client, const struct dial *dial, int64_t deadline)
+static amxgemm_status restore(void *context, const struct dial *dial, int64_t deadline)
 {
-    return memory_attach_all(&((amxgemm_client *)client)->memory, dial, deadline);
-}
-
-static amxgemm_status renew_holds(void *client, const struct dial *dial, int64_t deadline)
-{
-    return registry_renew_holds(&((amxgemm_client *)client)->registry, dial, deadline);
+    amxgemm_client *client = context;
+    amxgemm_status status = registry_show_lifeline(&client->registry, dial, deadline);
+    return status == AMXGEMM_OK ? memory_restore(&client->memory, dial, deadline) : status;
 }
 
 static void on_stall(void *client)
@@ -115,12 +112,11 @@ static amxgemm_client *create_client(const amxgemm_options *options)
         free(client);
         return NULL;
     }
-    connection_init(
-        &client->connection, options,
-        (struct connection_hooks){client, attach_blocks, renew_holds, on_stall, on_change});
+    connection_init(&client->connection, options,
+                    (struct connection_hooks){client, restore, on_stall, on_change});
     memory_init(&client->memory, &client->connection);
     staging_init(&client->staging, &client->memory);
-    client->registry.connection = &client->connection;
+    registry_init(&client->registry, &client->connection);
     tickets_init(&client->tickets);
     return client;
 }
@@ -161,6 +157,7 @@ void amxgemm_disconnect(amxgemm_client *client)
         memory_close(&client->memory);
     }
     event_close(&client->tickets.event);
+    registry_destroy(&client->registry);
     memory_destroy(&client->memory);
     connection_destroy(&client->connection);
     munmap(client->is_creator, sizeof *client->is_creator);

@@ -14,8 +14,7 @@ enum {
 
 static bool is_reconnecting(const struct connection *connection)
 {
-    return !connection->calls.is_connected &&
-           (connection->owes_holds || calls_are_pending(&connection->calls));
+    return !connection->calls.is_connected && calls_are_pending(&connection->calls);
 }
 
 /* ---- Connecting ----------------------------------------------------------------------------- */
@@ -29,15 +28,14 @@ void connection_init(struct connection *connection, const amxgemm_options *optio
     pthread_cond_init(&connection->progress, NULL);
     calls_init(&connection->calls, &connection->transport);
     guarded_descriptor_init(&connection->transport.socket);
+    guarded_descriptor_init(&connection->transport.ring_memfd);
     guarded_descriptor_init(&connection->dial.socket);
     if (options->stall_timeout_ms > 0)
         connection->dial.heartbeat_ms =
             (options->stall_timeout_ms - 1) / HEARTBEATS_PER_TIMEOUT + 1;
 }
 
-/* The new socket is set up in private, and only then may the other threads have it. Until then the
- * old one stays open, which makes a daemon that had only stalled keep our holds. They go last,
- * since a restarted daemon that was keeping them lets go if this socket then ends. */
+/* The new socket is set up in private, and only then may the other threads have it. */
 static amxgemm_status set_up(struct connection *connection, int64_t deadline)
 {
     const struct connection_hooks *hooks = &connection->hooks;
@@ -46,9 +44,8 @@ static amxgemm_status set_up(struct connection *connection, int64_t deadline)
     uint64_t priority = (uint64_t)(int64_t)connection->options.priority;
     amxgemm_status status =
         priority ? dial_exchange(dial, call_about(WIRE_PRIORITY, &priority), deadline) : AMXGEMM_OK;
-    if (status == AMXGEMM_OK && !(status = hooks->attach_blocks(hooks->context, dial, deadline)) &&
+    if (status == AMXGEMM_OK && !(status = hooks->restore(hooks->context, dial, deadline)) &&
         !(status = transport_open_ring(transport, connection->options.transport, dial, deadline)) &&
-        !(status = hooks->renew_holds(hooks->context, dial, deadline)) &&
         !(status = transport_take_socket(transport, dial))) {
         connection->calls.is_connected = true;
         connection->calls.heard_goodbye = false;
@@ -82,7 +79,7 @@ static amxgemm_status resume(struct connection *connection, int64_t deadline)
         connection->give_up_ns = deadline_after_ms(connection->options.connect_timeout_ms);
     int64_t give_up_ns = connection->give_up_ns;
     for (;;) {
-        bool is_stale =
+        bool began_too_early =
             dial->socket.number >= 0 && clock_now_ns() >= give_up_ns && dial->began_ns < give_up_ns;
         connection_unlock(connection);
         amxgemm_status status = dial_again(dial, deadline, give_up_ns);
@@ -91,7 +88,7 @@ static amxgemm_status resume(struct connection *connection, int64_t deadline)
             return status;
         if (status == AMXGEMM_OK)
             status = set_up(connection, give_up_ns);
-        if (status == AMXGEMM_OK || (clock_now_ns() >= give_up_ns && !is_stale)) {
+        if (status == AMXGEMM_OK || (clock_now_ns() >= give_up_ns && !began_too_early)) {
             connection->give_up_ns = 0;
             return status;
         }
@@ -110,22 +107,13 @@ static bool reconnect(struct connection *connection, int64_t deadline)
                  error_text());
         calls_fail_all(&connection->calls, reason);
     }
-    connection->owes_holds = false;
     return true;
 }
 
-/* After a restart, the new daemon keeps our holds for as long as this process lives. So a client
- * that has not been back must call, just to take them away with it. */
+/* Shutting down ends the socket even for a child that was made without fork's handlers. */
 void connection_close(struct connection *connection)
 {
-    struct pollfd socket = {.fd = connection->transport.socket.number};
-    struct dial *dial = &connection->dial;
-    if (connection->has_holds && poll(&socket, 1, 0) > 0) {
-        dial_hang_up(dial);
-        if (dial_again(dial, DEADLINE_NEVER, 0) == AMXGEMM_OK)
-            connection->hooks.renew_holds(connection->hooks.context, dial, 0);
-    }
-    shutdown(socket.fd, SHUT_RDWR); /* a child made without fork's handlers may still have it */
+    shutdown(connection->transport.socket.number, SHUT_RDWR);
     transport_close_ring(&connection->transport);
     pthread_cond_destroy(&connection->progress);
     pthread_mutex_destroy(&connection->lock);
@@ -134,6 +122,7 @@ void connection_close(struct connection *connection)
 void connection_destroy(struct connection *connection)
 {
     guarded_descriptor_destroy(&connection->dial.socket);
+    guarded_descriptor_destroy(&connection->transport.ring_memfd);
     guarded_descriptor_destroy(&connection->transport.socket);
 }
 
@@ -179,13 +168,13 @@ static void end_silence(struct connection *connection)
     measure_silence(connection);
 }
 
-/* Shutting our half tells the daemon, should it wake, to ignore all that it has not read. */
+/* Hanging up tells the daemon, should it wake, to ignore all that it has not read. */
 static void abandon_daemon(struct connection *connection)
 {
     char reason[ERROR_BYTES];
     snprintf(reason, sizeof reason, "the daemon at %s has shown no progress for %" PRId64 " ms",
              connection->dial.address.sun_path, connection->options.stall_timeout_ms);
-    shutdown(connection->transport.socket.number, SHUT_WR);
+    shutdown(connection->transport.socket.number, SHUT_RDWR);
     connection->calls.is_connected = false;
     connection->hooks.on_stall(connection->hooks.context);
     calls_fail_all(&connection->calls, reason);
@@ -218,7 +207,6 @@ static bool receive(struct connection *connection, int64_t deadline)
         calls_deliver(&connection->calls, bytes);
     } else {
         connection->calls.is_connected = false;
-        connection->owes_holds = connection->has_holds;
         shutdown(connection->transport.socket.number, SHUT_RDWR);
         calls_strand(&connection->calls);
     }

@@ -15,9 +15,8 @@
 struct connection_hooks {
     void *context;
 
-    /* These tell the daemon that is being dialled what an earlier one knew. */
-    amxgemm_status (*attach_blocks)(void *context, const struct dial *dial, int64_t deadline);
-    amxgemm_status (*renew_holds)(void *context, const struct dial *dial, int64_t deadline);
+    /* Tells the daemon that is being dialled what an earlier one knew. */
+    amxgemm_status (*restore)(void *context, const struct dial *dial, int64_t deadline);
 
     /* The unanswered calls are about to fail, but their daemon may yet wake and work on them. */
     void (*on_stall)(void *context);
@@ -37,8 +36,6 @@ struct connection {
     bool is_receiving; /* some thread is, for everyone; `dial` and the inbox are its own */
     struct dial dial;
 
-    bool has_holds;     /* on transient weights; set by the layer above */
-    bool owes_holds;    /* to the next daemon, which is reason enough to reconnect */
     int64_t give_up_ns; /* on reconnecting; 0 unless that is under way */
 
     /* How long the daemon has left pending calls without a sign of life, as last measured. */

@@ -1,6 +1,8 @@
 /* What a forked child must not share with its parent. The child's copy of a guarded descriptor is
  * closed, or it would keep the parent's connection and memory alive after the parent has gone. A
- * guarded mapping is replaced by one that faults, or the child's next mmap could land there. */
+ * guarded mapping is replaced by one that faults, or the child's next mmap could land there.
+ *
+ * Neither may be on a stack: a child reuses those of its parent's other threads. */
 #ifndef LIB_FORK_H
 #define LIB_FORK_H
 

@@ -224,10 +224,15 @@ amxgemm_status memory_create_block(struct memory *memory, size_t bytes, enum blo
 
 /* ---- Freeing -------------------------------------------------------------------------------- */
 
-/* With the lock, which it gives up: frees a freed block's pages and place, unless a call uses it.
- */
+static bool is_evicted(const struct block *block)
+{
+    return block->kind == BLOCK_CACHE && *(cache_state *)block->mapping.base == CACHE_EVICTED;
+}
+
+/* Frees the pages and the place of a freed block, unless a call still uses it. */
 static void reclaim(struct memory *memory, struct block *block)
 {
+    connection_lock(memory->connection);
     block->user = calls_find_user(&memory->connection->calls, block->segment, false);
     bool is_in_use = block->user != 0;
     memory->awaiting_calls += is_in_use;
@@ -244,16 +249,19 @@ static void reclaim(struct memory *memory, struct block *block)
     connection_unlock(memory->connection);
 }
 
+/* A daemon that has evicted a cache has detached it, but may still be freeing its pages. Any round
+ * trip waits for that, and abandoning no upload has no other effect. */
 void memory_free_block(struct memory *memory, struct block *block)
 {
     connection_lock(memory->connection);
     bool is_attached = block->state == BLOCK_ATTACHED;
     block->state = BLOCK_FREED;
     connection_unlock(memory->connection);
-    unmap(block);
-    if (is_attached)
+    if (is_attached && is_evicted(block))
+        connection_tell(memory->connection, WIRE_ABANDON, 0);
+    else if (is_attached)
         connection_tell(memory->connection, WIRE_DETACH, block->segment);
-    connection_lock(memory->connection);
+    unmap(block);
     reclaim(memory, block);
 }
 
@@ -271,34 +279,35 @@ amxgemm_status memory_free_address(struct memory *memory, void *address)
     return AMXGEMM_OK;
 }
 
+static struct block *take_waiting(struct memory *memory, uint64_t tag)
+{
+    struct block *block;
+    connection_lock(memory->connection);
+    TAILQ_FOREACH (block, &memory->blocks, link)
+        if (block->user == tag)
+            break;
+    memory->awaiting_calls -= block != NULL;
+    connection_unlock(memory->connection);
+    return block;
+}
+
 void memory_end_call(struct memory *memory, uint64_t tag)
 {
-    while (memory->awaiting_calls > 0) {
-        connection_lock(memory->connection);
-        struct block *block;
-        TAILQ_FOREACH (block, &memory->blocks, link)
-            if (block->user == tag)
-                break;
-        if (!block) {
-            connection_unlock(memory->connection);
-            return;
-        }
-        memory->awaiting_calls--;
+    for (struct block *block; memory->awaiting_calls > 0 && (block = take_waiting(memory, tag));)
         reclaim(memory, block);
-    }
 }
 
 /* ---- From one daemon to the next ------------------------------------------------------------ */
 
 static bool evict_if_idle(const struct block *block)
 {
-    cache_state *state = (cache_state *)block->mapping.base;
-    return block->kind == BLOCK_CACHE &&
-           (cache_claim(state, CACHE_EVICTED) || *state == CACHE_EVICTED);
+    if (block->kind == BLOCK_CACHE)
+        cache_claim((cache_state *)block->mapping.base, CACHE_EVICTED);
+    return is_evicted(block);
 }
 
 /* This is also the time to free what a stalled daemon has written since it woke. */
-amxgemm_status memory_attach_all(struct memory *memory, const struct dial *dial, int64_t deadline)
+amxgemm_status memory_restore(struct memory *memory, const struct dial *dial, int64_t deadline)
 {
     const struct block *block;
     TAILQ_FOREACH (block, &memory->blocks, link) {

@@ -69,7 +69,9 @@ amxgemm_status memory_locate(struct memory *memory, const void *start, const str
 
 /* ---- With the lock, for the connection's hooks ---- */
 
-amxgemm_status memory_attach_all(struct memory *memory, const struct dial *dial, int64_t deadline);
+/* Attaches the blocks that are in use to the daemon that is being dialled, and frees the others'
+ * pages. */
+amxgemm_status memory_restore(struct memory *memory, const struct dial *dial, int64_t deadline);
 
 /* Puts all that the caller can see out of the reach of a stalled daemon. */
 void memory_withdraw(struct memory *memory);

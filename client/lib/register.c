@@ -225,13 +225,12 @@ amxgemm_status amxgemm_register(amxgemm_client *client, const amxgemm_weight_des
                                     .dtype = source.store_as,
                                     .flags = ours.flags,
                                     .scaling = source.stored};
-    uint64_t generation = client->connection.calls.generation;
+    bool is_transient = ours.name && ours.flags & AMXGEMM_TRANSIENT;
+    if ((is_transient || !ours.name) && (status = registry_give_lifeline(&client->registry)))
+        return status;
     status = ours.name ? register_named(client, &source, request, ours.name, out)
                        : register_source(client, &source, &request, NULL, false, out);
-    enum hold_kind hold = !ours.name                       ? HOLD_UNNAMED
-                          : ours.flags & AMXGEMM_TRANSIENT ? HOLD_TRANSIENT
-                                                           : HOLD_NONE;
     if (status == AMXGEMM_OK)
-        registry_set_hold(&client->registry, *out, hold, generation);
+        registry_set_transient(&client->registry, *out, is_transient);
     return status;
 }

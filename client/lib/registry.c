@@ -1,22 +1,41 @@
-/* A cache of shapes that starts afresh when it is full, and a sorted array of holds. */
+/* A cache of shapes that starts afresh when it is full, the lifeline, and a set of IDs. */
 #include "client/lib/registry.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <search.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     MAX_SHAPES = 65536 /* more than a daemon holds, so only dropped weights can fill it */
 };
 
-struct hold {
-    amxgemm_weight_id id;
-    enum hold_kind kind;
-};
+void registry_init(struct registry *registry, struct connection *connection)
+{
+    registry->connection = connection;
+    guarded_descriptor_init(&registry->lifeline_out);
+    guarded_descriptor_init(&registry->lifeline_in);
+}
 
+static void keep(void *key)
+{
+    (void)key;
+}
+
+/* Closing the pipe would not do if a child that was made without fork's handlers has it too. */
 void registry_close(struct registry *registry)
 {
+    if (registry->lifeline_in.number >= 0)
+        TEMP_FAILURE_RETRY(write(registry->lifeline_in.number, "", 1));
     tdestroy(registry->shapes, free);
-    free(registry->holds);
+    tdestroy(registry->transients, keep);
+}
+
+void registry_destroy(struct registry *registry)
+{
+    guarded_descriptor_destroy(&registry->lifeline_in);
+    guarded_descriptor_destroy(&registry->lifeline_out);
 }
 
 /* ---- Shapes --------------------------------------------------------------------------------- */
@@ -78,89 +97,73 @@ amxgemm_status registry_get_shape(struct registry *registry, amxgemm_weight_id i
 
 /* ---- Holds ---------------------------------------------------------------------------------- */
 
-/* Where the ID is, or would go. */
-static size_t find_hold(const struct registry *registry, amxgemm_weight_id id)
+static struct wire_message lifeline_message(const struct registry *registry)
 {
-    size_t low = 0;
-    for (size_t high = registry->hold_count; low < high;) {
-        size_t middle = (low + high) / 2;
-        if (registry->holds[middle].id < id)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return (struct wire_message){.header.type = WIRE_LIFELINE,
+                                 .descriptor = &registry->lifeline_out.number};
 }
 
-static enum hold_kind kind_at(const struct registry *registry, size_t index, amxgemm_weight_id id)
+static bool create_lifeline(struct registry *registry)
 {
-    bool is_held = index < registry->hold_count && registry->holds[index].id == id;
-    return is_held ? registry->holds[index].kind : HOLD_NONE;
+    int ends[2] = {-1, -1};
+    fork_block();
+    bool created = pipe2(ends, O_CLOEXEC) == 0;
+    registry->lifeline_out.number = ends[0];
+    registry->lifeline_in.number = ends[1];
+    fork_allow();
+    return created;
 }
 
-static void count_transient(struct registry *registry, enum hold_kind kind, int change)
-{
-    registry->transient_count += kind == HOLD_TRANSIENT ? change : 0;
-    registry->connection->has_holds = registry->transient_count > 0;
-}
-
-static void remove_hold(struct registry *registry, size_t index)
-{
-    struct hold *hold = &registry->holds[index];
-    count_transient(registry, hold->kind, -1);
-    memmove(hold, hold + 1, (--registry->hold_count - index) * sizeof *hold);
-}
-
-/* Without memory it is not renewed, and after a restart lasts as long as this process. */
-static void insert_hold(struct registry *registry, size_t index, struct hold hold)
-{
-    if (registry->hold_count == registry->hold_capacity) {
-        size_t capacity = 2 * registry->hold_capacity + 1;
-        struct hold *grown = reallocarray(registry->holds, capacity, sizeof *grown);
-        if (!grown)
-            return;
-        registry->holds = grown;
-        registry->hold_capacity = capacity;
-    }
-    struct hold *place = &registry->holds[index];
-    memmove(place + 1, place, (registry->hold_count++ - index) * sizeof *place);
-    *place = hold;
-    count_transient(registry, hold.kind, 1);
-}
-
-enum hold_kind registry_get_hold(struct registry *registry, amxgemm_weight_id id)
+/* Threads that race here each send it, which does no harm. */
+amxgemm_status registry_give_lifeline(struct registry *registry)
 {
     connection_lock(registry->connection);
-    enum hold_kind kind = kind_at(registry, find_hold(registry, id), id);
+    bool is_known = registry->is_lifeline_known;
+    bool exists = registry->lifeline_out.number >= 0 || create_lifeline(registry);
     connection_unlock(registry->connection);
-    return kind;
+    if (is_known || !exists)
+        return is_known ? AMXGEMM_OK : error_from_errno("create a pipe to hold weights with");
+
+    amxgemm_status status =
+        connection_ask(registry->connection, lifeline_message(registry), NULL, NULL);
+    connection_lock(registry->connection);
+    registry->is_lifeline_known |= status == AMXGEMM_OK;
+    connection_unlock(registry->connection);
+    return status;
 }
 
-void registry_set_hold(struct registry *registry, amxgemm_weight_id id, enum hold_kind kind,
-                       uint64_t generation)
+amxgemm_status registry_show_lifeline(struct registry *registry, const struct dial *dial,
+                                      int64_t deadline)
 {
-    struct connection *connection = registry->connection;
-    connection_lock(connection);
-    size_t index = find_hold(registry, id);
-    if (kind_at(registry, index, id) != HOLD_NONE)
-        remove_hold(registry, index);
-    if (kind != HOLD_NONE)
-        insert_hold(registry, index, (struct hold){id, kind});
-    connection_unlock(connection);
-    if (kind != HOLD_NONE && connection->calls.generation != generation) /* it missed the renewal */
-        connection_tell(connection, WIRE_HOLD, id);
+    bool exists = registry->lifeline_out.number >= 0;
+    return exists ? dial_exchange(dial, lifeline_message(registry), deadline) : AMXGEMM_OK;
 }
 
-amxgemm_status registry_renew_holds(struct registry *registry, const struct dial *dial,
-                                    int64_t deadline)
+/* The IDs are themselves the keys of their tree. */
+static void *as_key(amxgemm_weight_id id)
 {
-    for (size_t index = registry->hold_count; index-- > 0;) {
-        amxgemm_status status =
-            dial_exchange(dial, call_about(WIRE_HOLD, &registry->holds[index].id), deadline);
-        if (status == AMXGEMM_ERR_NOT_FOUND) /* whoever uses it will hear of that */
-            remove_hold(registry, index);
-        else if (status != AMXGEMM_OK)
-            return status;
-    }
-    return AMXGEMM_OK;
+    return (void *)(uintptr_t)id; // NOLINT(performance-no-int-to-ptr)
+}
+
+static int compare_keys(const void *a, const void *b)
+{
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+bool registry_is_transient(struct registry *registry, amxgemm_weight_id id)
+{
+    connection_lock(registry->connection);
+    bool is_transient = tfind(as_key(id), &registry->transients, compare_keys) != NULL;
+    connection_unlock(registry->connection);
+    return is_transient;
+}
+
+void registry_set_transient(struct registry *registry, amxgemm_weight_id id, bool is_transient)
+{
+    connection_lock(registry->connection);
+    if (is_transient)
+        tsearch(as_key(id), &registry->transients, compare_keys);
+    else
+        tdelete(as_key(id), &registry->transients, compare_keys);
+    connection_unlock(registry->connection);
 }

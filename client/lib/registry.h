@@ -1,5 +1,5 @@
 /* What a client knows of weights: their shapes, which it needs to measure operands, and which of
- * them it holds, which it must tell each new daemon. */
+ * them it holds. */
 #ifndef LIB_REGISTRY_H
 #define LIB_REGISTRY_H
 
@@ -12,35 +12,36 @@ struct shape {
     int64_t n, k;
 };
 
-enum hold_kind {
-    HOLD_NONE,
-    HOLD_TRANSIENT,
-    HOLD_UNNAMED
-};
-
-/* The connection's lock guards it. Only the last two functions are called with that. */
+/* The connection's lock guards it. Only registry_show_lifeline is called with that. */
 struct registry {
     struct connection *connection;
-    void *shapes; /* a tsearch tree */
+    void *shapes, *transients; /* tsearch trees, by ID */
     size_t shape_count;
-    struct hold *holds; /* by ID */
-    size_t hold_count, hold_capacity, transient_count;
+
+    /* A pipe. The daemon keeps our holds until it is readable, whatever becomes of the connection.
+     */
+    struct guarded_descriptor lifeline_out, lifeline_in;
+    bool is_lifeline_known;
 };
+
+/* As for the connection, closing is for the process that made it, and destroying for any. */
+void registry_init(struct registry *registry, struct connection *connection);
+void registry_close(struct registry *registry);
+void registry_destroy(struct registry *registry);
 
 /* Asks the daemon the first time. */
 amxgemm_status registry_get_shape(struct registry *registry, amxgemm_weight_id id,
                                   struct shape *out);
 
-enum hold_kind registry_get_hold(struct registry *registry, amxgemm_weight_id id);
+/* For a client that holds a weight, or is about to. It asks the daemon the first time. */
+amxgemm_status registry_give_lifeline(struct registry *registry);
 
-/* Records what a call has just done. `generation` is the connection's from before the call. */
-void registry_set_hold(struct registry *registry, amxgemm_weight_id id, enum hold_kind kind,
-                       uint64_t generation);
+/* Tells the daemon that is being dialled which holds are ours, if there is a lifeline. */
+amxgemm_status registry_show_lifeline(struct registry *registry, const struct dial *dial,
+                                      int64_t deadline);
 
-/* Tells the daemon that is being dialled, and forgets the weights that it lacks. */
-amxgemm_status registry_renew_holds(struct registry *registry, const struct dial *dial,
-                                    int64_t deadline);
-
-void registry_close(struct registry *registry);
+/* Whether this client took a weight as a transient one, whatever others have made of it since. */
+bool registry_is_transient(struct registry *registry, amxgemm_weight_id id);
+void registry_set_transient(struct registry *registry, amxgemm_weight_id id, bool is_transient);
 
 #endif

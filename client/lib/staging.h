@@ -12,7 +12,7 @@ struct staging {
     TAILQ_HEAD(chunk_list, chunk) chunks; /* the most recently used first */
 };
 
-/* Part of a block. It starts as zeroes. */
+/* Part of a block; or none, if the struct is all zeroes. */
 struct lease {
     struct chunk *chunk;
     uint64_t segment, offset;

@@ -63,14 +63,13 @@ amxgemm_status transport_open_ring(struct transport *transport, amxgemm_transpor
     transport_close_ring(transport);
     if (wanted == AMXGEMM_TRANSPORT_SOCKET)
         return AMXGEMM_OK;
-    struct guarded_descriptor memfd;
-    guarded_descriptor_init(&memfd);
+    struct guarded_descriptor *memfd = &transport->ring_memfd;
     amxgemm_status status;
-    if ((status = transport_create_memfd(&memfd)) ||
-        (status = transport_grow_memfd(&memfd, sizeof(struct ring))) ||
-        (status = share_ring(transport, dial, memfd.number, deadline)))
+    if ((status = transport_create_memfd(memfd)) ||
+        (status = transport_grow_memfd(memfd, sizeof(struct ring))) ||
+        (status = share_ring(transport, dial, memfd->number, deadline)))
         transport_close_ring(transport);
-    guarded_descriptor_destroy(&memfd);
+    guarded_descriptor_close(memfd);
     bool can_do_without = wanted == AMXGEMM_TRANSPORT_AUTO && status != AMXGEMM_ERR_UNAVAILABLE;
     return can_do_without ? AMXGEMM_OK : status;
 }

@@ -11,8 +11,9 @@
 #include "proto/waiter.h"
 
 struct transport {
-    struct guarded_descriptor socket; /* it keeps its number from one daemon to the next */
-    struct ring *ring_memory;         /* NULL without a ring */
+    struct guarded_descriptor socket;     /* it keeps its number from one daemon to the next */
+    struct ring *ring_memory;             /* NULL without a ring */
+    struct guarded_descriptor ring_memfd; /* only while the ring is being set up */
     struct ring_end ring;
     struct waiter waiter;
     bool owes_bell;

@@ -6,6 +6,24 @@
 
 #define ROW_BATCH_BYTES ((size_t)16 << 20) /* a row of the longest K */
 
+/* The first transient weight shows that the client needs a lifeline. If the daemon changes before
+ * it has that, the hold may be gone, and is taken again. */
+static amxgemm_status look_up(amxgemm_client *client, const char *name, struct wire_weight *weight)
+{
+    for (;;) {
+        struct call call = {
+            .message = {.header.type = WIRE_LOOKUP, .tail = name, .tail_bytes = strlen(name)},
+            .reply = weight,
+            .reply_capacity = sizeof *weight,
+        };
+        amxgemm_status status = connection_call(&client->connection, &call);
+        if (status != AMXGEMM_OK || !(weight->flags & AMXGEMM_TRANSIENT) ||
+            (status = registry_give_lifeline(&client->registry)) ||
+            call.generation == client->connection.calls.generation)
+            return status;
+    }
+}
+
 amxgemm_status amxgemm_lookup(amxgemm_client *client, const char *name, amxgemm_weight_info *out)
 {
     amxgemm_status status;
@@ -13,14 +31,11 @@ amxgemm_status amxgemm_lookup(amxgemm_client *client, const char *name, amxgemm_
         (status = argument_check_size(out, sizeof *out, "amxgemm_weight_info")))
         return status;
 
-    struct wire_message message = {
-        .header.type = WIRE_LOOKUP, .tail = name, .tail_bytes = strlen(name)};
     struct wire_weight weight = {0};
-    uint64_t generation = client->connection.calls.generation;
-    if ((status = connection_ask(&client->connection, message, &weight, &(size_t){sizeof weight})))
+    if ((status = look_up(client, name, &weight)))
         return status;
     if (weight.flags & AMXGEMM_TRANSIENT)
-        registry_set_hold(&client->registry, weight.id, HOLD_TRANSIENT, generation);
+        registry_set_transient(&client->registry, weight.id, true);
 
     size_t struct_size = out->struct_size;
     memset(out, 0, struct_size);
@@ -42,11 +57,11 @@ amxgemm_status amxgemm_unregister(amxgemm_client *client, amxgemm_weight_id id)
     if (status != AMXGEMM_OK)
         return status;
     /* To this client the weight is transient, even if another has since registered it for good. */
-    bool is_transient = registry_get_hold(&client->registry, id) == HOLD_TRANSIENT;
+    bool is_transient = registry_is_transient(&client->registry, id);
     struct call call = {.message = call_about(is_transient ? WIRE_RELEASE : WIRE_UNREGISTER, &id)};
     status = connection_call(&client->connection, &call);
     if (status == AMXGEMM_OK || status == AMXGEMM_ERR_NOT_FOUND)
-        registry_set_hold(&client->registry, id, HOLD_NONE, call.generation);
+        registry_set_transient(&client->registry, id, false);
     /* The daemon may have dropped the weight just before it died. */
     return status == AMXGEMM_ERR_NOT_FOUND && call.was_begun ? AMXGEMM_OK : status;
 }

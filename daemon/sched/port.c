@@ -72,7 +72,6 @@ static void expel(struct port *port, const char *offence)
     log_line("disconnecting a client of user %u, whose ring %s", port->tenant->account->uid,
              offence);
     port_abandon(port);
-    port->is_expelled = true;
     shutdown(port->socket, SHUT_RD);
 }
 

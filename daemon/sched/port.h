@@ -35,8 +35,7 @@ struct port {
     struct ring_end ring;
     bool is_deaf; /* it is no longer watched, but still answers */
     bool is_dead;
-    atomic_bool is_expelled; /* for the loop, which sees only that the socket is shut */
-    bool has_cancellation;   /* that the schedule has yet to hear of */
+    bool has_cancellation; /* that the schedule has yet to hear of */
 
     int call_count;
     struct port_call calls[RING_MAX_CALLS];

@@ -2,7 +2,6 @@
  * not listen can pile up no more replies than it had requests running. */
 #include "daemon/server/connection.h"
 
-#include "daemon/server/absentee.h"
 #include "daemon/server/deferred.h"
 #include "daemon/server/request.h"
 #include "daemon/tenant/upload.h"
@@ -120,18 +119,9 @@ void connection_send_heartbeat(struct connection *connection)
     wire_send(connection->socket, &(struct wire_message){.header.type = WIRE_BELL}, MSG_DONTWAIT);
 }
 
-/* POLLRDHUP alone if the client has shut its end for writing, and POLLHUP too if it has closed it.
- */
-static int poll_hang_up(const struct connection *connection)
-{
-    struct pollfd socket = {.fd = connection->socket, .events = POLLRDHUP};
-    poll(&socket, 1, 0);
-    return socket.revents;
-}
-
 bool connection_is_abandoned(const struct connection *connection)
 {
-    return poll_hang_up(connection) != 0;
+    return poll(&(struct pollfd){.fd = connection->socket, .events = POLLRDHUP}, 1, 0) > 0;
 }
 
 /* One request for each turn of the loop, so that a flood gets no more turns than anyone else. */
@@ -169,7 +159,8 @@ static struct connection *create(struct server *server, int socket, struct failu
     if (!connection ||
         getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0) {
         failure_from_errno(failure, "take another client");
-    } else if (tenant_init(&connection->tenant, &server->commons, peer.uid, peer.pid, failure)) {
+    } else if (tenant_init(&connection->tenant, &server->commons, peer.uid, failure)) {
+        connection->pid = peer.pid;
         errno = -uv_poll_init(&server->loop, &connection->poll, socket);
         if (errno == 0)
             return connection;
@@ -230,9 +221,7 @@ void connection_close(struct connection *connection)
 
     deferred_cancel_all(connection);
     upload_abandon_all(&connection->tenant);
-    if (poll_hang_up(connection) == POLLRDHUP &&
-        !(connection->port && connection->port->is_expelled))
-        absentee_await_return(connection->server, &connection->tenant.holder, connection->socket);
+    lifeline_detach(&connection->tenant);
     tenant_clear(&connection->tenant);
     while (!STAILQ_EMPTY(&connection->unsent))
         drop_first_unsent(connection);

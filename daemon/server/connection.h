@@ -8,6 +8,7 @@ struct connection {
     struct server *server;
     TAILQ_ENTRY(connection) link;
     uint64_t serial; /* rises in the order of arrival, from 1 */
+    pid_t pid;
     int socket;
     uv_poll_t poll;
     bool open;

@@ -63,7 +63,7 @@ static json_t *describe_connection(const struct connection *connection)
 {
     const struct report_field fields[] = {
         {"id", json_integer((json_int_t)connection->serial)},
-        {"pid", json_integer(connection->tenant.holder.pid)},
+        {"pid", json_integer(connection->pid)},
         {"uid", json_integer(connection->tenant.account->uid)},
         {"transport", json_string(connection->port ? "ring" : "socket")},
         {"priority", json_integer(connection->queue.priority)},

@@ -58,6 +58,7 @@ static const struct form {
     [WIRE_CLIENTS] = {"clients", handle_clients, sizeof(uint64_t), NO_TAIL},
     [WIRE_RELEASE] = {"release", handle_release, sizeof(uint64_t), NO_TAIL},
     [WIRE_REGISTER] = {"register", handle_register, sizeof(struct wire_register), NAME},
+    [WIRE_LIFELINE] = {"lifeline", handle_lifeline, 0, NO_TAIL},
 };
 
 const char *request_type_name(enum wire_type type)

@@ -37,7 +37,7 @@ typedef bool request_handler(const struct request *request, struct failure *fail
 
 /* session.c */
 request_handler handle_hello, handle_priority, handle_attach, handle_detach;
-request_handler handle_ring, handle_bell;
+request_handler handle_ring, handle_bell, handle_lifeline;
 /* weights.c */
 request_handler handle_register, handle_strip, handle_hash, handle_abandon;
 request_handler handle_lookup, handle_describe, handle_unregister, handle_drop;

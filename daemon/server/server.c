@@ -3,16 +3,14 @@
 
 #include "daemon/platform/clock.h"
 #include "daemon/platform/log.h"
-#include "daemon/server/absentee.h"
 #include "daemon/server/connection.h"
 #include "daemon/tenant/upload.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define CACHE_PERIOD_MS                                                                            \
-    2000 /* a cache is evicted when it has been idle for one or two of these                       \
-          */
+/* A cache is evicted when it has been idle for one or two of these. */
+#define CACHE_PERIOD_MS 2000
 #define UPLOAD_PERIOD_MS 250
 #define EVICTION_BATCH_BYTES (16 * MIB)
 
@@ -206,7 +204,8 @@ static bool take_over_weights(struct server *server, struct failure *failure)
     roster_open(&commons->roster, &commons->store.keeper, inheritance->roster);
     bool recovered =
         recovery_run(&server->recovery, inheritance, &commons->store, &commons->ledger, failure) &&
-        absentees_restore(server, failure);
+        lifelines_open(&server->lifelines, &server->loop, commons, inheritance,
+                       server->config.grace_seconds * UINT64_C(1000), failure);
     inheritance_clear(inheritance);
     return recovered;
 }
@@ -231,8 +230,9 @@ bool server_run(const struct server_config *config, struct failure *failure)
     } else {
         server->loop.data = server;
         served = take_over_weights(server, failure) && serve(server, failure);
-        server->commons.store.keeper.notifier = NULL; /* the absentees have not left either */
-        absentees_clear(server);
+        server->commons.store.keeper.notifier =
+            NULL; /* so that the holds stay for the next daemon */
+        lifelines_close(&server->lifelines);
         uv_walk(&server->loop, close_handle, NULL);
         uv_run(&server->loop, UV_RUN_DEFAULT);
         uv_loop_close(&server->loop);

@@ -6,6 +6,7 @@
 #include "daemon/platform/placement.h"
 #include "daemon/sched/dispatcher.h"
 #include "daemon/server/audit.h"
+#include "daemon/server/lifeline.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/supervision.h"
 #include "daemon/server/waitlist.h"
@@ -34,12 +35,12 @@ struct server {
     struct mailbox mailbox;
     struct dispatcher *dispatcher;
     struct listener listener;
+    struct lifelines lifelines;
     struct audit audit;
     struct supervision supervision;
     struct waitlist waitlist;
 
     TAILQ_HEAD(, connection) connections; /* the open ones, by serial */
-    LIST_HEAD(, absentee) absentees;
     uint64_t last_serial;
     int64_t requests[WIRE_TYPE_END]; /* that came by a socket */
     int64_t started_ns, started_unix_ms;

@@ -1,4 +1,5 @@
-/* Handlers that set a connection up: the handshake, its priority and its shared memory. */
+/* Handlers that set a connection up: the handshake, its priority, its shared memory and its
+ * lifeline. */
 #include "daemon/server/request.h"
 
 #include <inttypes.h>
@@ -31,9 +32,9 @@ static bool check_descriptor(const struct request *request, struct failure *fail
 {
     if (request->envelope->descriptor_lost)
         return FAIL(failure, AMXGEMM_ERR_LIMIT,
-                    "the daemon cannot receive the segment: it is at its limit of open files");
+                    "the daemon cannot receive a descriptor: it is at its limit of open files");
     if (request->envelope->descriptor < 0)
-        return FAIL(failure, AMXGEMM_ERR_INVALID, "the segment came without a descriptor");
+        return FAIL(failure, AMXGEMM_ERR_INVALID, "the message came without a descriptor");
     return true;
 }
 
@@ -49,6 +50,14 @@ bool handle_attach(const struct request *request, struct failure *failure)
 bool handle_detach(const struct request *request, struct failure *failure)
 {
     return tenant_detach(request->tenant, request_number(request), failure) &&
+           request_reply(request, NULL, 0);
+}
+
+bool handle_lifeline(const struct request *request, struct failure *failure)
+{
+    return check_descriptor(request, failure) &&
+           lifeline_attach(&request->connection->server->lifelines, request->tenant,
+                           request->envelope->descriptor, failure) &&
            request_reply(request, NULL, 0);
 }
 

@@ -140,7 +140,8 @@ bool handle_describe(const struct request *request, struct failure *failure)
 
 bool handle_hold(const struct request *request, struct failure *failure)
 {
-    return access_renew(request->tenant, request_number(request), failure) &&
+    struct weight *weight = access_find_id(request->tenant, request_number(request), failure);
+    return weight && access_hold(request->tenant, weight, failure) &&
            request_reply(request, NULL, 0);
 }
 

@@ -35,6 +35,20 @@ static bool insert(struct holder *holder, struct weight *weight, int64_t line,
     return true;
 }
 
+/* The lifeline goes to the keeper before the first line that names it. */
+static bool record(struct holder *holder, const struct weight *weight, int64_t *line,
+                   struct failure *failure)
+{
+    *line = ROSTER_NO_LINE;
+    if (!weight->title.name)
+        return true;
+    if (holder->lifeline >= 0 && holder->slot == KEEPER_NO_SLOT &&
+        !keeper_deposit_later(holder->roster->keeper, holder->lifeline, &holder->slot, failure))
+        return false;
+    struct roster_line text = {weight->id, holder->slot, holder->account->uid};
+    return roster_add(holder->roster, text, line, failure);
+}
+
 bool hold_take(struct holder *holder, struct weight *weight, struct failure *failure)
 {
     bool is_lasting = weight->title.name && !(weight->title.flags & AMXGEMM_TRANSIENT);
@@ -42,9 +56,8 @@ bool hold_take(struct holder *holder, struct weight *weight, struct failure *fai
         return true;
     if (!account_charge(holder->account, RESOURCE_HOLDS, 1, failure))
         return false;
-    struct roster_line record = {weight->id, holder->pid, holder->account->uid};
-    int64_t line = ROSTER_NO_LINE;
-    if (!weight->title.name || roster_add(holder->roster, record, &line, failure))
+    int64_t line;
+    if (record(holder, weight, &line, failure))
         return insert(holder, weight, line, failure);
     account_add(holder->account, RESOURCE_HOLDS, -1);
     return false;
@@ -53,36 +66,14 @@ bool hold_take(struct holder *holder, struct weight *weight, struct failure *fai
 bool hold_restore(struct holder *holder, struct weight *weight, int64_t line,
                   struct failure *failure)
 {
+    if (find(holder, weight)) {
+        roster_erase(holder->roster, line);
+        return true;
+    }
+    if (line == ROSTER_NO_LINE)
+        record(holder, weight, &line, failure);
     account_add(holder->account, RESOURCE_HOLDS, 1);
     return insert(holder, weight, line, failure);
-}
-
-/* Between holders of one process and account, so neither the roster nor the ledger changes. */
-static void move(struct hold *hold, struct holder *to)
-{
-    LIST_REMOVE(hold, in_holder);
-    LIST_INSERT_HEAD(&to->holds, hold, in_holder);
-    hold->holder = to;
-}
-
-void hold_resume(struct holder *holder, struct weight *weight)
-{
-    if (holder->pid == ROSTER_UNKNOWN_PID || find(holder, weight))
-        return;
-    struct hold *hold;
-    LIST_FOREACH (hold, &weight->holds, in_weight) {
-        const struct holder *kept = hold->holder;
-        if (kept->is_absent && kept->pid == holder->pid && kept->account == holder->account) {
-            move(hold, holder);
-            return;
-        }
-    }
-}
-
-void hold_move_all(struct holder *from, struct holder *to)
-{
-    while (!LIST_EMPTY(&from->holds))
-        move(LIST_FIRST(&from->holds), to);
 }
 
 static void forget(struct hold *hold)
@@ -92,6 +83,17 @@ static void forget(struct hold *hold)
     LIST_REMOVE(hold, in_weight);
     LIST_REMOVE(hold, in_holder);
     free(hold);
+}
+
+bool hold_move_all(struct holder *from, struct holder *to, struct failure *failure)
+{
+    for (struct hold *hold = LIST_FIRST(&from->holds), *next; hold; hold = next) {
+        next = LIST_NEXT(hold, in_holder);
+        if (!hold_restore(to, hold->weight, ROSTER_NO_LINE, failure))
+            return false;
+        forget(hold);
+    }
+    return true;
 }
 
 static void release(struct hold *hold, struct store *store)

@@ -7,28 +7,24 @@
 #include "daemon/store/roster.h"
 #include "daemon/store/store.h"
 
-/* A connection, or what stands in for one that is expected back. */
+/* A connection, or a client's lifeline; see lifeline.h. */
 struct holder {
     struct hold_list holds;
     struct account *account; /* which is charged for them */
     struct roster *roster;
-    pid_t pid;
-    bool is_absent; /* an earlier daemon knew it */
+    int lifeline; /* -1 if it is none */
+    int slot;     /* the lifeline's with the keeper, from its first hold on a named weight */
 };
 
 /* Does nothing if the weight needs no holding, or if the holder has it already. */
 bool hold_take(struct holder *holder, struct weight *weight, struct failure *failure);
 
-/* Takes the hold that a line of an inherited roster records, whatever the limits. An absent process
- * has one for each of its connections that held the weight. */
+/* Takes a hold that an earlier daemon knew of, whatever the limits. It takes over that line of the
+ * roster, or with ROSTER_NO_LINE, tries to write one. */
 bool hold_restore(struct holder *holder, struct weight *weight, int64_t line,
                   struct failure *failure);
 
-/* For a connection that comes back after a restart: takes over a hold that was kept for its
- * process, if there is one. */
-void hold_resume(struct holder *holder, struct weight *weight);
-
-void hold_move_all(struct holder *from, struct holder *to);
+bool hold_move_all(struct holder *from, struct holder *to, struct failure *failure);
 
 /* The last hold to be released takes its weight out of the store. The first returns false if the
  * holder had none. */

@@ -1,4 +1,4 @@
-/* Tells the listening socket and the roster from the kept weights. */
+/* Tells the listening socket and the roster from the kept weights and lifelines. */
 #include "daemon/store/inheritance.h"
 
 #include "daemon/store/roster.h"
@@ -35,7 +35,8 @@ bool inheritance_receive(struct inheritance *inheritance, struct failure *failur
             inheritance->roster = descriptor;
             free(names[i]);
         } else if (received && sd_is_socket(descriptor, AF_UNSPEC, 0, -1) <= 0) {
-            inheritance->stored[inheritance->count++] = (struct stored_fd){descriptor, names[i]};
+            inheritance->stored[inheritance->count++] =
+                (struct stored_fd){descriptor, names[i], sd_is_fifo(descriptor, NULL) > 0};
         } else {
             received = received && take_listener(inheritance, descriptor, failure);
             free(names[i]);

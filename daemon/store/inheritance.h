@@ -7,6 +7,7 @@
 struct stored_fd {
     int descriptor;
     char *name;
+    bool is_pipe; /* and so a lifeline, not a weight */
 };
 
 struct inheritance {

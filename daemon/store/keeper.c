@@ -57,22 +57,20 @@ bool keeper_check_ready(struct keeper *keeper, struct failure *failure)
     return !is_behind || put_off(failure);
 }
 
-bool keeper_deposit(struct keeper *keeper, int descriptor, int *slot, struct failure *failure)
+typedef bool sender(struct notifier *notifier, const char *text, const int *descriptor);
+
+static bool deposit(struct keeper *keeper, sender *send, int descriptor, int *slot,
+                    struct failure *failure)
 {
-    *slot = KEEPER_NO_SLOT;
-    if (!keeper->notifier)
-        return true;
-    if (!keeper_check_ready(keeper, failure))
-        return false;
     while (keeper->searched < KEEPER_LAST_SLOT && keeper->is_taken[keeper->searched + 1])
         keeper->searched++;
     if (keeper->searched == KEEPER_LAST_SLOT)
         return FAIL(failure, AMXGEMM_ERR_LIMIT,
-                    "the descriptor store has its limit of %d weights, with another version's",
+                    "the descriptor store has its limit of %d weights and holders",
                     KEEPER_LAST_SLOT);
 
     struct order order = order_for("FDSTORE=1\nFDPOLL=0", keeper->searched + 1);
-    if (notifier_send_now(keeper->notifier, order.text, &descriptor)) {
+    if (send(keeper->notifier, order.text, &descriptor)) {
         *slot = take_slot(keeper, ++keeper->searched);
         return true;
     }
@@ -80,6 +78,19 @@ bool keeper_deposit(struct keeper *keeper, int descriptor, int *slot, struct fai
         return put_off(failure);
     failure_from_errno(failure, "give the weight to its service manager to keep");
     return false;
+}
+
+bool keeper_deposit(struct keeper *keeper, int descriptor, int *slot, struct failure *failure)
+{
+    *slot = KEEPER_NO_SLOT;
+    return !keeper->notifier || (keeper_check_ready(keeper, failure) &&
+                                 deposit(keeper, notifier_send_now, descriptor, slot, failure));
+}
+
+bool keeper_deposit_later(struct keeper *keeper, int descriptor, int *slot, struct failure *failure)
+{
+    *slot = KEEPER_NO_SLOT;
+    return !keeper->notifier || deposit(keeper, notifier_send, descriptor, slot, failure);
 }
 
 /* A manager that has gone altogether must not keep memory from being freed. */

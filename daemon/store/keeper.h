@@ -1,5 +1,5 @@
-/* The service manager's descriptor store, which holds memfds for the next daemon. Each goes in
- * under the name of a numbered slot. For the loop's thread only. */
+/* The service manager's descriptor store, which holds weights and lifelines for the next daemon.
+ * Each goes in under the name of a numbered slot. For the loop's thread only. */
 #ifndef STORE_KEEPER_H
 #define STORE_KEEPER_H
 
@@ -30,6 +30,11 @@ bool keeper_deposit(struct keeper *keeper, int descriptor, int *slot, struct fai
 
 /* KEEPER_NO_SLOT is allowed here and below. */
 bool keeper_withdraw_now(struct keeper *keeper, int slot, struct failure *failure);
+
+/* The same as depositing, for a descriptor that the next daemon can do without. The manager may be
+ * told later. */
+bool keeper_deposit_later(struct keeper *keeper, int descriptor, int *slot,
+                          struct failure *failure);
 
 /* For a descriptor that does no harm if the next daemon gets it. The manager may be told later. */
 void keeper_withdraw(struct keeper *keeper, int slot);

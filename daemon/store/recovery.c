@@ -74,8 +74,9 @@ bool recovery_run(struct recovery *recovery, const struct inheritance *inheritan
         return false;
     size_t count = 0;
     for (int i = 0; i < inheritance->count; i++)
-        count +=
-            examine(recovery, &inheritance->stored[i], &store->keeper, ledger, &survivors[count]);
+        if (!inheritance->stored[i].is_pipe)
+            count += examine(recovery, &inheritance->stored[i], &store->keeper, ledger,
+                             &survivors[count]);
     qsort(survivors, count, sizeof *survivors, compare_stamps);
 
     bool installed = true;

@@ -10,7 +10,7 @@
 
 #define LINE_BYTES ((int64_t)sizeof(struct roster_line))
 
-void roster_open(struct roster *roster, const struct keeper *keeper, int descriptor)
+void roster_open(struct roster *roster, struct keeper *keeper, int descriptor)
 {
     struct stat file = {0};
     fstat(descriptor, &file);

@@ -1,4 +1,4 @@
-/* Which process holds which transient weight. It is a memfd in the service manager's descriptor
+/* Which lifeline holds which transient weight. It is a memfd in the service manager's descriptor
  * store, so that the next daemon can keep a weight for a holder that stays idle. The format is in
  * docs/restarts.md. For the loop's thread only. */
 #ifndef STORE_ROSTER_H
@@ -9,25 +9,24 @@
 #define ROSTER_NAME "holders"
 
 enum {
-    ROSTER_NO_LINE = -1,
-    ROSTER_UNKNOWN_PID = 0 /* as SO_PEERCRED reports a process in another namespace */
+    ROSTER_NO_LINE = -1
 };
 
 struct roster_line {
     amxgemm_weight_id weight; /* 0 in a free line */
-    int32_t pid;
+    int32_t slot;             /* the lifeline's with the keeper, or KEEPER_NO_SLOT */
     uint32_t uid;
 };
 
 struct roster {
-    const struct keeper *keeper; /* while that has no notifier, the memfd is left as it is */
-    int descriptor;              /* -1 until it is needed */
+    struct keeper *keeper; /* while that has no notifier, the memfd is left as it is */
+    int descriptor;        /* -1 until it is needed */
     int64_t lines;
     int64_t *free_lines, free_count, capacity;
 };
 
 /* Takes over the descriptor that an earlier daemon left, or -1. */
-void roster_open(struct roster *roster, const struct keeper *keeper, int descriptor);
+void roster_open(struct roster *roster, struct keeper *keeper, int descriptor);
 void roster_close(struct roster *roster);
 
 /* Any bytes make a line. Each inherited one must be read, and erased unless it is to stay. */

@@ -79,19 +79,7 @@ struct weight *access_find_name(const struct tenant *tenant, const char *name,
 
 bool access_hold(struct tenant *tenant, struct weight *weight, struct failure *failure)
 {
-    return !is_transient(weight) || hold_take(&tenant->holder, weight, failure);
-}
-
-/* Damage does not matter: the weight is held so that it can be mended under the same ID. */
-bool access_renew(struct tenant *tenant, amxgemm_weight_id id, struct failure *failure)
-{
-    struct weight *weight = find_visible(tenant, id, failure);
-    if (!weight)
-        return false;
-    hold_resume(&tenant->holder, weight);
-    bool is_own_unnamed = !weight->title.name && weight->title.owner == tenant->account->uid;
-    return is_own_unnamed ? hold_take(&tenant->holder, weight, failure)
-                          : access_hold(tenant, weight, failure);
+    return !is_transient(weight) || hold_take(tenant->holder, weight, failure);
 }
 
 bool access_drop(struct tenant *tenant, amxgemm_weight_id id, struct failure *failure)
@@ -106,8 +94,7 @@ bool access_release(struct tenant *tenant, amxgemm_weight_id id, struct failure 
     struct weight *weight = find_visible(tenant, id, failure);
     if (!weight)
         return false;
-    hold_resume(&tenant->holder, weight);
-    hold_release(&tenant->holder, weight, &tenant->commons->store);
+    hold_release(tenant->holder, weight, &tenant->commons->store);
     return true;
 }
 
@@ -116,7 +103,7 @@ bool access_unregister(struct tenant *tenant, amxgemm_weight_id id, struct failu
     struct weight *weight = find_visible(tenant, id, failure);
     if (!weight || !is_transient(weight))
         return access_drop(tenant, id, failure);
-    return hold_release(&tenant->holder, weight, &tenant->commons->store) ||
+    return hold_release(tenant->holder, weight, &tenant->commons->store) ||
            FAIL(failure, AMXGEMM_ERR_NOT_FOUND,
                 "weight %016" PRIx64 " is transient, and this connection does not hold it", id);
 }

@@ -27,9 +27,6 @@ struct weight *access_find_name(const struct tenant *tenant, const char *name,
 /* Keeps a transient weight for as long as the tenant wants it. Any other is left as it is. */
 bool access_hold(struct tenant *tenant, struct weight *weight, struct failure *failure);
 
-/* Takes a hold that an earlier connection of the same client had, on an unnamed weight too. */
-bool access_renew(struct tenant *tenant, amxgemm_weight_id id, struct failure *failure);
-
 /* Releasing gives up the tenant's hold, if it has one, and dropping is for everyone. Unregistering
  * is the former for a transient weight, and else the latter. */
 bool access_release(struct tenant *tenant, amxgemm_weight_id id, struct failure *failure);

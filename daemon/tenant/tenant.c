@@ -28,14 +28,14 @@ void commons_clear(struct commons *commons)
     ledger_clear(&commons->ledger);
 }
 
-bool tenant_init(struct tenant *tenant, struct commons *commons, uid_t uid, pid_t pid,
-                 struct failure *failure)
+bool tenant_init(struct tenant *tenant, struct commons *commons, uid_t uid, struct failure *failure)
 {
     struct account *account = ledger_account(&commons->ledger, uid, failure);
-    *tenant =
-        (struct tenant){.commons = commons,
-                        .account = account,
-                        .holder = {.account = account, .roster = &commons->roster, .pid = pid}};
+    *tenant = (struct tenant){
+        .commons = commons,
+        .account = account,
+        .holder = &tenant->own_holder,
+        .own_holder = {.account = account, .roster = &commons->roster, .lifeline = -1}};
     return account && account_charge(account, RESOURCE_CONNECTIONS, 1, failure);
 }
 
@@ -67,7 +67,7 @@ void tenant_clear(struct tenant *tenant)
     tdestroy(tenant->segments, release_segment);
     tenant->segments = NULL;
     pthread_mutex_unlock(&tenant->commons->lock);
-    hold_release_all(&tenant->holder, &tenant->commons->store);
+    hold_release_all(&tenant->own_holder, &tenant->commons->store);
     account_add(tenant->account, RESOURCE_CONNECTIONS, -1);
 }
 

@@ -41,7 +41,8 @@ struct tenant {
     void *segments;          /* a tsearch tree */
     int segment_count;
     int64_t segment_bytes;
-    struct holder holder;
+    struct holder *holder; /* of new holds: its lifeline, or else its own */
+    struct holder own_holder;
     _Atomic int64_t queued_requests, queued_items;
 };
 
@@ -57,10 +58,10 @@ void commons_init(struct commons *commons, const struct limits *limits, struct r
 void commons_clear(struct commons *commons);
 
 /* Fails if the user has too many connections. */
-bool tenant_init(struct tenant *tenant, struct commons *commons, uid_t uid, pid_t pid,
+bool tenant_init(struct tenant *tenant, struct commons *commons, uid_t uid,
                  struct failure *failure);
 
-/* Gives up the tenant's segments and holds. Accepted work keeps what it uses. */
+/* Gives up the tenant's segments and own holds. Accepted work keeps what it uses. */
 void tenant_clear(struct tenant *tenant);
 
 bool tenant_attach(struct tenant *tenant, const struct wire_attach *attach, int descriptor,

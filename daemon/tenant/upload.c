@@ -218,7 +218,7 @@ amxgemm_weight_id upload_publish(struct tenant *tenant, uint64_t upload_id, stru
     if (!weight)
         return 0;
     end_upload(upload);
-    if (hold_take(&tenant->holder, weight, failure))
+    if (hold_take(tenant->holder, weight, failure))
         return weight->id;
     if (LIST_EMPTY(&weight->holds))
         store_remove(store, weight);

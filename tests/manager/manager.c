@@ -56,7 +56,8 @@ static void remove_from(struct stored *list, int *count, const char *name)
 static bool store(struct manager *manager, struct stored stored)
 {
     struct notices *notices = &manager->notices;
-    bool is_weight = strlen(stored.name) <= LONGEST_SLOT_NAME;
+    bool is_pipe = fcntl(stored.descriptor, F_GETPIPE_SZ) > 0;
+    bool is_weight = strlen(stored.name) <= LONGEST_SLOT_NAME && !is_pipe;
     int *count = is_weight ? &notices->stored : &notices->others;
     if (notices->stored + notices->others >= manager->capacity ||
         *count == (is_weight ? MANAGER_MAX_STORED : MANAGER_MAX_OTHERS))

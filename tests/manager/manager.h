@@ -11,7 +11,7 @@
 
 enum {
     MANAGER_MAX_STORED = 2048,
-    MANAGER_MAX_OTHERS = 4
+    MANAGER_MAX_OTHERS = 256
 };
 
 struct stored {
@@ -22,7 +22,7 @@ struct stored {
 
 /* What the daemons have said. */
 struct notices {
-    int stored, others; /* descriptors: those named like weights, and the rest */
+    int stored, others; /* descriptors: weights, and the rest */
     int readies, stoppings, pings;
     char status[256];
 };

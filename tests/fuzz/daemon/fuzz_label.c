@@ -180,7 +180,8 @@ void fuzz_run(const char *input, size_t bytes)
     REQUIRE(recovery.kept > 0 || reported == kept.inheritance.count);
 
     struct holder holder = {.account = ledger_account(&commons.ledger, WORLD_ROOT, &failure),
-                            .roster = &commons.roster};
+                            .roster = &commons.roster,
+                            .lifeline = -1};
     struct weight *weight;
     TAILQ_FOREACH (weight, &commons.store.weights, in_store)
         if (weight->title.flags & AMXGEMM_TRANSIENT)

@@ -70,7 +70,7 @@ void fuzz_set_up(void)
 {
     struct failure failure;
     world_begin(&commons);
-    REQUIRE(tenant_init(&tenant, &commons, WORLD_USER, 0, &failure));
+    REQUIRE(tenant_init(&tenant, &commons, WORLD_USER, &failure));
     for (size_t i = 0; i < COUNT(fixtures); i++)
         add_weight(&fixtures[i], (char[]){(char)('a' + i), '\0'});
     int memfd = world_memfd(PAGE_BYTES, F_SEAL_SHRINK);

@@ -63,7 +63,7 @@ static void check_rounds(struct service *service, void (*round)(struct service *
     assert_ok(amxgemm_matmul(service->client, &problem.op));
     assert_true(problem_is_solved(&problem));
     memcpy(problem.old_c.data, problem.c.data, matrix_bytes(&problem.c));
-    int descriptors = service_count_descriptors(service) - 1; /* the client's will go too */
+    int descriptors = service_count_descriptors(service) - 2; /* its socket and lifeline go too */
     int mappings = daemon_count_mappings(daemon);
     assert_true(mappings >= 2); /* the weight, and the staging block */
 

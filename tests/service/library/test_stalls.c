@@ -98,6 +98,7 @@ static void work_under_way_writes_nothing_after_it_is_cancelled(void **state)
 static void a_call_that_failed_does_not_happen_later(void **state)
 {
     struct service *service = *state;
+    service_restart(service, daemon_setup_with(service->setup, "--user-limit", "holds=2"));
     amxgemm_client *client = connect_impatiently(service, AMXGEMM_TRANSPORT_AUTO);
     struct problem problem = service_named_problem(service, "lasting", f32_types, small_shape);
     amxgemm_weight_desc desc = desc_of("transient", &problem.w, AMXGEMM_NK);

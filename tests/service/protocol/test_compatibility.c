@@ -140,7 +140,7 @@ static void messages_keep_their_numbers(void **state)
                          WIRE_READ_ROWS, WIRE_SUBMIT, WIRE_CANCEL, WIRE_STATUS, WIRE_LIST,
                          WIRE_PLANS, WIRE_PRIORITY, WIRE_RING, WIRE_BELL, WIRE_HASH, WIRE_ATTACH,
                          WIRE_RESUBMIT, WIRE_HOLD, WIRE_DROP, WIRE_METRICS, WIRE_CLIENTS,
-                         WIRE_RELEASE, WIRE_REGISTER);
+                         WIRE_RELEASE, WIRE_REGISTER, WIRE_LIFELINE);
     assert_numbered_from(0, RING_ASLEEP, RING_POLLING, RING_OCCUPIED);
     assert_int_equal(RING_RECORD_UNIT, 64);
     assert_int_equal(RING_MAX_PACKET_BYTES, 16384);

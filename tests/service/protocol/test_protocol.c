@@ -68,7 +68,7 @@ static void a_message_of_the_wrong_length_is_refused(void **state)
         {WIRE_RING, 0, 0, 0},          {WIRE_BELL, 0, 0, 0},     {WIRE_HASH, 24, 0, 0},
         {WIRE_ATTACH, 24, 0, 0},       {WIRE_HOLD, 8, 0, 0},     {WIRE_DROP, 8, 0, 0},
         {WIRE_METRICS, 0, 0, 0},       {WIRE_CLIENTS, 8, 0, 0},  {WIRE_RELEASE, 8, 0, 0},
-        {WIRE_REGISTER, 48, 1, 1024},
+        {WIRE_REGISTER, 48, 1, 1024},  {WIRE_LIFELINE, 0, 0, 0},
     };
     int socket = connect_with_segment(*state);
     for (size_t i = 0; i < COUNT(forms); i++) {

@@ -84,6 +84,21 @@ static void a_segment_needs_a_free_number_and_a_descriptor(void **state)
     close(socket);
 }
 
+static void a_lifeline_must_be_the_reading_end_of_a_pipe(void **state)
+{
+    const struct service *service = *state;
+    int socket = raw_connect(service->daemon.socket.text);
+    int descriptors[3] = {[2] = raw_memfd(PAGE, 0)};
+    require(pipe(descriptors) == 0);
+    struct wire_message message = {.header.type = WIRE_LIFELINE, .descriptor = descriptors};
+    raw_call_ok(socket, message);
+    while (++message.descriptor < descriptors + COUNT(descriptors))
+        assert_raw_fails(socket, message, INVALID, "the reading end of a pipe");
+    for (size_t i = 0; i < COUNT(descriptors); i++)
+        close(descriptors[i]);
+    close(socket);
+}
+
 static void no_descriptor_is_kept_whatever_message_brings_it(void **state)
 {
     const struct service *service = *state;
@@ -105,6 +120,7 @@ int main(void)
         SERVICE_TEST(memory_that_cannot_be_written_is_refused),
         SERVICE_TEST(hugetlb_memory_is_refused),
         SERVICE_TEST(a_segment_needs_a_free_number_and_a_descriptor),
+        SERVICE_TEST(a_lifeline_must_be_the_reading_end_of_a_pipe),
         SERVICE_TEST(no_descriptor_is_kept_whatever_message_brings_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

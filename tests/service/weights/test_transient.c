@@ -2,8 +2,6 @@
 #include "tests/service/harness/raw.h"
 #include "tests/service/harness/service.h"
 
-#include <poll.h>
-
 static amxgemm_weight_id register_with(amxgemm_client *client, const char *name,
                                        const struct problem *problem, uint32_t flags)
 {
@@ -118,23 +116,31 @@ static void over_restarts_it_lasts_as_long_as_an_idle_holder_lives(void **state)
     problem_destroy(&problem);
 }
 
-/* As when the last daemon was of a release that kept no roster. */
-static void a_weight_whose_holders_are_unknown_waits_for_the_grace_period(void **state)
+static int hold_without_a_lifeline(const struct service *service, amxgemm_weight_id id)
+{
+    int socket = raw_connect(service->daemon.socket.text);
+    raw_call_ok(socket, RAW_MESSAGE(WIRE_HOLD, &id));
+    return socket;
+}
+
+static void a_holder_without_a_lifeline_has_the_grace_period_to_come_back(void **state)
 {
     struct service *service = *state;
     struct problem problem = transient_problem(service);
-    start_holder(service, "forsaken", &problem);
-    daemon_kill(&service->daemon);
-    struct manager *manager = service->setup.manager;
-    assert_int_equal(manager_hear(manager).others, 1);
-    require(ftruncate(manager->others[0].descriptor, 0) == 0);
+    amxgemm_weight_id forsaken = register_with(service->client, "x", &problem, AMXGEMM_TRANSIENT);
+    int sockets[3] = {hold_without_a_lifeline(service, problem.op.weight),
+                      hold_without_a_lifeline(service, forsaken)};
+    assert_ok(amxgemm_unregister(service->client, problem.op.weight));
+    assert_ok(amxgemm_unregister(service->client, forsaken));
 
     service->setup = daemon_setup_with(service->setup, "--grace-seconds", "2");
     service_revive(service, SIGKILL);
-    assert_solves(service->client, &problem);
+    sockets[2] = hold_without_a_lifeline(service, problem.op.weight);
     assert_int_equal(daemon_figure(&service->daemon, "kept_weights"), 2);
     assert_eventually(count_weights(service) == 1);
     assert_solves(service->client, &problem);
+    for (size_t i = 0; i < COUNT(sockets); i++)
+        close(sockets[i]);
     problem_destroy(&problem);
 }
 
@@ -171,16 +177,36 @@ static void a_holder_who_lets_go_does_not_drop_what_another_wants_for_good(void 
     problem_destroy(&problem);
 }
 
-static void an_idle_holder_that_serves_its_event_descriptor_comes_back(void **state)
+static void a_holder_that_leaves_a_stalled_daemon_leaves_nothing_for_the_next(void **state)
 {
     struct service *service = *state;
     struct problem problem = transient_problem(service);
-    struct pollfd events = {.fd = amxgemm_event_fd(service->client), .events = POLLIN};
+    kill(service->daemon.pid, SIGSTOP);
+    child_await_stop(service->daemon.pid);
+    amxgemm_disconnect(service->client);
+    service->client = NULL;
     service_revive(service, SIGKILL);
-    while (daemon_figure(&service->daemon, "shared_blocks") == 0) { /* until it has a ring there */
-        assert_int_equal(poll(&events, 1, PATIENCE_MS), 1);
-        assert_fails(amxgemm_wait_any(service->client, 0, &(amxgemm_ticket){0}), TIMEOUT, "");
-    }
+    assert_eventually(count_weights(service) == 0);
+    assert_eventually(manager_hear(service->setup.manager).others == 1); /* the roster */
+    problem_destroy(&problem);
+}
+
+static void a_reconnection_that_fails_loses_no_hold(void **state)
+{
+    struct service *service = *state;
+    amxgemm_options options = amxgemm_options_init();
+    options.connect_timeout_ms = 1;
+    amxgemm_disconnect(service->client);
+    service->client = daemon_connect_with(&service->daemon, options);
+    struct problem problem = transient_problem(service);
+    void *block;
+    assert_ok(amxgemm_alloc(service->client, 2 << 20, &block));
+
+    service->setup = daemon_setup_with(service->setup, "--user-limit", "block-bytes=1M");
+    service_revive(service, SIGKILL);
+    assert_fails(amxgemm_matmul(service->client, &problem.op), UNAVAILABLE, "block-bytes");
+    assert_ok(amxgemm_free(service->client, block));
+    assert_solves(service->client, &problem);
     problem_destroy(&problem);
 }
 
@@ -191,10 +217,11 @@ int main(void)
         MANAGED_TEST(one_registration_for_good_makes_it_last),
         MANAGED_TEST(its_owner_can_drop_it_from_under_its_holders),
         MANAGED_TEST(over_restarts_it_lasts_as_long_as_an_idle_holder_lives),
-        MANAGED_TEST(a_weight_whose_holders_are_unknown_waits_for_the_grace_period),
+        MANAGED_TEST(a_holder_without_a_lifeline_has_the_grace_period_to_come_back),
         MANAGED_TEST(each_connection_of_a_process_keeps_its_own_hold_and_takes_it_away),
         MANAGED_TEST(a_holder_who_lets_go_does_not_drop_what_another_wants_for_good),
-        MANAGED_TEST(an_idle_holder_that_serves_its_event_descriptor_comes_back),
+        MANAGED_TEST(a_holder_that_leaves_a_stalled_daemon_leaves_nothing_for_the_next),
+        MANAGED_TEST(a_reconnection_that_fails_loses_no_hold),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
