@@ -68,7 +68,7 @@ bool placement_apply(struct placement *placement, const struct placement_request
                      struct failure *failure)
 {
     if (placement_is_impossible(request))
-        return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
+        return FAIL(failure, AMXGEMM_ERR_INVALID,
                     "NUMA node %d has memory but no CPUs; run no daemon for it, or lend it some of "
                     "another node's with --cpus",
                     request->node);

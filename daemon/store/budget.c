@@ -51,14 +51,14 @@ static const struct {
     enum use use;
     bool is_paged;
 } prices[RESOURCE_COUNT] = {
-    [RESOURCE_CONNECTIONS] = {512 * KIB, USE_CONNECTIONS},
-    [RESOURCE_BUFFER_BYTES] = {2, USE_CONNECTIONS}, /* malloc can double a small reply */
-    [RESOURCE_BLOCKS] = {8 * KIB, USE_BLOCKS},
+    [RESOURCE_CONNECTIONS] = {512 * KIB, USE_CONNECTIONS, false},
+    [RESOURCE_BUFFER_BYTES] = {2, USE_CONNECTIONS, false}, /* malloc can double a small reply */
+    [RESOURCE_BLOCKS] = {8 * KIB, USE_BLOCKS, false},
     [RESOURCE_BLOCK_BYTES] = {1, USE_BLOCKS, true},
-    [RESOURCE_WEIGHTS] = {8 * KIB, USE_WEIGHTS},
+    [RESOURCE_WEIGHTS] = {8 * KIB, USE_WEIGHTS, false},
     [RESOURCE_WEIGHT_BYTES] = {1, USE_WEIGHTS, true},
-    [RESOURCE_OPS] = {1280, USE_OPS},
-    [RESOURCE_HOLDS] = {128, USE_HOLDS},
+    [RESOURCE_OPS] = {1280, USE_OPS, false},
+    [RESOURCE_HOLDS] = {128, USE_HOLDS, false},
 };
 
 /* The memory of one user, or of all. */
