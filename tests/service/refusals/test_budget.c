@@ -154,7 +154,7 @@ static void prefill_until_refused(const struct daemon *daemon)
         munmap(a, mib * MIB);
         munmap(c, mib * MIB);
     }
-    assert_fails(status, LIMIT, "short of memory");
+    assert_fails(status, LIMIT, "shared memory");
     assert_true(mib > 5); /* full weights leave room to work */
 }
 

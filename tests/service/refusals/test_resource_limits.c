@@ -29,6 +29,13 @@ static void restart_under(struct service *service, int resource, rlim_t soft, rl
     service_restart(service, service->setup);
 }
 
+static void skip_under_sanitizers(void)
+{
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    skip_because("a sanitizer needs far more addresses and stack");
+#endif
+}
+
 static amxgemm_status try_weight(amxgemm_client *client, int64_t mib)
 {
     struct matrix w = matrix_create(AMXGEMM_F32, mib * 256, 1024, 0, 0);
@@ -66,9 +73,7 @@ static void a_log_file_at_its_limit_only_loses_lines(void **state)
 
 static void the_address_space_is_part_of_the_budget(void **state)
 {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    skip_because("a sanitizer needs terabytes of addresses");
-#endif
+    skip_under_sanitizers();
     struct service *service = *state;
     restart_under(service, RLIMIT_AS, 512 * MIB, 512 * MIB);
     struct problem problem =
@@ -85,12 +90,12 @@ static void the_address_space_is_part_of_the_budget(void **state)
     problem_destroy(&problem);
 }
 
-static int64_t cpu_ms(const struct daemon *daemon)
+/* The kernel adds a second to the soft limit each time that it sends the signal. */
+static bool has_had_cpu_signal(const struct daemon *daemon)
 {
-    clockid_t clock;
-    struct timespec time;
-    require(clock_getcpuclockid(daemon->pid, &clock) == 0 && clock_gettime(clock, &time) == 0);
-    return time.tv_sec * 1000 + time.tv_nsec / 1000000;
+    struct rlimit now;
+    require(prlimit(daemon->pid, RLIMIT_CPU, NULL, &now) == 0);
+    return now.rlim_cur > 1;
 }
 
 static void a_soft_limit_on_cpu_time_is_passed_over(void **state)
@@ -98,7 +103,7 @@ static void a_soft_limit_on_cpu_time_is_passed_over(void **state)
     struct service *service = *state;
     restart_under(service, RLIMIT_CPU, 1, RLIM_INFINITY);
     amxgemm_ticket ticket = submit_long_job(service->client);
-    assert_eventually(cpu_ms(&service->daemon) > 1200);
+    assert_eventually(has_had_cpu_signal(&service->daemon));
     assert_ok(amxgemm_cancel(service->client, ticket));
     assert_serves(service->client);
 }
@@ -114,7 +119,8 @@ static void a_hard_limit_on_cpu_time_brings_an_orderly_stop(void **state)
 
 static void a_small_stack_is_enough(void **state)
 {
-    restart_under(*state, RLIMIT_STACK, 64 << 10, 1 << 20);
+    skip_under_sanitizers();
+    restart_under(*state, RLIMIT_STACK, 32 << 10, 1 << 20);
     assert_pool_works(*state);
 }
 
