@@ -101,6 +101,7 @@ static void replace(struct store *store, struct weight *weight, struct title tit
 struct weight *store_install(struct store *store, struct title title, struct content *content,
                              int slot, struct failure *failure)
 {
+    content->packed.scope = title_space(title);
     store->last_stamp = larger(store->last_stamp, content->stamp);
     struct weight *namesake = store_find_name(store, title_space(title), title.name);
     struct weight *same_id = store_find_id(store, content->id);
