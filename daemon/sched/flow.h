@@ -41,10 +41,10 @@ struct flow {
     TAILQ_ENTRY(flow) link; /* unless idle */
     int64_t since_ns;       /* in this state, or held */
 
-    double share;              /* of its user's time */
-    int64_t vtime_ns;          /* comparable only with those of its user's other flows */
-    int64_t op_ns, last_op_ns; /* run time of the current op so far, and of the last one */
-    struct task_limit tasks;   /* for the sake of its user's other flows */
+    double share;                 /* of its user's time */
+    int64_t vtime_ns;             /* comparable only with those of its user's other flows */
+    int64_t op_ns, last_op_ns;    /* run time of the current op so far, and of the last one */
+    struct task_limit task_limit; /* for the sake of its user's other flows */
 
     uint64_t weight, last_weight; /* 0 if it would gain nothing from merging */
     int64_t last_pass;            /* last_weight's count of passes, after its op */
@@ -74,7 +74,7 @@ struct user {
 
     /* What it costs other users, and they it. */
     int64_t blocking_ns; /* how long its last run went before it had a chance to pause */
-    struct task_limit tasks;
+    struct task_limit task_limit;
     int64_t narrow_until_ns; /* see pause_is_narrowed */
     int64_t held_debt_ns;    /* time held for other users' followers, not yet worked off */
     int64_t lingered_ns;     /* when the pool last lingered for it */

@@ -100,7 +100,7 @@ void pause_review_tasks(struct task_limit *limit, int64_t slice_ns, int64_t now_
 
 int64_t pause_task_ns(const struct flow *flow)
 {
-    return least_positive(flow->tasks.ns, flow->user->tasks.ns);
+    return least_positive(flow->task_limit.ns, flow->user->task_limit.ns);
 }
 
 bool pause_is_narrowed(const struct policy *policy, const struct user *user)
@@ -114,8 +114,8 @@ void pause_review_run(struct policy *policy, struct overrun overrun, bool comple
     struct user *user = lead->user;
     user->paused_run_ns = lead_run_ns(policy, now_ns);
     user->paused = completed || overrun.own_ns > 0 ? NULL : lead;
-    bool is_coarse = user->tasks.ns > 0 && user->blocking_ns > overrun.other_ns;
+    bool is_coarse = user->task_limit.ns > 0 && user->blocking_ns > overrun.other_ns;
     if (overrun.other_ns > 0 && (is_coarse || pause_is_narrowed(policy, user)))
         user->narrow_until_ns = now_ns + RESTRAINT_NS;
-    pause_review_tasks(&user->tasks, overrun.other_ns, now_ns);
+    pause_review_tasks(&user->task_limit, overrun.other_ns, now_ns);
 }

@@ -387,7 +387,7 @@ void policy_end_run(struct policy *policy, bool completed, int64_t now_ns)
             flow->since_ns = now_ns;
             flow->is_held = false;
             flow->op_ns += larger(run_ns, 1);
-            pause_review_tasks(&flow->tasks, overrun.own_ns, now_ns);
+            pause_review_tasks(&flow->task_limit, overrun.own_ns, now_ns);
             if (completed)
                 complete(policy, flow);
             else

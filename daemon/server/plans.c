@@ -1,5 +1,6 @@
 /* The handler that shows, in JSON, which plan each kind of job runs with and why. */
 #include "daemon/server/report.h"
+#include "daemon/tenant/access.h"
 #include "proto/dtype.h"
 
 #include <math.h>
@@ -82,11 +83,19 @@ static json_t *explain_choice(const struct tuning *tuning)
     return json_sprintf("the model's plan: %s%s%s", progress, note ? "; " : "", note ? note : "");
 }
 
+/* The store gives a weight its space of names as its scope, so no kind mixes the jobs of two users'
+ * private weights, or of private and public ones. */
+static bool is_public(const struct tuning *tuning)
+{
+    return tuning->kind.scope == STORE_PUBLIC_SPACE;
+}
+
 static json_t *describe_kind(const struct tuning *tuning)
 {
     int winner = tuning->contest.winner;
     const struct kernel *kernel = tuning->candidates.list[winner].recipe.kernel;
     const struct report_field fields[] = {
+        {"owner", is_public(tuning) ? json_null() : json_integer(tuning->kind.scope)},
         {"dtype", json_string(dtype_name(tuning->kind.method->format->dtype))},
         {"k", json_integer(tuning->kind.k)},
         {"n", json_integer(tuning->kind.n)},
@@ -106,15 +115,23 @@ static json_t *describe_kind(const struct tuning *tuning)
     return report_object(fields);
 }
 
-bool handle_plans(const struct request *request, struct failure *failure)
+static bool find_visible(const struct request *request, uint64_t serial, struct tuning *tuning)
 {
     struct tuner *tuner = engine_tuner(request->connection->server->config.engine);
+    for (; tuner_inspect(tuner, serial, tuning); serial = tuning->serial + 1)
+        if (is_public(tuning) || access_acts_for(request->tenant, (uid_t)tuning->kind.scope))
+            return true;
+    return false;
+}
+
+bool handle_plans(const struct request *request, struct failure *failure)
+{
     json_t *page = json_array();
     struct tuning tuning;
-    bool more = tuner_inspect(tuner, request_number(request), &tuning);
+    bool more = find_visible(request, request_number(request), &tuning);
     for (int i = 0; more && i < KINDS_PER_PAGE; i++) {
         json_array_append_new(page, describe_kind(&tuning));
-        more = tuner_inspect(tuner, tuning.serial + 1, &tuning);
+        more = find_visible(request, tuning.serial + 1, &tuning);
     }
     return report_page(request, "plans", page, more ? tuning.serial : 0, failure);
 }

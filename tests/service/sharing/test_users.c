@@ -177,6 +177,54 @@ static void a_users_own_name_hides_a_public_one_from_that_user_alone(void **stat
     problem_destroy(&problem);
 }
 
+/* Requires that the plans which the calling user sees are of so many jobs on weights of this K. */
+static void assert_plans_show(const struct service *service, int64_t k, int64_t jobs)
+{
+    json_t *page = daemon_report(&service->daemon, WIRE_PLANS);
+    size_t index;
+    const json_t *kind;
+    json_array_foreach (json_object_get(page, "plans"), index, kind)
+        if (json_integer_value(json_object_get(kind, "k")) == k)
+            jobs -= json_integer_value(json_object_get(kind, "jobs"));
+    assert_int_equal(jobs, 0);
+    json_decref(page);
+}
+
+static void multiply_privately(amxgemm_client *client, struct random *random, int64_t k)
+{
+    struct shape shape = {SMALL_M, k, SMALL_N};
+    struct problem problem = problem_create(client, random, f32_types, shape);
+    assert_solves(client, &problem);
+    problem_destroy(&problem);
+}
+
+/* Alice's private weights have the public one's shape, and one that nobody else's has. */
+static void plans_show_only_jobs_on_ones_own_and_public_weights(void **state)
+{
+    const int64_t secret_k = SMALL_K + 1;
+    struct service *service = *state;
+    open_to_all_users(service);
+    struct problem problem = public_problem(service);
+    assert_solves(service->client, &problem);
+    for (uid_t user = ALICE; user <= BOB; user++) {
+        pid_t child = child_fork();
+        if (child == 0) {
+            child_become(user);
+            amxgemm_client *client = daemon_connect(&service->daemon);
+            multiply_privately(client, &service->random, SMALL_K);
+            if (user == ALICE)
+                multiply_privately(client, &service->random, secret_k);
+            assert_plans_show(service, secret_k, user == ALICE);
+            assert_plans_show(service, SMALL_K, 2);
+            _exit(0);
+        }
+        assert_int_equal(child_wait(child), 0);
+    }
+    assert_plans_show(service, secret_k, 1);
+    assert_plans_show(service, SMALL_K, 3);
+    problem_destroy(&problem);
+}
+
 static void the_permissions_of_the_socket_decide_who_connects(void **state)
 {
     const struct service *service = *state;
@@ -201,6 +249,7 @@ int main(void)
         MANAGED_TEST(a_weight_keeps_its_owner_over_a_restart),
         MANAGED_TEST(everyone_uses_a_public_weight_but_only_its_owner_changes_it),
         SERVICE_TEST(a_users_own_name_hides_a_public_one_from_that_user_alone),
+        SERVICE_TEST(plans_show_only_jobs_on_ones_own_and_public_weights),
         SERVICE_TEST(the_permissions_of_the_socket_decide_who_connects),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
