@@ -145,7 +145,7 @@ static void start_pass(struct simulation *simulation, struct submission *lead)
     for (size_t i = 0; i < timed->pass.op_count; i++)
         rows += timed->pass.groups[i].rows;
     const struct client *client = client_of(lead);
-    int64_t free_rows = simulation->free_rows ? simulation->free_rows : rows;
+    int64_t free_rows = simulation->free_rows ? simulation->free_rows : larger(rows, 1);
     timed->whole_ns = timed->left_ns = client->op_ns * larger(rows, free_rows) / free_rows;
     int64_t block_rows = larger(smaller(rows, BLOCK_ROWS), free_rows);
     timed->block_ns = client->block_ns * block_rows / free_rows;
