@@ -70,6 +70,17 @@ static int kill_clients_for(struct service *service, struct churn *churn, pid_t 
     return kills;
 }
 
+/* The daemon makes its one file of holders for the first transient weight, and then keeps it. */
+static void hold_a_weight_briefly(struct service *service)
+{
+    struct matrix w = matrix_random(&service->random, AMXGEMM_F32, SMALL_N, SMALL_K);
+    amxgemm_weight_desc desc = desc_of("first", &w, AMXGEMM_NK);
+    desc.flags = AMXGEMM_TRANSIENT;
+    assert_ok(amxgemm_unregister(service->client, register_desc(service->client, desc)));
+    matrix_destroy(&w);
+    assert_eventually(daemon_figure(&service->daemon, "packed_bytes") == 0);
+}
+
 /* The allocator keeps what the crowd made it take, so the heap is measured once that has come. */
 static void a_crowd_is_killed_at_random_and_leaves_nothing_behind(void **state)
 {
@@ -77,6 +88,7 @@ static void a_crowd_is_killed_at_random_and_leaves_nothing_behind(void **state)
     const struct daemon *daemon = &service->daemon;
     const char *seconds = getenv("SOAK_SECONDS");
     int64_t milliseconds = 1000 * (seconds ? strtol(seconds, NULL, 10) : DEFAULT_SECONDS);
+    hold_a_weight_briefly(service);
     int descriptors = service_count_descriptors(service);
     int mappings = daemon_count_mappings(daemon);
     int64_t shared_bytes = daemon_figure(daemon, "shared_bytes");
