@@ -53,7 +53,7 @@ struct cursor {
 
 static ALWAYS_INLINE void assert_suits(const struct kernel_call *call)
 {
-    assert(PLANES == 1 || !call->a_stride_bytes);
+    assert(call->kernel->planes == 1 || !call->a_stride_bytes);
     assert(call->accumulate || !call->initial);
 }
 

@@ -14,7 +14,7 @@ struct tuner;
 struct job_kind {
     const struct method *method;
     int64_t k, n;
-    int64_t step;    /* 0 unless the weight is multiplied in steps */
+    int64_t step; /* 0 unless the weight is multiplied in steps */
     int64_t scope;
     int64_t m_limit; /* M is at most this, and more than half of it */
 };

@@ -239,15 +239,16 @@ void fuzz_run(const char *input, size_t bytes)
 
 /* ---- Seeds ---------------------------------------------------------------------------------- */
 
-struct submission {
+struct submit_packet {
     struct wire_header header;
     struct wire_submit body;
     struct wire_op op;
 };
 
-static struct submission submission(uint64_t weight, amxgemm_dtype a_dtype, amxgemm_dtype c_dtype)
+static struct submit_packet submit_packet(uint64_t weight, amxgemm_dtype a_dtype,
+                                          amxgemm_dtype c_dtype)
 {
-    return (struct submission){
+    return (struct submit_packet){
         {.type = WIRE_SUBMIT, .tag = 1},
         {sizeof(struct wire_op), WIRE_SUBMIT_ACKNOWLEDGE},
         {weight, 2, {1, 0, 0}, {1, 2048, 40}, a_dtype, c_dtype, .alpha = 1},
@@ -261,7 +262,7 @@ static void act(enum action action, int times)
 
 static void seed_fused(void)
 {
-    struct submission packet = submission(2, AMXGEMM_U8, AMXGEMM_F16);
+    struct submit_packet packet = submit_packet(2, AMXGEMM_U8, AMXGEMM_F16);
     packet.op.a_scales = (struct wire_matrix){2, 0, 0};
     packet.op.bias = (struct wire_matrix){1, 512, 0};
     packet.op.mul = (struct wire_matrix){1, 1024, 0};
@@ -272,7 +273,7 @@ static void seed_fused(void)
     script_end();
 }
 
-static void seed_exchange(struct submission packet, int times, int stretch)
+static void seed_exchange(struct submit_packet packet, int times, int stretch)
 {
     const uint32_t just_before_wrap = UINT32_MAX;
     const uint64_t cancel[] = {WIRE_CANCEL, 0, packet.header.tag};
@@ -288,7 +289,7 @@ static void seed_exchange(struct submission packet, int times, int stretch)
 /* More refusals than the ring has room for, and none of them read. */
 static void seed_flood(void)
 {
-    struct submission packet = submission(0, AMXGEMM_F32, AMXGEMM_F32);
+    struct submit_packet packet = submit_packet(0, AMXGEMM_F32, AMXGEMM_F32);
     for (int bytes = 0; bytes <= RING_QUEUE_BYTES; bytes += SCRIPT_MAX_REPEATS * RING_RECORD_UNIT) {
         script_add((struct cue){.action = WRITE, .repeats = SCRIPT_MAX_REPEATS - 1}, &packet,
                    sizeof packet);
@@ -299,7 +300,7 @@ static void seed_flood(void)
 
 static void seed_forgery(uint32_t offset, uint32_t value)
 {
-    struct submission packet = submission(1, AMXGEMM_F32, AMXGEMM_F32);
+    struct submit_packet packet = submit_packet(1, AMXGEMM_F32, AMXGEMM_F32);
     script_add((struct cue){.action = FORGE, .argument = 2}, &(uint64_t){sizeof packet}, 8);
     script_append(&packet, sizeof packet);
     struct scribble scribble = {offset, value};
@@ -310,10 +311,10 @@ static void seed_forgery(uint32_t offset, uint32_t value)
 
 void fuzz_write_seeds(void)
 {
-    seed_exchange(submission(1, AMXGEMM_F16, AMXGEMM_F32), RING_MAX_CALLS, 0);
-    seed_exchange(submission(2, AMXGEMM_U8, AMXGEMM_S32), 1, 4);
-    seed_exchange(submission(3, AMXGEMM_BF16, AMXGEMM_F32), 1, 33);
-    seed_exchange(submission(4, AMXGEMM_F32, AMXGEMM_F32), 1, 0);
+    seed_exchange(submit_packet(1, AMXGEMM_F16, AMXGEMM_F32), RING_MAX_CALLS, 0);
+    seed_exchange(submit_packet(2, AMXGEMM_U8, AMXGEMM_S32), 1, 4);
+    seed_exchange(submit_packet(3, AMXGEMM_BF16, AMXGEMM_F32), 1, 33);
+    seed_exchange(submit_packet(4, AMXGEMM_F32, AMXGEMM_F32), 1, 0);
     seed_fused();
     seed_flood();
     seed_forgery(offsetof(struct ring, requests.written), RING_QUEUE_BYTES);

@@ -13,10 +13,12 @@ static ALWAYS_INLINE void widen(uint32_t *restrict words, const char *restrict f
                                 amxgemm_dtype dtype)
 {
     const unaligned_u16 *halves = (const unaligned_u16 *)from;
-    if (dtype == AMXGEMM_F32)
+    if (dtype == AMXGEMM_F32) {
         memcpy(words, from, CHUNK_BYTES);
+        return;
+    }
 #pragma GCC unroll 1 /* once unrolled, f16's branches are no longer vectorised */
-    for (int i = 0; dtype != AMXGEMM_F32 && i < CHUNK_WORDS; i++)
+    for (int i = 0; i < CHUNK_WORDS; i++)
         words[i] =
             f32_to_bits(dtype == AMXGEMM_F16 ? f32_from_f16(halves[i]) : f32_from_bf16(halves[i]));
 }
