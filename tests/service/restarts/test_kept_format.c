@@ -178,7 +178,8 @@ static void restart_with(struct service *service, int memfd, char name)
     struct manager *manager = service->setup.manager;
     daemon_stop(&service->daemon);
     manager_hear(manager);
-    manager->stored[manager->notices.stored++] = (struct stored){.descriptor = memfd, .name = {name}};
+    manager->stored[manager->notices.stored++] =
+        (struct stored){.descriptor = memfd, .name = {name}};
     service_revive(service, SIGKILL);
 }
 
