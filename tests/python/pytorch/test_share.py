@@ -280,7 +280,7 @@ def test_inference_only():
     with pytest.raises(amxgemm.UnsupportedError, match="save the model before"):
         model.state_dict()
     with pytest.raises(amxgemm.UnsupportedError, match="trace"):
-        torch.jit.trace(lambda x: model(x), x)
+        torch.jit._get_trace_graph(lambda x: model(x), x)  # PyTorch 2.16 has no torch.jit.trace
     with pytest.raises(amxgemm.UnsupportedError, match="inference only"):
         model.train()(x)
 
