@@ -65,7 +65,23 @@ typedef enum {
     AMXGEMM_S8,
     AMXGEMM_U8,
     AMXGEMM_S32,
-    AMXGEMM_S4 /* Two's complement, even elements in low nibbles, rows start on bytes. */
+    AMXGEMM_S4, /* Two's complement, even elements in low nibbles, rows start on bytes. */
+    /* The block types of GGUF files, for weights. A row is ggml's own blocks, so the layout is NK,
+     * and k and ld are multiples of a block: 256 elements for the K types and IQ4_XS, else 32. */
+    AMXGEMM_Q4_0,
+    AMXGEMM_Q4_1,
+    AMXGEMM_Q5_0,
+    AMXGEMM_Q5_1,
+    AMXGEMM_Q8_0,
+    AMXGEMM_Q2_K,
+    AMXGEMM_Q3_K,
+    AMXGEMM_Q4_K,
+    AMXGEMM_Q5_K,
+    AMXGEMM_Q6_K,
+    AMXGEMM_IQ4_NL,
+    AMXGEMM_IQ4_XS,
+    AMXGEMM_MXFP4,
+    AMXGEMM_F8_E4M3 /* For weights, with scales as for S8. */
 } amxgemm_dtype;
 
 typedef enum {

@@ -14,7 +14,7 @@ const char *dtype_name(uint32_t dtype);
 /* 0 for an unknown name. */
 amxgemm_dtype dtype_from_name(const char *name);
 
-/* 0 for a type that is unknown or smaller than a byte. */
+/* 0 for a type that is unknown, smaller than a byte or in blocks. */
 int64_t dtype_bytes(uint32_t dtype);
 
 #endif

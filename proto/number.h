@@ -23,8 +23,34 @@ static inline int64_t number_bytes(amxgemm_dtype dtype)
     return dtype == AMXGEMM_BF16 || dtype == AMXGEMM_F16 ? 2 : 1;
 }
 
+/* Whether it is one of ggml's types, whose elements come in blocks with their scales. */
+static inline bool number_is_in_blocks(amxgemm_dtype dtype)
+{
+    return dtype >= AMXGEMM_Q4_0 && dtype <= AMXGEMM_MXFP4;
+}
+
+struct number_block {
+    int64_t elements, bytes;
+};
+
+/* Of such a type. */
+static inline struct number_block number_block(amxgemm_dtype dtype)
+{
+    static const struct number_block blocks[] = {
+        [AMXGEMM_Q4_0] = {32, 18},   [AMXGEMM_Q4_1] = {32, 20},   [AMXGEMM_Q5_0] = {32, 22},
+        [AMXGEMM_Q5_1] = {32, 24},   [AMXGEMM_Q8_0] = {32, 34},   [AMXGEMM_Q2_K] = {256, 84},
+        [AMXGEMM_Q3_K] = {256, 110}, [AMXGEMM_Q4_K] = {256, 144}, [AMXGEMM_Q5_K] = {256, 176},
+        [AMXGEMM_Q6_K] = {256, 210}, [AMXGEMM_IQ4_NL] = {32, 18}, [AMXGEMM_IQ4_XS] = {256, 136},
+        [AMXGEMM_MXFP4] = {32, 17},
+    };
+    return blocks[dtype];
+}
+
+/* A type in blocks has whole ones. */
 static inline int64_t number_row_bytes(amxgemm_dtype dtype, int64_t elements)
 {
+    if (number_is_in_blocks(dtype))
+        return elements / number_block(dtype).elements * number_block(dtype).bytes;
     return dtype == AMXGEMM_S4 ? (elements + 1) / 2 : elements * number_bytes(dtype);
 }
 

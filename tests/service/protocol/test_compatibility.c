@@ -217,7 +217,10 @@ static void enumerators_keep_their_values(void **state)
                          AMXGEMM_ERR_LIMIT, AMXGEMM_ERR_BUSY, AMXGEMM_ERR_NO_MEMORY,
                          AMXGEMM_ERR_TIMEOUT, AMXGEMM_ERR_UNAVAILABLE, AMXGEMM_ERR_INTERRUPTED);
     assert_numbered_from(1, AMXGEMM_F32, AMXGEMM_BF16, AMXGEMM_F16, AMXGEMM_S8, AMXGEMM_U8,
-                         AMXGEMM_S32, AMXGEMM_S4);
+                         AMXGEMM_S32, AMXGEMM_S4, AMXGEMM_Q4_0, AMXGEMM_Q4_1, AMXGEMM_Q5_0,
+                         AMXGEMM_Q5_1, AMXGEMM_Q8_0, AMXGEMM_Q2_K, AMXGEMM_Q3_K, AMXGEMM_Q4_K,
+                         AMXGEMM_Q5_K, AMXGEMM_Q6_K, AMXGEMM_IQ4_NL, AMXGEMM_IQ4_XS, AMXGEMM_MXFP4,
+                         AMXGEMM_F8_E4M3);
     assert_numbered_from(0, AMXGEMM_NK, AMXGEMM_KN);
     assert_numbered_from(0, AMXGEMM_ACT_NONE, AMXGEMM_ACT_RELU, AMXGEMM_ACT_GELU,
                          AMXGEMM_ACT_GELU_TANH, AMXGEMM_ACT_SILU);
