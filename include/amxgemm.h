@@ -57,7 +57,10 @@ typedef enum {
  *     F32, F16   floating, widened to F32                floating
  *     BF16       floating, rounded to BF16               floating
  *     S8         S8, U8; floating, quantised to 8 bits   floating; S32 for S8 or U8
- *     S4         floating, quantised to 8 bits           floating */
+ *     S4         floating, quantised to 8 bits           floating
+ *     F8_E4M3    floating                                floating
+ *
+ * A floating A is not quantised for a weight whose activation_bits are 16. */
 typedef enum {
     AMXGEMM_F32 = 1,
     AMXGEMM_BF16,
@@ -156,16 +159,21 @@ typedef struct {
     int64_t n, k, ld;    /* ld: elements from one row of data to the next; 0 if dense. */
     amxgemm_dtype dtype; /* Of data. */
     amxgemm_layout layout;
-    /* 0 means dtype. Any other type of weight is converted to it, or quantised: to S8 symmetrically
-     * and to S4 with the scales and zero points that lose least. S4 goes into S8 as it is. */
+    /* 0 means dtype. Any other type of weight is converted to it, or quantised: to S8 and F8_E4M3
+     * symmetrically, and to S4 with the scales and zero points that lose least. S4 goes into S8 as
+     * it is. */
     amxgemm_dtype store_as;
     uint32_t flags; /* AMXGEMM_REPLACE and its kin. */
-    /* For S8 and S4, given or stored: the K elements that share a scale, a multiple of 32 (or else
-     * UNSUPPORTED). With 0, or k or more, each channel has one. */
+    /* For S8, S4 and F8_E4M3, given or stored: the K elements that share a scale, a multiple of 32
+     * (or else UNSUPPORTED). With 0, or k or more, each channel has one. */
     int64_t group_size;
-    /* For S8 and S4 data, in either layout: [n][ceil(k / group_size)], finite and of any sign. */
+    /* For such data, in either layout: [n][ceil(k / group_size)], finite and of any sign. */
     const float *scales;       /* NULL: all 1. */
-    const int8_t *zero_points; /* NULL: all 0. */
+    const int8_t *zero_points; /* NULL: all 0. Not for F8_E4M3. */
+    /* For a weight that is stored quantised: the precision of a floating A. With 8, A is quantised;
+     * F8_E4M3 lacks that. With 16, A and W's values are rounded to BF16 on AMX, and are F32
+     * elsewhere. With 0 the daemon chooses, unless the name already has this content. */
+    int64_t activation_bits;
 } amxgemm_weight_desc;
 
 typedef struct {
@@ -176,7 +184,8 @@ typedef struct {
     uint64_t packed_bytes; /* What the weight counts against the daemon's memory limit. */
     amxgemm_dtype dtype;   /* As stored. */
     uint32_t flags;
-    uint8_t content_hash[16]; /* Of all in the desc but name, layout, ld and flags. */
+    uint8_t content_hash[16]; /* Of the desc but its name, layout, ld, flags and activation_bits. */
+    int64_t activation_bits;  /* 8 or 16; or 0, for a floating weight. */
 } amxgemm_weight_info;
 
 /* One multiplication, of m x k A by the weight, into m x n C:

@@ -7,7 +7,14 @@
 enum {
     SCALING_GROUP_UNIT = 32,
     SCALING_HAS_SCALES = 1,
-    SCALING_HAS_ZERO_POINTS = 2
+    SCALING_HAS_ZERO_POINTS = 2,
+
+    SCALING_WIDE_A = 4, /* a floating A is not quantised to 8 bits */
+
+    /* Only in an offer, which may have one of these in place of SCALING_WIDE_A. With none of the
+     * three it gets 8 bits, but like SCALING_ANY_A it matches the same content at 16. */
+    SCALING_NARROW_A = 0x100,
+    SCALING_ANY_A = 0x200 /* the daemon chooses */
 };
 
 /* All zeroes for a weight that is just its values. It is part of the protocol. */
@@ -21,7 +28,7 @@ static inline int64_t scaling_groups(struct scaling scaling, amxgemm_dtype dtype
 {
     if (scaling.group_size)
         return (k - 1) / scaling.group_size + 1;
-    return scaling.traits || dtype == AMXGEMM_S4;
+    return scaling.traits & (SCALING_HAS_SCALES | SCALING_HAS_ZERO_POINTS) || dtype == AMXGEMM_S4;
 }
 
 /* In a strip, a channel is its values, then its scales, and then its zero points. */

@@ -2,6 +2,7 @@
 #include "client/lib/convert.h"
 
 #include "client/lib/error.h"
+#include "client/lib/fp8.h"
 #include "proto/dtype.h"
 
 #include <inttypes.h>
@@ -41,8 +42,13 @@ static int8_t integer_at(const char *row, amxgemm_dtype dtype, int64_t i)
                                         : (int8_t)((uint8_t)row[i / 2] << (i % 2 ? 0 : 4)) >> 4);
 }
 
-static void keep_integers(const struct source *source, int64_t channel, const char *given,
-                          char *out)
+static float level_at(const char *row, amxgemm_dtype dtype, int64_t i, int8_t zero_point)
+{
+    return dtype == AMXGEMM_F8_E4M3 ? f32_from_fp8(row[i])
+                                    : (float)(integer_at(row, dtype, i) - zero_point);
+}
+
+static void keep_levels(const struct source *source, int64_t channel, const char *given, char *out)
 {
     if (source->dtype == source->store_as)
         memcpy(out, given, source->row_bytes);
@@ -67,8 +73,7 @@ static void read_values(const struct source *source, int64_t channel, const char
     for (int64_t index = 0; index < source->groups; index++) {
         struct group group = given_group(source, channel, index);
         for (int64_t i = index * source->group_size; i < group_end(source, index); i++)
-            values[i] =
-                (float)(integer_at(given, source->dtype, i) - group.zero_point) * group.scale;
+            values[i] = level_at(given, source->dtype, i, group.zero_point) * group.scale;
     }
 }
 
@@ -277,18 +282,52 @@ static void quantise(const struct source *source, float *restrict values, char *
         out[k / 2] = (char)((int32_t)values[k - 1] & 0x0F);
 }
 
+/* The greatest magnitude of each group becomes the greatest code. */
+static void quantise_to_fp8(const struct source *source, const float *restrict values,
+                            char *restrict out)
+{
+    for (int64_t index = 0; index < source->groups; index++) {
+        const int64_t first = index * source->group_size;
+        const int64_t end = group_end(source, index);
+        const float below = find_reach(values + first, end - first, f32_to_bits(-0.0f));
+        const float above = find_reach(values + first, end - first, 0);
+        float scale = (above > below ? above : below) / FP8_MAX;
+        scale = isinf(scale * FP8_MAX) ? f32_from_bits(f32_to_bits(scale) - 1) : scale;
+        scale = scale > 0 ? scale : 1;
+        store_group(source, out, index, (struct group){.scale = scale});
+        for (int64_t i = first; i < end; i++)
+            out[i] = (char)fp8_from_f32(values[i] / scale);
+    }
+}
+
+static amxgemm_status check_fp8(const struct source *source, int64_t channel, const char *codes)
+{
+    uint8_t nans = 0;
+    for (int64_t i = 0; i < source->k; i++)
+        nans |= fp8_is_nan(codes[i]);
+    for (int64_t i = 0; nans; i++)
+        if (fp8_is_nan(codes[i]))
+            return ERROR(INVALID, "W[%" PRId64 "][%" PRId64 "] is NaN; fp8 data must be finite",
+                         channel, i);
+    return AMXGEMM_OK;
+}
+
 __attribute__((noinline)) static amxgemm_status
 convert(const struct source *source, int64_t channel, const char *given, float *scratch, char *out)
 {
+    if (source->dtype == AMXGEMM_F8_E4M3 && check_fp8(source, channel, given) != AMXGEMM_OK)
+        return AMXGEMM_ERR_INVALID;
     bool stores_floats = number_is_floating(source->store_as);
     if (!stores_floats && !source_is_requantised(source)) {
-        keep_integers(source, channel, given, out);
+        keep_levels(source, channel, given, out);
         return AMXGEMM_OK;
     }
     read_values(source, channel, given, scratch);
     amxgemm_status status = check_range(source, channel, scratch);
     if (status == AMXGEMM_OK && stores_floats)
         number_narrow(out, source->store_as, scratch, source->k);
+    else if (status == AMXGEMM_OK && source->store_as == AMXGEMM_F8_E4M3)
+        quantise_to_fp8(source, scratch, out);
     else if (status == AMXGEMM_OK)
         quantise(source, scratch, out);
     return status;

@@ -1,13 +1,16 @@
 /* amxgemm_register: checks a weight, offers it, and sends the values only if the daemon asks. */
 #include "client/lib/argument.h"
 #include "client/lib/client.h"
+#include "client/lib/fp8.h"
 #include "client/lib/upload.h"
 #include "proto/dtype.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
 enum {
+    FIRST_DESC_BYTES = offsetof(amxgemm_weight_desc, activation_bits),
     LONGEST_RETRY_MS = 16
 };
 
@@ -66,7 +69,7 @@ static amxgemm_status import_data(amxgemm_client *client, struct source *source,
 
 static bool is_quantised(amxgemm_dtype dtype)
 {
-    return dtype == AMXGEMM_S8 || dtype == AMXGEMM_S4;
+    return dtype == AMXGEMM_S8 || dtype == AMXGEMM_S4 || dtype == AMXGEMM_F8_E4M3;
 }
 
 static amxgemm_status check_type(const char *field, amxgemm_dtype dtype)
@@ -75,7 +78,7 @@ static amxgemm_status check_type(const char *field, amxgemm_dtype dtype)
         return ERROR(INVALID, "%s %d is not a type", field, (int)dtype);
     if (!number_is_floating(dtype) && !is_quantised(dtype))
         return ERROR(UNSUPPORTED,
-                     "weights of %s %s are not supported; use f32, bf16, f16, s8 or s4", field,
+                     "weights of %s %s are not supported; use f32, bf16, f16, s8, s4 or fp8", field,
                      dtype_name(dtype));
     return AMXGEMM_OK;
 }
@@ -84,11 +87,14 @@ static amxgemm_status import_groups(struct source *source, const amxgemm_weight_
 {
     if (desc->group_size < 0)
         return ERROR(INVALID, "group_size %" PRId64 " is negative", desc->group_size);
-    if (!is_quantised(source->dtype) && (desc->scales || desc->zero_points))
-        return ERROR(INVALID, "%s are for s8 and s4 data, but dtype is %s",
-                     desc->scales ? "scales" : "zero_points", dtype_name(source->dtype));
+    if (!is_quantised(source->dtype) && desc->scales)
+        return ERROR(INVALID, "scales are for s8, s4 and fp8 data, but dtype is %s",
+                     dtype_name(source->dtype));
+    if (source->dtype != AMXGEMM_S8 && source->dtype != AMXGEMM_S4 && desc->zero_points)
+        return ERROR(INVALID, "zero_points are for s8 and s4 data, but dtype is %s",
+                     dtype_name(source->dtype));
     if (!is_quantised(source->dtype) && !is_quantised(source->store_as) && desc->group_size)
-        return ERROR(INVALID, "group_size %" PRId64 " needs a dtype or store_as of s8 or s4",
+        return ERROR(INVALID, "group_size %" PRId64 " needs a dtype or store_as of s8, s4 or fp8",
                      desc->group_size);
 
     bool has_groups = desc->group_size > 0 && desc->group_size < source->k;
@@ -104,11 +110,28 @@ static amxgemm_status import_groups(struct source *source, const amxgemm_weight_
 
     bool is_new = source_is_requantised(source);
     bool has_zero_points = is_new ? source->store_as == AMXGEMM_S4 : desc->zero_points != NULL;
+    bool has_scales = is_new || desc->scales || source->store_as == AMXGEMM_F8_E4M3;
     source->stored = (struct scaling){
         .group_size = has_groups ? (uint32_t)desc->group_size : 0,
-        .traits = (is_new || desc->scales ? SCALING_HAS_SCALES : 0) |
-                  (has_zero_points ? SCALING_HAS_ZERO_POINTS : 0),
+        .traits =
+            (has_scales ? SCALING_HAS_SCALES : 0) | (has_zero_points ? SCALING_HAS_ZERO_POINTS : 0),
     };
+    return AMXGEMM_OK;
+}
+
+/* A program from before the field was promised 8 bits. */
+static amxgemm_status import_activation_bits(struct source *source, const amxgemm_weight_desc *desc)
+{
+    const int64_t bits = desc->activation_bits;
+    if (bits != 0 && bits != 8 && bits != 16)
+        return ERROR(INVALID, "activation_bits %" PRId64 " is not 8, 16 or 0", bits);
+    if (bits != 0 && number_is_floating(source->store_as))
+        return ERROR(INVALID, "activation_bits %" PRId64 " is for quantised weights, not for %s",
+                     bits, dtype_name(source->store_as));
+    if (!number_is_floating(source->store_as) && desc->struct_size > FIRST_DESC_BYTES)
+        source->stored.traits |= bits == 16  ? SCALING_WIDE_A
+                                 : bits == 8 ? SCALING_NARROW_A
+                                             : SCALING_ANY_A;
     return AMXGEMM_OK;
 }
 
@@ -125,10 +148,13 @@ static amxgemm_status check_scales(amxgemm_client *client, const struct source *
         (source->zero_points &&
          (status = check_memory(client, source->zero_points, &bytes, &extent))))
         return status;
+    const bool is_fp8 = source->dtype == AMXGEMM_F8_E4M3;
+    const float most = is_fp8 ? FLT_MAX / FP8_MAX : FLT_MAX;
     for (int64_t i = 0; source->scales && i < source->n * source->groups; i++)
-        if (!isfinite(source->scales[i]))
-            return ERROR(INVALID, "scales[%" PRId64 "][%" PRId64 "] is %g, and must be finite",
-                         i / source->groups, i % source->groups, source->scales[i]);
+        if (!(fabsf(source->scales[i]) <= most))
+            return ERROR(INVALID, "scales[%" PRId64 "][%" PRId64 "] is %g, and must be finite%s",
+                         i / source->groups, i % source->groups, source->scales[i],
+                         is_fp8 ? " even times 448" : "");
     return AMXGEMM_OK;
 }
 
@@ -141,7 +167,7 @@ static amxgemm_status import_desc(amxgemm_client *client, struct source *source,
         (status = import_data(client, source, desc)) ||
         (status = check_type("dtype", source->dtype)) ||
         (status = check_type("store_as", source->store_as)) ||
-        (status = import_groups(source, desc)))
+        (status = import_groups(source, desc)) || (status = import_activation_bits(source, desc)))
         return status;
     return check_scales(client, source);
 }
@@ -216,7 +242,8 @@ amxgemm_status amxgemm_register(amxgemm_client *client, const amxgemm_weight_des
     struct source source;
     amxgemm_status status;
     if ((status = client_check(client)) ||
-        (status = argument_import(&ours, sizeof ours, desc, sizeof ours, "amxgemm_weight_desc")) ||
+        (status =
+             argument_import(&ours, sizeof ours, desc, FIRST_DESC_BYTES, "amxgemm_weight_desc")) ||
         (status = import_desc(client, &source, &ours)))
         return status;
 

@@ -27,10 +27,11 @@ static inline bool source_is_plain(const struct source *source)
            scaling_groups(source->stored, source->store_as, source->k) == 0;
 }
 
-/* For a weight that is stored as integers: whether it needs new scales. s4 fits s8 as it is. */
+/* For a weight that is stored with scales: whether it needs new ones. s4 fits s8 as it is. */
 static inline bool source_is_requantised(const struct source *source)
 {
-    return source->dtype != source->store_as && source->dtype != AMXGEMM_S4;
+    return source->dtype != source->store_as &&
+           !(source->dtype == AMXGEMM_S4 && source->store_as == AMXGEMM_S8);
 }
 
 #endif

@@ -26,9 +26,10 @@ static amxgemm_status look_up(amxgemm_client *client, const char *name, struct w
 
 amxgemm_status amxgemm_lookup(amxgemm_client *client, const char *name, amxgemm_weight_info *out)
 {
+    const size_t first_bytes = offsetof(amxgemm_weight_info, activation_bits);
     amxgemm_status status;
     if ((status = client_check(client)) || (status = argument_check_name(name)) ||
-        (status = argument_check_size(out, sizeof *out, "amxgemm_weight_info")))
+        (status = argument_check_size(out, first_bytes, "amxgemm_weight_info")))
         return status;
 
     struct wire_weight weight = {0};
@@ -48,6 +49,8 @@ amxgemm_status amxgemm_lookup(amxgemm_client *client, const char *name, amxgemm_
     out->dtype = weight.dtype;
     out->flags = weight.flags;
     memcpy(out->content_hash, weight.content_hash, sizeof out->content_hash);
+    if (struct_size > first_bytes && !number_is_floating(weight.dtype))
+        out->activation_bits = weight.scaling.traits & SCALING_WIDE_A ? 16 : 8;
     return AMXGEMM_OK;
 }
 

@@ -7,6 +7,8 @@
 #include <pmmintrin.h>
 #include <stdio.h>
 
+#define LEAST_AMX_STEP 128
+
 const struct format *format_find(uint32_t dtype)
 {
     const struct format *const *row = format_table;
@@ -27,11 +29,32 @@ struct format_names format_names(void)
     return names;
 }
 
+/* The first that quantises A, or NULL. */
+static const struct method *narrow_method(const struct format *format)
+{
+    const struct method *const *method = format->methods;
+    while (*method && !(*method)->a_packer->is_in_steps)
+        method++;
+    return *method;
+}
+
 bool format_takes_scaling(const struct format *format, struct scaling scaling, int64_t k)
 {
+    bool is_wide = scaling.traits & SCALING_WIDE_A;
+    if (is_wide ? !format->decoder : format->decoder && !narrow_method(format))
+        return false;
+    scaling.traits &= ~(uint32_t)SCALING_WIDE_A;
     if (format->takes_scaling)
         return format->takes_scaling(scaling, k);
     return scaling.group_size == 0 && scaling.traits == 0;
+}
+
+/* With vectors, 8 bits are two to four times as fast. On AMX, scaling the products of short steps
+ * takes longer than multiplying in bf16 does; docs/amx.md has the counts. */
+bool format_prefers_wide_a(const struct packed_weight *weight, enum isa isa)
+{
+    const struct kernel *best = narrow_method(weight->format)->kernels[0];
+    return isa == ISA_AMX && (best->isa != ISA_AMX || weight->step < LEAST_AMX_STEP);
 }
 
 const struct method *method_find(const struct packed_weight *weight, uint32_t a_dtype)

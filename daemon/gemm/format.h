@@ -53,6 +53,10 @@ struct format {
     /* And then NULL. Status shows the first one's kernel. */
     const struct method *const *methods;
 
+    /* NULL, or how to turn its panels into floats, for the wide method: see formats/common/wide.h.
+     * Only then can a weight have SCALING_WIDE_A, which takes_scaling is not shown. */
+    const struct decoder *decoder;
+
     /* NULL, or how to turn it into a smaller format with the same values. */
     const struct codec *codec;
 
@@ -149,6 +153,9 @@ struct format_names {
 } format_names(void);
 
 bool format_takes_scaling(const struct format *format, struct scaling scaling, int64_t k);
+
+/* Whether a new weight that could have either is better off with SCALING_WIDE_A. */
+bool format_prefers_wide_a(const struct packed_weight *weight, enum isa isa);
 
 /* NULL if the weight cannot be multiplied by an A of this type, which may be any number. */
 const struct method *method_find(const struct packed_weight *weight, uint32_t a_dtype);

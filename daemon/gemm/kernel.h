@@ -136,10 +136,12 @@ struct kernel {
     /* 1 if the kernel takes A's words as they are. A kernel with no dot-product instruction for
      * the type takes 2: packing splits each word into two, of twice the element width. */
     int64_t planes;
-    bool row_major; /* its tiles of A are [row][chunk][word] instead */
+    bool row_major;   /* its tiles of A are [row][chunk][word] instead */
+    bool plane_major; /* or [chunk][plane][row][word]: a plane is a chunk to another kernel */
 
     /* For the planner: what a row takes, for one chunk of one panel, on a Xeon at its peak. */
     int64_t row_cycles;
+    int64_t decode_cycles; /* and what such a chunk takes once, for all the rows of a call */
 
     /* For a kernel whose code is generated; else NULL. `acquire` returns NULL if it can multiply
      * tiles of this shape until the matching `release`, or else a fixed text that says why not. */
@@ -166,6 +168,8 @@ static inline const char *isa_name(enum isa isa)
 static inline int64_t kernel_a_offset(const struct kernel *kernel, int64_t rows, int64_t chunks,
                                       int64_t row, int64_t chunk)
 {
+    if (kernel->plane_major)
+        return (chunk * kernel->planes * rows + row) * CHUNK_BYTES;
     int64_t index = kernel->row_major ? row * chunks + chunk : chunk * rows + row;
     return index * kernel->planes * CHUNK_BYTES;
 }

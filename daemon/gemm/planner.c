@@ -32,7 +32,8 @@ static int64_t row_bytes(const struct plan *plan, int64_t chunks)
 static double block_cycles(const struct plan *plan, double rows, double panels, double chunks)
 {
     const struct kernel *kernel = plan->kernel;
-    double arithmetic = fmax(rows, kernel->row_unit) * panels * chunks * kernel->row_cycles;
+    double chunk_cycles = fmax(rows, kernel->row_unit) * kernel->row_cycles + kernel->decode_cycles;
+    double arithmetic = panels * chunks * chunk_cycles;
     double chunk_fetch = plan->method->format->panel_chunk_bytes / MEMORY_BYTES_PER_CYCLE;
     double first_slice = fmin(chunks, plan->kc) * chunk_fetch; /* not prefetched */
     double other_slices = panels * chunks * chunk_fetch - first_slice;
@@ -226,6 +227,6 @@ int64_t planner_arithmetic_cycles(const struct kernel *kernel, const struct pack
     /* Beyond these sizes the answer no longer changes, and the product cannot overflow. */
     int64_t rows = round_up(smaller(m, MIB), kernel->row_unit);
     int64_t panel_chunks = smaller(weight->panels * weight->chunks, MIB);
-    return rows * panel_chunks * kernel->row_cycles +
+    return panel_chunks * (rows * kernel->row_cycles + kernel->decode_cycles) +
            (kernel->isa == ISA_AMX ? AMX_START_CYCLES : 0);
 }

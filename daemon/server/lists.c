@@ -25,6 +25,7 @@ static json_t *with_usage(json_t *entry, const struct usage *usage)
 static json_t *describe_weight(const struct weight *weight)
 {
     const struct content *content = weight->content;
+    const int bits = content->packed.scaling.traits & SCALING_WIDE_A ? 16 : 8;
     const struct report_field fields[] = {
         {"name", weight->title.name ? json_string(weight->title.name) : json_null()},
         {"id", json_sprintf("%016" PRIx64, weight->id)},
@@ -32,6 +33,8 @@ static json_t *describe_weight(const struct weight *weight)
         {"n", json_integer(content->identity.n)},
         {"k", json_integer(content->identity.k)},
         {"group_size", json_integer(content->packed.scaling.group_size)},
+        {"activation_bits",
+         number_is_floating(content->identity.dtype) ? json_null() : json_integer(bits)},
         {"packed_bytes", json_integer(content->bytes)},
         {"compressed", json_boolean(content->packed.format->is_compressed)},
         {"owner", json_integer(weight->title.owner)},

@@ -8,6 +8,7 @@
 #include <inttypes.h>
 
 #define TITLE_FLAGS ((uint32_t)(AMXGEMM_PUBLIC | AMXGEMM_TRANSIENT))
+#define PRECISION_TRAITS ((uint32_t)(SCALING_WIDE_A | SCALING_NARROW_A | SCALING_ANY_A))
 
 _Static_assert((int)WIRE_MAX_NAME_BYTES == (int)LABEL_NAME_BYTES, "a label holds any name");
 
@@ -37,21 +38,57 @@ static bool check_request(const struct wire_register *request, const char *name,
     return true;
 }
 
-static bool check_scaling(const struct wire_register *request, struct failure *failure)
+static struct scaling with_wide_a(struct scaling scaling, bool is_wide)
 {
-    return format_takes_scaling(format_find(request->dtype), request->scaling, request->k) ||
+    scaling.traits = (scaling.traits & ~PRECISION_TRAITS) | (is_wide ? SCALING_WIDE_A : 0);
+    return scaling;
+}
+
+/* Settles the precision of A too. */
+static bool choose_scaling(struct scaling *scaling, const struct wire_register *request,
+                           enum isa isa, struct failure *failure)
+{
+    const struct format *format = format_find(request->dtype);
+    const uint32_t asked = request->scaling.traits & PRECISION_TRAITS;
+    const struct scaling narrow = with_wide_a(request->scaling, false);
+    const struct scaling wide = with_wide_a(request->scaling, true);
+    const bool takes_narrow = format_takes_scaling(format, narrow, request->k);
+    const bool takes_wide = format_takes_scaling(format, wide, request->k);
+    if ((!takes_narrow && !takes_wide) || asked & (asked - 1))
+        return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
+                    "group_size %" PRIu32 " with traits %#" PRIx32
+                    " is not supported for %s; use s8 or s4, and a multiple of %d below k",
+                    request->scaling.group_size, request->scaling.traits,
+                    dtype_name(request->dtype), SCALING_GROUP_UNIT);
+
+    bool is_wide = asked == SCALING_WIDE_A || (asked != SCALING_NARROW_A && !takes_narrow);
+    if (asked == SCALING_ANY_A && takes_narrow && takes_wide) {
+        struct packed_weight weight = packed_weight_layout(format, request->n, request->k, narrow);
+        is_wide = format_prefers_wide_a(&weight, isa);
+    }
+    *scaling = is_wide ? wide : narrow;
+    return (is_wide ? takes_wide : takes_narrow) ||
            FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
-                "group_size %" PRIu32 " with traits %#" PRIx32
-                " is not supported for %s; use s8 or "
-                "s4, and a multiple of %d below k",
-                request->scaling.group_size, request->scaling.traits, dtype_name(request->dtype),
-                SCALING_GROUP_UNIT);
+                "activation_bits %d is not supported for %s; use 0", is_wide ? 16 : 8,
+                dtype_name(request->dtype));
 }
 
 static bool has_hash(const struct identity *identity)
 {
     static const uint8_t unknown[LABEL_HASH_BYTES];
     return memcmp(identity->hash, unknown, sizeof unknown) != 0;
+}
+
+/* An offer that leaves the precision to us matches the same content at either, so a weight that is
+ * kept from a daemon with another default goes on giving the same bits. */
+static void follow_precision(struct identity *offered, struct scaling scaling,
+                             const struct content *held)
+{
+    struct identity as_held = *offered;
+    as_held.encoding =
+        label_encoding(with_wide_a(scaling, held->packed.scaling.traits & SCALING_WIDE_A));
+    if (has_hash(offered) && memcmp(&held->identity, &as_held, sizeof as_held) == 0)
+        *offered = as_held;
 }
 
 static bool check_same_shape(const struct identity *held, const struct identity *offered,
@@ -102,13 +139,15 @@ bool offer_consider(struct offer *offer, const struct tenant *tenant,
                     const struct wire_register *request, const char *name, struct failure *failure)
 {
     bool is_public = request->flags & AMXGEMM_PUBLIC;
-    if (!check_request(request, name, failure) || !check_scaling(request, failure) ||
+    struct scaling scaling;
+    if (!check_request(request, name, failure) ||
+        !choose_scaling(&scaling, request, tenant->commons->isa, failure) ||
         (is_public && !access_check_publish(tenant, failure)))
         return false;
 
     *offer = (struct offer){
         .identity = {request->n, request->k, .dtype = request->dtype,
-                     .encoding = label_encoding(request->scaling)},
+                     .encoding = label_encoding(scaling)},
         .title = {tenant->account->uid, request->flags & (name ? TITLE_FLAGS : AMXGEMM_PUBLIC),
                   name},
     };
@@ -116,5 +155,7 @@ bool offer_consider(struct offer *offer, const struct tenant *tenant,
     struct weight *namesake =
         is_public ? store_find_name(&tenant->commons->store, STORE_PUBLIC_SPACE, name)
                   : access_resolve(tenant, name);
+    if (namesake && !(request->scaling.traits & (SCALING_WIDE_A | SCALING_NARROW_A)))
+        follow_precision(&offer->identity, scaling, namesake->content);
     return !namesake || consider_namesake(offer, tenant, request->flags, namesake, failure);
 }

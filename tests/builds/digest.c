@@ -18,8 +18,12 @@ enum {
 static const int64_t shapes[][3] = {
     {45, 2100, 70}, {3, 1300, 200}, {70, 20, 33}, {16, 1088, 64}, {1, 20000, 5}};
 
-static const struct scaling scalings[] = {
-    {0, 0}, {0, SCALING_HAS_ZERO_POINTS}, {0, BOTH_TRAITS}, {32, BOTH_TRAITS}, {192, BOTH_TRAITS}};
+static const struct scaling scalings[] = {{0, 0},
+                                          {0, SCALING_HAS_ZERO_POINTS},
+                                          {0, BOTH_TRAITS},
+                                          {32, BOTH_TRAITS},
+                                          {192, BOTH_TRAITS},
+                                          {96, SCALING_HAS_SCALES | SCALING_WIDE_A}};
 
 static uint64_t hash_of(const struct matrix *matrix)
 {

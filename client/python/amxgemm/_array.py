@@ -23,6 +23,7 @@ _NAMES: dict[str, DType] = {
     "int8": "s8",
     "uint8": "u8",
     "int32": "s32",
+    "float8_e4m3fn": "fp8",
 }
 
 

@@ -132,6 +132,8 @@ class Client:
         scales: "Array | None" = None,
         zero_points: "Array | None" = None,
         s4_columns: int | None = None,
+        bytes_of: DType | None = None,
+        activation_bits: int | None = None,
         replace: bool = False,
         public: bool = False,
         transient: bool = False,
@@ -146,8 +148,11 @@ class Client:
 
         Integers that are quantised already may come with f32 `scales` and s8 `zero_points`, each
         n x groups, or one for each channel if no `group_size` is given. With `s4_columns`, a row of
-        `data` has that many s4 values, two in a byte, the first in the low nibble. amxgemm.h
-        describes the three flags.
+        `data` has that many s4 values, two in a byte, the first in the low nibble. fp8 takes
+        `scales` too; its `data` is float8_e4m3fn, or uint8 with `bytes_of="fp8"`.
+
+        `activation_bits`, 8 or 16, is the precision at which a quantised weight takes a floating
+        `a`; by default the daemon chooses. amxgemm.h describes that and the three flags.
         """
         address, rows, columns, stride, dtype = matrix("data", data)
         if data.ndim != 2:
@@ -159,6 +164,12 @@ class Client:
                     f" has rows of {columns} {dtype}"
                 )
             columns, stride, dtype = s4_columns, 2 * stride, "s4"
+        if bytes_of is not None:
+            if bytes_of != "fp8":
+                raise InvalidError(f"bytes_of is {bytes_of!r}, and can only be 'fp8'")
+            if dtype != "u8":
+                raise InvalidError(f"bytes_of needs data of u8, not {dtype}")
+            dtype = bytes_of
         n, k = (columns, rows) if layout == "kn" else (rows, columns)
         if group_size is None:
             group_size = 0 if dtype == store_as else default_group_size(store_as)
@@ -181,6 +192,7 @@ class Client:
             group_size=c.integer("group_size", group_size, 64),
             scales=dense("scales", scales, "f32", n, groups),
             zero_points=dense("zero_points", zero_points, "s8", n, groups),
+            activation_bits=c.integer("activation_bits", activation_bits or 0, 64),
         )
         connection, weight_id = self._connection(), c_uint64()
         check(lib.amxgemm_register(connection.handle, byref(description), byref(weight_id)))
@@ -201,6 +213,7 @@ class Client:
             public=bool(info.flags & c.PUBLIC),
             transient=bool(info.flags & c.TRANSIENT),
             content_hash=bytes(info.content_hash),
+            activation_bits=info.activation_bits,
         )
 
     def unregister(self, weight: Weight) -> None:

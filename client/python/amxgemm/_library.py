@@ -10,7 +10,11 @@ from typing import Any, Literal, TypeVar, get_args
 
 from ._errors import BY_STATUS, InvalidError
 
-DType = Literal["f32", "bf16", "f16", "s8", "u8", "s32", "s4"]
+DType = Literal[
+    "f32", "bf16", "f16", "s8", "u8", "s32", "s4",
+    "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k",
+    "iq4_nl", "iq4_xs", "mxfp4", "fp8",
+]  # fmt: skip
 Layout = Literal["nk", "kn"]
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 Transport = Literal["socket", "ring"]
@@ -47,6 +51,7 @@ class Description(ctypes.Structure):
         ("group_size", c_int64),
         ("scales", c_void_p),
         ("zero_points", c_void_p),
+        ("activation_bits", c_int64),
     ]
 
 
@@ -61,6 +66,7 @@ class Info(ctypes.Structure):
         ("dtype", c_int),
         ("flags", c_uint32),
         ("content_hash", ctypes.c_uint8 * 16),
+        ("activation_bits", c_int64),
     ]
 
 

@@ -26,3 +26,5 @@ class WeightInfo(Weight):
     public: bool
     transient: bool
     content_hash: bytes
+    activation_bits: int
+    """8 or 16; or 0, for a floating weight."""

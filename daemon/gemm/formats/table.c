@@ -6,7 +6,8 @@
     ROW(bf16)                                                                                      \
     ROW(f16)                                                                                       \
     ROW(s8)                                                                                        \
-    ROW(s4)
+    ROW(s4)                                                                                        \
+    ROW(fp8)
 
 #define DECLARE(name) extern const struct format name##_format;
 #define ADDRESS(name) &name##_format,

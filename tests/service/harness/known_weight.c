@@ -98,6 +98,7 @@ amxgemm_weight_desc known_weight_describe(const struct known_weight *w, struct r
     }
     desc.dtype = w->kind.dtype;
     desc.group_size = w->kind.group_size;
+    desc.activation_bits = is_floating(w->kind.dtype) ? 0 : 8; /* as the oracle assumes */
     desc.scales = (const float *)w->scales.data;
     desc.zero_points = (const int8_t *)w->zero_points.data;
     return desc;
@@ -111,6 +112,8 @@ void known_weight_register_as(amxgemm_client *client, struct random *random, str
     amxgemm_weight_desc desc = known_weight_describe(w, random, layout, &memory);
     desc.name = name;
     desc.store_as = store_as;
+    if (store_as)
+        desc.activation_bits = is_floating(store_as) ? 0 : 8;
     w->id = register_desc(client, desc);
     matrix_destroy(&memory);
 }

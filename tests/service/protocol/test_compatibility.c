@@ -148,6 +148,9 @@ static void messages_keep_their_numbers(void **state)
     assert_numbered_from(0x100, WIRE_DONE, WIRE_ACCEPTED, WIRE_GOODBYE);
     assert_int_equal(SCALING_HAS_SCALES, 1);
     assert_int_equal(SCALING_HAS_ZERO_POINTS, 2);
+    assert_int_equal(SCALING_WIDE_A, 4);
+    assert_int_equal(SCALING_NARROW_A, 0x100);
+    assert_int_equal(SCALING_ANY_A, 0x200);
     assert_int_equal(WIRE_SUBMIT_ACKNOWLEDGE, 1);
     assert_numbered_from(1, WIRE_ATTACH_CLIENT_FREES, WIRE_ATTACH_CACHE);
     assert_int_equal(WIRE_OLDEST_VERSION, 1);
@@ -177,6 +180,7 @@ static void public_structs_keep_their_layout(void **state)
         FIELD(amxgemm_weight_desc, group_size, 64, 8),
         FIELD(amxgemm_weight_desc, scales, 72, 8),
         FIELD(amxgemm_weight_desc, zero_points, 80, 8),
+        FIELD(amxgemm_weight_desc, activation_bits, 88, 8),
 
         FIELD(amxgemm_weight_info, struct_size, 0, 8),
         FIELD(amxgemm_weight_info, id, 8, 8),
@@ -187,6 +191,7 @@ static void public_structs_keep_their_layout(void **state)
         FIELD(amxgemm_weight_info, dtype, 48, 4),
         FIELD(amxgemm_weight_info, flags, 52, 4),
         FIELD(amxgemm_weight_info, content_hash, 56, 16),
+        FIELD(amxgemm_weight_info, activation_bits, 72, 8),
 
         FIELD(amxgemm_op, struct_size, 0, 8),
         FIELD(amxgemm_op, alpha, 8, 4),

@@ -5,8 +5,7 @@
 
 bool floats_are_taken(const struct packed_weight *weight, amxgemm_dtype a_dtype)
 {
-    (void)weight;
-    return number_is_floating(a_dtype);
+    return number_is_floating(a_dtype) && !(weight->scaling.traits & SCALING_WIDE_A);
 }
 
 static ALWAYS_INLINE void widen(uint32_t *restrict words, const char *restrict from,

@@ -4,7 +4,7 @@
 
 #include "daemon/gemm/format.h"
 
-/* A method's `takes`, for f32, bf16 and f16. */
+/* A method's `takes`, for f32, bf16 and f16, unless the weight leaves them to the wide method. */
 bool floats_are_taken(const struct packed_weight *weight, amxgemm_dtype a_dtype);
 
 /* Widens them exactly. */

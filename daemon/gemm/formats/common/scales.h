@@ -6,7 +6,7 @@
 #ifndef GEMM_FORMATS_COMMON_SCALES_H
 #define GEMM_FORMATS_COMMON_SCALES_H
 
-#include "daemon/gemm/packed_weight.h"
+#include "daemon/gemm/formats/common/wide.h"
 
 #define MAX_STEP INT64_C(256)
 
@@ -52,6 +52,28 @@ static ALWAYS_INLINE void scales_read_row(const struct packed_weight *weight, in
         for (int64_t i = first; i < smaller(first + weight->step, weight->k); i++) {
             int32_t level = read_level(words[i / (32 / bits) * NR], (int)i);
             out[i] = (float)(level - record->zero_points[column]) * record->scales[column];
+        }
+    }
+}
+
+/* Likewise, its decode_function. */
+static ALWAYS_INLINE void scales_decode(const struct packed_weight *weight, int64_t panel,
+                                        int64_t first, float values[restrict][NR], const int bits,
+                                        int32_t (*read_level)(uint32_t word, int element))
+{
+    const int word_levels = 32 / bits;
+    const struct scale_record *record = scales_record(weight, panel, first);
+    const uint32_t *words =
+        (const uint32_t *)packed_weight_panel(weight, panel) + first / word_levels * NR;
+    int32_t zero_points[NR];
+    for (int i = 0; i < NR; i++)
+        zero_points[i] = (int32_t)record->zero_points[i];
+    for (int64_t at = 0; at < DECODED_ELEMENTS; at += word_levels, words += NR) {
+        for (int i = 0; i < NR; i++) {
+#pragma GCC unroll 8
+            for (int j = 0; j < word_levels; j++)
+                values[at + j][i] =
+                    (float)(read_level(words[i], j) - zero_points[i]) * record->scales[i];
         }
     }
 }

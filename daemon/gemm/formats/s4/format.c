@@ -1,4 +1,5 @@
-/* s4, which is multiplied as s8 by a quantised A. Each panel is followed by its records. */
+/* s4, which is multiplied as s8 by a quantised A, or else by the wide method. Each panel is
+ * followed by its records. */
 #include "daemon/gemm/formats/common/floats.h"
 #include "daemon/gemm/formats/common/quantise.h"
 #include "daemon/gemm/formats/common/transpose.h"
@@ -50,6 +51,15 @@ static void read_row(const struct packed_weight *weight, int64_t channel, unalig
     scales_read_row(weight, channel, out, W_BITS, level_of);
 }
 
+static ALWAYS_INLINE void decode(const struct packed_weight *weight, int64_t panel, int64_t first,
+                                 float values[restrict DECODED_ELEMENTS][NR])
+{
+    scales_decode(weight, panel, first, values, W_BITS, level_of);
+}
+
+DEFINE_DECODER(decoder, decode);
+static const struct method wide = WIDE_METHOD(&s4_format);
+
 const struct format s4_format = {
     .dtype = AMXGEMM_S4,
     .chunk_elements = CHUNK_BYTES,
@@ -59,5 +69,6 @@ const struct format s4_format = {
     .lay_out = scales_lay_out,
     .pack = pack,
     .read_row = read_row,
-    .methods = (const struct method *const[]){&method, NULL},
+    .methods = (const struct method *const[]){&method, &wide, NULL},
+    .decoder = &decoder,
 };

@@ -1,5 +1,5 @@
 /* s8: a word is four levels. Each panel is followed by any records, and the last by the sum of each
- * channel's levels. It has three methods:
+ * channel's levels. Besides the wide method, it has three:
  *
  *     exact      integer A, and no groups   one integer sum over all of K; the s8 kernels
  *     quantised  floating A                 scaled after each step; the q8 kernels
@@ -175,6 +175,15 @@ static void read_row(const struct packed_weight *weight, int64_t channel, unalig
     scales_read_row(weight, channel, out, W_BITS, level_of);
 }
 
+static ALWAYS_INLINE void decode(const struct packed_weight *weight, int64_t panel, int64_t first,
+                                 float values[restrict DECODED_ELEMENTS][NR])
+{
+    scales_decode(weight, panel, first, values, W_BITS, level_of);
+}
+
+DEFINE_DECODER(decoder, decode);
+static const struct method wide = WIDE_METHOD(&s8_format);
+
 const struct format s8_format = {
     .dtype = AMXGEMM_S8,
     .chunk_elements = CHUNK_BYTES,
@@ -184,5 +193,6 @@ const struct format s8_format = {
     .lay_out = lay_out,
     .pack = pack,
     .read_row = read_row,
-    .methods = (const struct method *const[]){&exact, &quantised, &grouped, NULL},
+    .methods = (const struct method *const[]){&exact, &quantised, &grouped, &wide, NULL},
+    .decoder = &decoder,
 };
