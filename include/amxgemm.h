@@ -186,6 +186,7 @@ typedef struct {
     uint32_t flags;
     uint8_t content_hash[16]; /* Of the desc but its name, layout, ld, flags and activation_bits. */
     int64_t activation_bits;  /* 8 or 16; or 0, for a floating weight. */
+    int64_t experts;          /* 0 unless it is a stack, of so many weights of n x k. */
 } amxgemm_weight_info;
 
 /* One multiplication, of m x k A by the weight, into m x n C:
@@ -290,6 +291,13 @@ amxgemm_status amxgemm_free(amxgemm_client *client, void *block);
  * INTERRUPTED. */
 amxgemm_status amxgemm_register(amxgemm_client *client, const amxgemm_weight_desc *desc,
                                 amxgemm_weight_id *out);
+
+/* Registers 1 to 4,096 weights, experts[0].struct_size bytes apart, as one: a stack, with the first
+ * one's name and flags. They must agree in n, k, dtype, store_as, group_size and activation_bits,
+ * and in which tables they have. In amxgemm_read_rows, channel j of expert e is row e * n + j.
+ * Errors: those of amxgemm_register. */
+amxgemm_status amxgemm_register_stack(amxgemm_client *client, const amxgemm_weight_desc *experts,
+                                      size_t count, amxgemm_weight_id *out);
 
 /* Describes the calling user's weight of that name, or else the public one. *out starts from
  * amxgemm_weight_info_init.

@@ -23,6 +23,7 @@ enum {
     WIRE_MAX_NAME_BYTES = 1024,
     WIRE_MAX_OPS = 1024,
     WIRE_MAX_ROWS = 8192,
+    WIRE_MAX_EXPERTS = 4096,
     WIRE_MAX_TRANSFER_BYTES = 64 * 1024 * 1024, /* in a strip, or of rows read back */
     WIRE_HASH_BYTES = 16,
     WIRE_MIN_OP_BYTES = 160,
@@ -106,6 +107,7 @@ struct wire_register {
     uint32_t flags;
     uint8_t content_hash[WIRE_HASH_BYTES]; /* zeroes if it is not known yet */
     struct scaling scaling;
+    int64_t experts; /* 0 unless it is a stack */
 };
 
 /* Exactly one is nonzero: the daemon has this content already, or wants its strips. */
@@ -116,8 +118,8 @@ struct wire_registered {
 
 struct wire_strip {
     uint64_t upload;
-    int64_t first_channel, channels;
-    struct wire_matrix source; /* channels x k; with scales, of bytes, as scaling.h says */
+    int64_t first_channel, channels; /* of one expert, but counted through the whole stack */
+    struct wire_matrix source;       /* channels x k; with scales, of bytes, as scaling.h says */
 };
 
 struct wire_hash {
@@ -133,6 +135,7 @@ struct wire_weight {
     uint32_t flags;
     uint8_t content_hash[WIRE_HASH_BYTES];
     struct scaling scaling;
+    int64_t experts;
 };
 
 struct wire_read_rows {

@@ -1,4 +1,4 @@
-/* amxgemm_register: checks a weight, offers it, and sends the values only if the daemon asks. */
+/* Checks a weight or a stack, offers it, and sends the values only if the daemon asks. */
 #include "client/lib/argument.h"
 #include "client/lib/client.h"
 #include "client/lib/fp8.h"
@@ -8,6 +8,7 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 enum {
     FIRST_DESC_BYTES = offsetof(amxgemm_weight_desc, activation_bits),
@@ -172,6 +173,50 @@ static amxgemm_status import_desc(amxgemm_client *client, struct source *source,
     return check_scales(client, source);
 }
 
+static amxgemm_status import_weight(amxgemm_client *client, struct source *source,
+                                    const amxgemm_weight_desc *theirs)
+{
+    amxgemm_weight_desc ours;
+    amxgemm_status status =
+        argument_import(&ours, sizeof ours, theirs, FIRST_DESC_BYTES, "amxgemm_weight_desc");
+    return status == AMXGEMM_OK ? import_desc(client, source, &ours) : status;
+}
+
+static amxgemm_status check_alike(const struct source *expert, const struct source *first)
+{
+    if (expert->n != first->n || expert->k != first->k)
+        return ERROR(INVALID,
+                     "it is %" PRId64 " x %" PRId64 ", and the first is %" PRId64 " x %" PRId64,
+                     expert->n, expert->k, first->n, first->k);
+    if (expert->dtype != first->dtype || expert->store_as != first->store_as)
+        return ERROR(INVALID, "it is %s stored as %s, and the first is %s stored as %s",
+                     dtype_name(expert->dtype), dtype_name(expert->store_as),
+                     dtype_name(first->dtype), dtype_name(first->store_as));
+    if (memcmp(&expert->stored, &first->stored, sizeof first->stored) != 0)
+        return ERROR(INVALID, "it differs from the first in group_size, in activation_bits, or in "
+                              "which tables it has");
+    return AMXGEMM_OK;
+}
+
+static amxgemm_status import_experts(amxgemm_client *client, struct source *sources,
+                                     const amxgemm_weight_desc *experts, size_t count)
+{
+    amxgemm_status status = import_weight(client, sources, experts);
+    size_t i = 0;
+    while (status == AMXGEMM_OK && ++i < count) {
+        const amxgemm_weight_desc *desc =
+            (const amxgemm_weight_desc *)((const char *)experts + i * experts->struct_size);
+        if (desc->struct_size != experts->struct_size)
+            status = ERROR(INVALID, "struct_size %zu differs from the first expert's %zu",
+                           desc->struct_size, experts->struct_size);
+        else if ((status = import_weight(client, &sources[i], desc)) == AMXGEMM_OK)
+            status = check_alike(&sources[i], sources);
+    }
+    if (status != AMXGEMM_OK)
+        error_prefix("expert %zu", i);
+    return status;
+}
+
 /* ---- Offering -------------------------------------------------------------------------------- */
 
 /* While another process uploads under this name, the daemon says BUSY. */
@@ -179,7 +224,7 @@ static amxgemm_status offer(amxgemm_client *client, const struct wire_register *
                             const char *name, struct wire_registered *reply)
 {
     struct wire_message message = {
-        .header.type = WIRE_REGISTER,
+        .header = {.type = WIRE_REGISTER, .body_bytes = sizeof *request},
         .body = request,
         .body_bytes = sizeof *request,
         .tail = name,
@@ -194,9 +239,9 @@ static amxgemm_status offer(amxgemm_client *client, const struct wire_register *
     }
 }
 
-static amxgemm_status register_source(amxgemm_client *client, const struct source *source,
-                                      const struct wire_register *request, const char *name,
-                                      bool hash_follows, amxgemm_weight_id *id)
+static amxgemm_status register_sources(amxgemm_client *client, const struct sources *sources,
+                                       const struct wire_register *request, const char *name,
+                                       bool hash_follows, amxgemm_weight_id *id)
 {
     for (int losses = 0;; sleep_ms(LONGEST_RETRY_MS)) {
         struct wire_registered reply = {0};
@@ -206,7 +251,7 @@ static amxgemm_status register_source(amxgemm_client *client, const struct sourc
         if (status != AMXGEMM_OK || reply.weight)
             return status;
 
-        status = upload_send(&client->staging, source, reply.upload, hash_follows, id);
+        status = upload_send(&client->staging, sources, reply.upload, hash_follows, id);
         if (status != AMXGEMM_OK)
             connection_tell(&client->connection, WIRE_ABANDON, reply.upload);
         /* Start again if we stalled and lost the name, or our own tickets had filled the queue; or
@@ -220,16 +265,38 @@ static amxgemm_status register_source(amxgemm_client *client, const struct sourc
 
 /* A new name is hashed while it is uploaded, which hides the cost. A name that is taken is hashed
  * first, since its content is most likely the same, and then nothing is uploaded. */
-static amxgemm_status register_named(amxgemm_client *client, const struct source *source,
+static amxgemm_status register_named(amxgemm_client *client, const struct sources *sources,
                                      struct wire_register request, const char *name,
                                      amxgemm_weight_id *id)
 {
     struct wire_register as_new = request;
     as_new.flags &= ~(uint32_t)AMXGEMM_REPLACE;
-    amxgemm_status status = register_source(client, source, &as_new, name, true, id);
-    if (status != AMXGEMM_ERR_EXISTS || (status = upload_hash(source, request.content_hash)))
+    amxgemm_status status = register_sources(client, sources, &as_new, name, true, id);
+    if (status != AMXGEMM_ERR_EXISTS || (status = upload_hash(sources, request.content_hash)))
         return status;
-    return register_source(client, source, &request, name, false, id);
+    return register_sources(client, sources, &request, name, false, id);
+}
+
+/* Takes the name and the flags from a desc that has been checked. */
+static amxgemm_status register_as(amxgemm_client *client, const struct sources *sources,
+                                  const amxgemm_weight_desc *desc, amxgemm_weight_id *id)
+{
+    const struct source *first = sources->items;
+    struct wire_register request = {.n = first->n,
+                                    .k = first->k,
+                                    .dtype = first->store_as,
+                                    .flags = desc->flags,
+                                    .scaling = first->stored,
+                                    .experts = sources->is_stack ? sources->count : 0};
+    bool is_transient = desc->name && desc->flags & AMXGEMM_TRANSIENT;
+    amxgemm_status status;
+    if ((is_transient || !desc->name) && (status = registry_give_lifeline(&client->registry)))
+        return status;
+    status = desc->name ? register_named(client, sources, request, desc->name, id)
+                        : register_sources(client, sources, &request, NULL, false, id);
+    if (status == AMXGEMM_OK)
+        registry_set_transient(&client->registry, *id, is_transient);
+    return status;
 }
 
 amxgemm_status amxgemm_register(amxgemm_client *client, const amxgemm_weight_desc *desc,
@@ -238,26 +305,33 @@ amxgemm_status amxgemm_register(amxgemm_client *client, const amxgemm_weight_des
     if (!out)
         return ERROR(INVALID, "out is NULL");
     *out = 0;
-    amxgemm_weight_desc ours;
     struct source source;
     amxgemm_status status;
-    if ((status = client_check(client)) ||
-        (status =
-             argument_import(&ours, sizeof ours, desc, FIRST_DESC_BYTES, "amxgemm_weight_desc")) ||
-        (status = import_desc(client, &source, &ours)))
+    if ((status = client_check(client)) || (status = import_weight(client, &source, desc)))
+        return status;
+    return register_as(client, &(struct sources){&source, 1, false}, desc, out);
+}
+
+amxgemm_status amxgemm_register_stack(amxgemm_client *client, const amxgemm_weight_desc *experts,
+                                      size_t count, amxgemm_weight_id *out)
+{
+    if (!out)
+        return ERROR(INVALID, "out is NULL");
+    *out = 0;
+    if (count == 0)
+        return ERROR(INVALID, "count is 0; a stack needs at least 1 expert");
+    if (count > WIRE_MAX_EXPERTS)
+        return ERROR(LIMIT, "count %zu is over the limit of %d experts", count, WIRE_MAX_EXPERTS);
+    amxgemm_status status = client_check(client);
+    if (status != AMXGEMM_OK)
         return status;
 
-    struct wire_register request = {.n = ours.n,
-                                    .k = ours.k,
-                                    .dtype = source.store_as,
-                                    .flags = ours.flags,
-                                    .scaling = source.stored};
-    bool is_transient = ours.name && ours.flags & AMXGEMM_TRANSIENT;
-    if ((is_transient || !ours.name) && (status = registry_give_lifeline(&client->registry)))
-        return status;
-    status = ours.name ? register_named(client, &source, request, ours.name, out)
-                       : register_source(client, &source, &request, NULL, false, out);
-    if (status == AMXGEMM_OK)
-        registry_set_transient(&client->registry, *out, is_transient);
+    struct source *sources = malloc(count * sizeof *sources);
+    if (!sources)
+        return ERROR(NO_MEMORY, "cannot allocate the records of %zu experts", count);
+    if ((status = import_experts(client, sources, experts, count)) == AMXGEMM_OK)
+        status =
+            register_as(client, &(struct sources){sources, (int64_t)count, true}, experts, out);
+    free(sources);
     return status;
 }

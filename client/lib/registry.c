@@ -89,7 +89,7 @@ amxgemm_status registry_get_shape(struct registry *registry, amxgemm_weight_id i
     amxgemm_status status = connection_ask(registry->connection, call_about(WIRE_DESCRIBE, &id),
                                            &weight, &(size_t){sizeof weight});
     if (status == AMXGEMM_OK) {
-        *out = (struct shape){.id = id, .n = weight.n, .k = weight.k};
+        *out = (struct shape){.id = id, .n = weight.n, .k = weight.k, .experts = weight.experts};
         remember_shape(registry, out);
     }
     return status;

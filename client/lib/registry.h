@@ -9,7 +9,7 @@
  * exists is the daemon's to say. */
 struct shape {
     amxgemm_weight_id id;
-    int64_t n, k;
+    int64_t n, k, experts;
 };
 
 /* The connection's lock guards it. Only registry_show_lifeline is called with that. */

@@ -30,16 +30,24 @@ static int64_t strip_channels(const struct source *source)
 
 /* ---- Hashing --------------------------------------------------------------------------------- */
 
-static amxgemm_status start_hash(const struct source *source, XXH3_state_t **out)
+static amxgemm_status start_hash(const struct sources *sources, XXH3_state_t **out)
 {
     XXH3_state_t *state = *out = XXH3_createState();
     if (!state)
         return ERROR(NO_MEMORY, "cannot allocate the state to hash the weight in");
-    const int64_t shape[] = {source->dtype, source->n, source->k};
     XXH3_128bits_reset(state);
+    if (sources->is_stack)
+        XXH3_128bits_update(state, (int64_t[]){0, sources->count}, 2 * sizeof(int64_t));
+    return AMXGEMM_OK;
+}
+
+/* All that comes before a source's values. */
+static void hash_tables(XXH3_state_t *state, const struct source *source)
+{
+    const int64_t shape[] = {source->dtype, source->n, source->k};
     XXH3_128bits_update(state, shape, sizeof shape);
     if (source_is_plain(source))
-        return AMXGEMM_OK;
+        return;
 
     const int64_t options[] = {source->store_as, source->group_size, source->scales != NULL,
                                source->zero_points != NULL};
@@ -49,7 +57,6 @@ static amxgemm_status start_hash(const struct source *source, XXH3_state_t **out
         XXH3_128bits_update(state, source->scales, count * sizeof(float));
     if (source->zero_points)
         XXH3_128bits_update(state, source->zero_points, count);
-    return AMXGEMM_OK;
 }
 
 static void read_hash(const XXH3_state_t *state, uint8_t hash[WIRE_HASH_BYTES])
@@ -74,17 +81,24 @@ static amxgemm_status hash_copied(XXH3_state_t *state, const struct source *sour
     return AMXGEMM_OK;
 }
 
-amxgemm_status upload_hash(const struct source *source, uint8_t hash[WIRE_HASH_BYTES])
+static amxgemm_status hash_source(XXH3_state_t *state, const struct source *source)
+{
+    hash_tables(state, source);
+    if (source->layout == AMXGEMM_KN || source->dtype == AMXGEMM_S4)
+        return hash_copied(state, source);
+    for (int64_t j = 0; j < source->n; j++)
+        XXH3_128bits_update(state, source->data + j * source->stride_bytes, source->row_bytes);
+    return AMXGEMM_OK;
+}
+
+amxgemm_status upload_hash(const struct sources *sources, uint8_t hash[WIRE_HASH_BYTES])
 {
     XXH3_state_t *state;
-    amxgemm_status status = start_hash(source, &state);
+    amxgemm_status status = start_hash(sources, &state);
     if (status != AMXGEMM_OK)
         return status;
-    if (source->layout == AMXGEMM_KN || source->dtype == AMXGEMM_S4)
-        status = hash_copied(state, source);
-    else
-        for (int64_t j = 0; j < source->n; j++)
-            XXH3_128bits_update(state, source->data + j * source->stride_bytes, source->row_bytes);
+    for (int64_t i = 0; i < sources->count && status == AMXGEMM_OK; i++)
+        status = hash_source(state, &sources->items[i]);
     read_hash(state, hash);
     XXH3_freeState(state);
     return status;
@@ -101,7 +115,8 @@ struct slot {
 struct sender {
     struct staging *staging;
     struct connection *connection;
-    const struct source *source;
+    const struct sources *sources;
+    int64_t channels; /* of them all */
     uint64_t upload;
     XXH3_state_t *hash; /* NULL if the daemon has the hash */
     struct block *block;
@@ -123,19 +138,24 @@ static amxgemm_status send_hash(const struct sender *sender)
 
 static amxgemm_status fill(const struct sender *sender, const struct wire_strip *strip)
 {
-    const struct source *source = sender->source;
+    const int64_t n = sender->sources->items->n;
+    const struct source *source = &sender->sources->items[strip->first_channel / n];
+    const int64_t first = strip->first_channel % n;
     char *out = sender->block->mapping.base + strip->source.offset;
     char *given = sender->given ? sender->given : out;
-    source_copy_channels(source, strip->first_channel, strip->channels, given);
+    source_copy_channels(source, first, strip->channels, given);
 
     amxgemm_status status = AMXGEMM_OK;
     for (int64_t j = 0; sender->given && j < strip->channels && status == AMXGEMM_OK; j++)
-        status = convert_channel(source, strip->first_channel + j, given + j * source->row_bytes,
-                                 sender->scratch, out + j * channel_bytes(source));
+        status = convert_channel(source, first + j, given + j * source->row_bytes, sender->scratch,
+                                 out + j * channel_bytes(source));
     if (status != AMXGEMM_OK || !sender->hash)
         return status;
+    if (first == 0)
+        hash_tables(sender->hash, source);
     XXH3_128bits_update(sender->hash, given, strip->channels * source->row_bytes);
-    return strip->first_channel + strip->channels < source->n ? AMXGEMM_OK : send_hash(sender);
+    return strip->first_channel + strip->channels < sender->channels ? AMXGEMM_OK
+                                                                     : send_hash(sender);
 }
 
 /* Waits for a slot's strip, if it has one. Only the first failure is reported. */
@@ -151,19 +171,19 @@ static void drain(struct connection *connection, struct slot *slot, amxgemm_stat
 
 static amxgemm_status send_all(const struct sender *sender, int64_t channels, amxgemm_weight_id *id)
 {
-    const int64_t n = sender->source->n;
+    const int64_t n = sender->sources->items->n;
     amxgemm_status status = AMXGEMM_OK;
     struct slot slots[STRIP_SLOTS] = {0};
     int turn = 0;
-    for (int64_t first = 0; first < n; first += channels, turn = (turn + 1) % STRIP_SLOTS) {
+    for (int64_t first = 0; first < sender->channels; turn = (turn + 1) % STRIP_SLOTS) {
         struct slot *slot = &slots[turn];
         drain(sender->connection, slot, &status);
         slot->strip = (struct wire_strip){
             .upload = sender->upload,
             .first_channel = first,
-            .channels = channels < n - first ? channels : n - first,
+            .channels = channels < n - first % n ? channels : n - first % n,
             .source.segment = sender->block->segment,
-            .source.offset = turn * channels * channel_bytes(sender->source),
+            .source.offset = turn * channels * channel_bytes(sender->sources->items),
         };
         if (status != AMXGEMM_OK || (status = fill(sender, &slot->strip)))
             break;
@@ -176,6 +196,7 @@ static amxgemm_status send_all(const struct sender *sender, int64_t channels, am
         };
         connection_send(sender->connection, &slot->call);
         slot->in_flight = true;
+        first += slot->strip.channels;
     }
     for (int i = 0; i < STRIP_SLOTS; i++)
         drain(sender->connection, &slots[(turn + i) % STRIP_SLOTS], &status);
@@ -184,28 +205,30 @@ static amxgemm_status send_all(const struct sender *sender, int64_t channels, am
 
 static amxgemm_status equip(struct sender *sender, int64_t channels, bool hash_follows)
 {
-    const struct source *source = sender->source;
+    const struct source *source = sender->sources->items;
     if (!source_is_plain(source)) {
         sender->given = malloc(channels * source->row_bytes);
         sender->scratch = malloc(source->k * sizeof *sender->scratch);
         if (!sender->given || !sender->scratch)
             return ERROR(NO_MEMORY, "cannot allocate a buffer to convert the weight in");
     }
-    amxgemm_status status = hash_follows ? start_hash(source, &sender->hash) : AMXGEMM_OK;
-    size_t bytes = channels * channel_bytes(source) * (channels < source->n ? STRIP_SLOTS : 1);
+    amxgemm_status status = hash_follows ? start_hash(sender->sources, &sender->hash) : AMXGEMM_OK;
+    size_t bytes =
+        channels * channel_bytes(source) * (channels < sender->channels ? STRIP_SLOTS : 1);
     return status == AMXGEMM_OK
                ? staging_create_block(sender->staging, bytes, BLOCK_SCRATCH, &sender->block)
                : status;
 }
 
-amxgemm_status upload_send(struct staging *staging, const struct source *source, uint64_t upload,
+amxgemm_status upload_send(struct staging *staging, const struct sources *sources, uint64_t upload,
                            bool hash_follows, amxgemm_weight_id *id)
 {
     struct sender sender = {.staging = staging,
                             .connection = staging->memory->connection,
-                            .source = source,
+                            .sources = sources,
+                            .channels = sources->count * sources->items->n,
                             .upload = upload};
-    int64_t channels = strip_channels(source);
+    int64_t channels = strip_channels(sources->items);
     amxgemm_status status = equip(&sender, channels, hash_follows);
     if (status == AMXGEMM_OK) {
         status = send_all(&sender, channels, id);

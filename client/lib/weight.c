@@ -38,19 +38,21 @@ amxgemm_status amxgemm_lookup(amxgemm_client *client, const char *name, amxgemm_
     if (weight.flags & AMXGEMM_TRANSIENT)
         registry_set_transient(&client->registry, weight.id, true);
 
-    size_t struct_size = out->struct_size;
-    memset(out, 0, struct_size);
-    out->struct_size = struct_size;
-    out->id = weight.id;
-    out->n = weight.n;
-    out->k = weight.k;
-    out->group_size = weight.scaling.group_size;
-    out->packed_bytes = weight.packed_bytes;
-    out->dtype = weight.dtype;
-    out->flags = weight.flags;
-    memcpy(out->content_hash, weight.content_hash, sizeof out->content_hash);
-    if (struct_size > first_bytes && !number_is_floating(weight.dtype))
-        out->activation_bits = weight.scaling.traits & SCALING_WIDE_A ? 16 : 8;
+    amxgemm_weight_info info = {
+        .struct_size = out->struct_size,
+        .id = weight.id,
+        .n = weight.n,
+        .k = weight.k,
+        .group_size = weight.scaling.group_size,
+        .packed_bytes = weight.packed_bytes,
+        .dtype = weight.dtype,
+        .flags = weight.flags,
+        .experts = weight.experts,
+    };
+    if (!number_is_floating(weight.dtype))
+        info.activation_bits = weight.scaling.traits & SCALING_WIDE_A ? 16 : 8;
+    memcpy(info.content_hash, weight.content_hash, sizeof info.content_hash);
+    wire_import(out, info.struct_size, &info, sizeof info);
     return AMXGEMM_OK;
 }
 
@@ -82,10 +84,11 @@ static amxgemm_status check_rows(amxgemm_client *client, const struct shape *sha
         (status = memory_locate(&client->memory, out, &extent, "out", &(struct wire_matrix){0})) ||
         (status = memory_locate(&client->memory, rows, &indexes, "rows", &(struct wire_matrix){0})))
         return status;
+    const int64_t channels = shape->n * (shape->experts ? shape->experts : 1);
     for (size_t i = 0; i < count; i++)
-        if (rows[i] < 0 || rows[i] >= shape->n)
+        if (rows[i] < 0 || rows[i] >= channels)
             return ERROR(INVALID, "rows[%zu] is %" PRId64 ", outside the weight's %" PRId64 " rows",
-                         i, rows[i], shape->n);
+                         i, rows[i], channels);
     return AMXGEMM_OK;
 }
 

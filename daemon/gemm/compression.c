@@ -26,7 +26,7 @@ struct compression_policy compression_policy_for(enum compression asked,
 bool compression_applies(const struct compression_policy *policy,
                          const struct packed_weight *weight, int64_t held_bytes)
 {
-    if (policy->when == COMPRESSION_OFF || !weight->format->codec)
+    if (policy->when == COMPRESSION_OFF || !weight->format->codec || weight->experts > 0)
         return false;
     return policy->when == COMPRESSION_ON ||
            (held_bytes > policy->cache_bytes &&
@@ -48,7 +48,7 @@ void compressor_close(struct compressor *compressor)
 
 bool compression_could_give(const struct packed_weight *weight, int64_t bytes)
 {
-    if (!weight->format->codec)
+    if (!weight->format->codec || weight->experts > 0)
         return false;
     int64_t directory_bytes = weight->format->codec->directory_bytes(weight);
     return bytes > directory_bytes && bytes < packed_weight_bytes(weight, weight->n) &&

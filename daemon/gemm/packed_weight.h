@@ -23,6 +23,8 @@ struct packed_weight {
     /* For a compressed format: where in `data` its pieces start, and the last one ends. */
     const int64_t *directory;
 
+    int64_t experts; /* 0 unless this is the first of a stack (see stack.h) */
+
     int64_t scope; /* weights of different scopes are tuned apart; 0 unless its holder sets one */
 };
 

@@ -83,7 +83,9 @@ static void read_row(void *context, int64_t index, int thread)
 {
     (void)thread;
     const struct row_reading *reading = context;
-    packed_weight_read_row(&reading->source.content->packed, reading->rows[index],
+    const struct packed_weight *stack = &reading->source.content->packed;
+    const struct packed_weight expert = stack_expert(stack, reading->rows[index] / stack->n);
+    packed_weight_read_row(&expert, reading->rows[index] % stack->n,
                            reading->out.data + index * reading->out.stride_bytes);
 }
 
@@ -126,7 +128,8 @@ bool handle_read_rows(const struct request *request, struct failure *failure)
     const struct wire_read_rows *body = request->body;
     const struct weight *weight = access_find_id(request->tenant, body->weight, failure);
     size_t count = request->tail_count;
-    if (!weight || !check_rows(request->tail, count, weight->content->identity.n, failure))
+    if (!weight ||
+        !check_rows(request->tail, count, stack_channels(&weight->content->packed), failure))
         return false;
 
     size_t index_bytes = count * sizeof(int64_t);

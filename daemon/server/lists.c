@@ -9,7 +9,7 @@
  * can become a six-character escape. */
 enum {
     PAGE_BUDGET = WIRE_MAX_REPLY_BYTES - 128,
-    ENTRY_BYTES = 384,
+    ENTRY_BYTES = 400,
     ESCAPE_BYTES = 6
 };
 
@@ -32,6 +32,7 @@ static json_t *describe_weight(const struct weight *weight)
         {"dtype", json_string(dtype_name(content->identity.dtype))},
         {"n", json_integer(content->identity.n)},
         {"k", json_integer(content->identity.k)},
+        {"experts", json_integer(content->identity.experts)},
         {"group_size", json_integer(content->packed.scaling.group_size)},
         {"activation_bits",
          number_is_floating(content->identity.dtype) ? json_null() : json_integer(bits)},

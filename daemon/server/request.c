@@ -57,7 +57,7 @@ static const struct form {
     [WIRE_METRICS] = {"metrics", handle_metrics, 0, NO_TAIL},
     [WIRE_CLIENTS] = {"clients", handle_clients, sizeof(uint64_t), NO_TAIL},
     [WIRE_RELEASE] = {"release", handle_release, sizeof(uint64_t), NO_TAIL},
-    [WIRE_REGISTER] = {"register", handle_register, sizeof(struct wire_register), NAME},
+    [WIRE_REGISTER] = {"register", handle_register, sizeof(struct wire_register), NAME, 48},
     [WIRE_LIFELINE] = {"lifeline", handle_lifeline, 0, NO_TAIL},
 };
 

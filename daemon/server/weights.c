@@ -119,6 +119,7 @@ static bool describe(const struct request *request, const struct weight *weight)
         .dtype = content->identity.dtype,
         .flags = weight->title.flags,
         .scaling = content->packed.scaling,
+        .experts = content->identity.experts,
     };
     memcpy(reply.content_hash, content->identity.hash, sizeof content->identity.hash);
     return request_reply(request, &reply, sizeof reply);

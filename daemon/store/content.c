@@ -199,6 +199,19 @@ static bool finish_filling(struct content *content)
     return mprotect(content->mapping.base, content->bytes, PROT_READ) == 0;
 }
 
+/* Returns how much of the payload is final. */
+static int64_t pack_plainly(const struct packed_weight *stack, struct weight_strip strip,
+                            struct pool *pool)
+{
+    const int64_t index = strip.first_channel / stack->n;
+    const struct packed_weight expert = stack_expert(stack, index);
+    strip.first_channel %= stack->n;
+    packed_weight_fill(&expert, &strip, pool_executor(pool));
+    const int64_t end = strip.first_channel + strip.channels;
+    return stack_offset(stack, index) +
+           packed_weight_bytes(&expert, end == expert.n ? end : round_down(end, NR));
+}
+
 /* Returns how much of the payload is final, or -1 without pages for the strip. */
 static int64_t pack(struct content *content, const struct weight_strip *strip, struct pool *pool)
 {
@@ -206,8 +219,9 @@ static int64_t pack(struct content *content, const struct weight_strip *strip, s
     struct compressor *compressor = &content->compressor;
     int64_t end = strip->first_channel + strip->channels;
     int64_t reach = compressor->offsets ? packed->format->codec->reach(compressor, packed, end)
-                                        : packed_weight_bytes(packed, end);
-    set_unfilled_bytes(content, end == packed->n ? 0 : larger(content->bytes - reach, 0));
+                                        : stack_bytes(packed, end);
+    set_unfilled_bytes(content,
+                       end == stack_channels(packed) ? 0 : larger(content->bytes - reach, 0));
     if (!populate_through(content, reach, pool))
         return -1;
     if (compressor->offsets) {
@@ -216,8 +230,7 @@ static int64_t pack(struct content *content, const struct weight_strip *strip, s
             content->checksum = (struct checksum){0};
         return compressor->bytes;
     }
-    packed_weight_fill(packed, strip, pool_executor(pool));
-    return packed_weight_bytes(packed, end == packed->n ? end : round_down(end, NR));
+    return pack_plainly(packed, *strip, pool);
 }
 
 bool content_fill(struct content *content, const struct weight_strip *strip, struct pool *pool,
@@ -231,7 +244,7 @@ bool content_fill(struct content *content, const struct weight_strip *strip, str
         failure_from_errno(failure, "get pages for the weight");
         return false;
     }
-    if (end == content->packed.n && !finish_filling(content)) {
+    if (end == stack_channels(&content->packed) && !finish_filling(content)) {
         failure_from_errno(failure, "finish the weight's memory");
         return false;
     }

@@ -37,15 +37,17 @@ static struct scaling scaling_of(uint32_t encoding)
 
 struct packed_weight label_layout(const struct identity *identity)
 {
-    return packed_weight_layout(format_find(identity->dtype), identity->n, identity->k,
-                                scaling_of(identity->encoding));
+    struct packed_weight packed = packed_weight_layout(format_find(identity->dtype), identity->n,
+                                                       identity->k, scaling_of(identity->encoding));
+    packed.experts = identity->experts;
+    return packed;
 }
 
 int64_t label_payload_bytes(const struct label *label)
 {
     struct packed_weight packed = label_layout(&label->identity);
     return label->compressed_bytes ? label->compressed_bytes
-                                   : packed_weight_bytes(&packed, packed.n);
+                                   : stack_bytes(&packed, stack_channels(&packed));
 }
 
 int64_t label_file_bytes(int64_t payload_bytes)
@@ -74,7 +76,7 @@ static bool makes_sense(const struct label *label)
     return label->id != 0 && label->stamp > 0 && label->stamp < INT64_MAX / 2 &&
            label->owner != (uid_t)-1 && label->name_bytes > 0 &&
            strnlen(label->name, sizeof label->name) == label->name_bytes && identity->n >= 1 &&
-           identity->n <= ENGINE_MAX_DIMENSION &&
+           identity->n <= ENGINE_MAX_DIMENSION / larger(identity->experts, 1) &&
            identity->k > scaling_of(identity->encoding).group_size &&
            identity->k <= format_find(identity->dtype)->max_k;
 }
@@ -109,7 +111,7 @@ enum label_verdict label_read(struct label *label, int descriptor, struct failur
         !format_takes_scaling(format, scaling_of(identity->encoding), INT64_MAX) ||
         label->flags & ~KNOWN_FLAGS)
         return REJECT(LABEL_FOREIGN, why,
-                      "encoding %" PRIu32 " of type %" PRIu32 " with flags %#" PRIx32 " is unknown",
+                      "encoding %" PRIu32 " of type %" PRIu16 " with flags %#" PRIx32 " is unknown",
                       identity->encoding, identity->dtype, label->flags);
     if (!makes_sense(label) || !fits_its_version(label))
         return REJECT(LABEL_DAMAGED, why, "its label has a value out of range");

@@ -3,7 +3,7 @@
 #ifndef STORE_LABEL_H
 #define STORE_LABEL_H
 
-#include "daemon/gemm/packed_weight.h"
+#include "daemon/gemm/stack.h"
 #include "daemon/platform/failure.h"
 
 #include <sys/types.h>
@@ -19,7 +19,8 @@ enum {
 struct identity {
     int64_t n, k;
     uint8_t hash[LABEL_HASH_BYTES]; /* zeroes match nothing */
-    uint32_t dtype;
+    uint16_t dtype;
+    uint16_t experts; /* 0 unless it is a stack, which earlier versions take for an unknown type */
     uint32_t encoding;
 };
 

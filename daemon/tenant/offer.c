@@ -38,6 +38,15 @@ static bool check_request(const struct wire_register *request, const char *name,
     return true;
 }
 
+static bool check_experts(const struct wire_register *request, struct failure *failure)
+{
+    const int64_t most = smaller(WIRE_MAX_EXPERTS, ENGINE_MAX_DIMENSION / request->n);
+    return (request->experts >= 0 && request->experts <= most) ||
+           FAIL(failure, request->experts < 0 ? AMXGEMM_ERR_INVALID : AMXGEMM_ERR_LIMIT,
+                "a stack with n %" PRId64 " has 1 to %" PRId64 " experts, not %" PRId64, request->n,
+                most, request->experts);
+}
+
 static struct scaling with_wide_a(struct scaling scaling, bool is_wide)
 {
     scaling.traits = (scaling.traits & ~PRECISION_TRAITS) | (is_wide ? SCALING_WIDE_A : 0);
@@ -94,6 +103,9 @@ static void follow_precision(struct identity *offered, struct scaling scaling,
 static bool check_same_shape(const struct identity *held, const struct identity *offered,
                              struct failure *failure)
 {
+    if (held->experts != offered->experts)
+        return FAIL(failure, AMXGEMM_ERR_INVALID, "a replacement must keep %d experts, but has %d",
+                    held->experts, offered->experts);
     return (held->dtype == offered->dtype && held->n == offered->n && held->k == offered->k) ||
            FAIL(failure, AMXGEMM_ERR_INVALID,
                 "a replacement must keep n %" PRId64 ", k %" PRId64
@@ -140,13 +152,13 @@ bool offer_consider(struct offer *offer, const struct tenant *tenant,
 {
     bool is_public = request->flags & AMXGEMM_PUBLIC;
     struct scaling scaling;
-    if (!check_request(request, name, failure) ||
+    if (!check_request(request, name, failure) || !check_experts(request, failure) ||
         !choose_scaling(&scaling, request, tenant->commons->isa, failure) ||
         (is_public && !access_check_publish(tenant, failure)))
         return false;
 
     *offer = (struct offer){
-        .identity = {request->n, request->k, .dtype = request->dtype,
+        .identity = {request->n, request->k, .dtype = request->dtype, .experts = request->experts,
                      .encoding = label_encoding(scaling)},
         .title = {tenant->account->uid, request->flags & (name ? TITLE_FLAGS : AMXGEMM_PUBLIC),
                   name},

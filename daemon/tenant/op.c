@@ -133,6 +133,8 @@ bool op_admit(struct admitted_op *admitted, const struct tenant *tenant, const s
     struct content *content = admitted->content = content_hold(weight->content);
     admitted->weight = &content->packed;
     admitted->method = method_find(admitted->weight, op->a_dtype);
+    if (admitted->weight->experts > 0)
+        return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED, "a stack cannot be multiplied by");
     return check_types(op, admitted, failure) && check_options(op, failure) &&
            (op->c_dtype != AMXGEMM_S32 || check_bare_sum(op, admitted->weight, failure)) &&
            check_sizes(op, admitted, failure) && resolve_matrices(admitted, tenant, op, failure);

@@ -148,7 +148,7 @@ bool upload_set_hash(struct tenant *tenant, const struct wire_hash *request,
     if (!upload)
         return false;
     struct identity *identity = &upload->content->identity;
-    if (upload->admitted_channels == identity->n)
+    if (upload->admitted_channels == stack_channels(&upload->content->packed))
         return FAIL(failure, AMXGEMM_ERR_INVALID, "the hash must come before the last strip");
     memcpy(identity->hash, request->content_hash, sizeof identity->hash);
     return true;
@@ -161,17 +161,17 @@ bool upload_admit_strip(struct tenant *tenant, const struct wire_strip *request,
     if (!upload)
         return false;
     const struct identity *identity = &upload->content->identity;
-    if (request->first_channel != upload->admitted_channels || request->channels < 1 ||
-        request->channels > identity->n - upload->admitted_channels)
+    const struct packed_weight *packed = &upload->content->packed;
+    const int64_t next = upload->admitted_channels;
+    if (request->first_channel != next || next == stack_channels(packed) || request->channels < 1 ||
+        request->channels > identity->n - next % identity->n)
         return FAIL(failure, AMXGEMM_ERR_INVALID,
                     "the strip has %" PRId64 " channels from %" PRId64
                     ", but the next of the weight's %" PRId64 " is %" PRId64,
-                    request->channels, request->first_channel, identity->n,
-                    upload->admitted_channels);
+                    request->channels, request->first_channel, identity->n, next);
 
     struct matrix_shape shape = {&names_of_strip, request->channels, identity->k, 0,
                                  identity->dtype};
-    const struct packed_weight *packed = &upload->content->packed;
     if (packed->records > 0) {
         shape.columns = scaling_channel_bytes(packed->scaling, identity->dtype, packed->k);
         shape.dtype = AMXGEMM_U8;
@@ -193,7 +193,8 @@ bool upload_admit_strip(struct tenant *tenant, const struct wire_strip *request,
 
 bool upload_finish_strip(struct tenant *tenant, struct upload_strip *strip, struct failure *failure)
 {
-    bool last = strip->source.first_channel + strip->source.channels == strip->content->identity.n;
+    bool last = strip->source.first_channel + strip->source.channels ==
+                stack_channels(&strip->content->packed);
     segment_release(strip->segment);
     content_release(strip->content);
 

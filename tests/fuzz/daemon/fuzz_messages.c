@@ -194,7 +194,7 @@ static void seed_fusion(amxgemm_dtype dtype, uint32_t group_size, amxgemm_dtype 
     REQUEST(FIRST + CLIENTS * BLOCK_MEMFD, WIRE_ATTACH, struct wire_attach, SEGMENT,
             .bytes = CLIENT_BLOCK_BYTES);
     REQUEST(FIRST, WIRE_REGISTER, struct wire_register, N, 70, dtype, 0, {0},
-            {group_size, SCALING_HAS_SCALES | SCALING_HAS_ZERO_POINTS});
+            {group_size, SCALING_HAS_SCALES | SCALING_HAS_ZERO_POINTS}, 0);
     strip(FIRST, 1, 0, N);
     act(SETTLE, FIRST);
     request(FIRST, WIRE_SUBMIT);
