@@ -1,8 +1,10 @@
 /* Converts and quantises weights. That happens here, so that the daemon only ever packs. */
 #include "client/lib/convert.h"
 
+#include "client/lib/block_quantiser.h"
 #include "client/lib/error.h"
 #include "client/lib/fp8.h"
+#include "proto/blocks.h"
 #include "proto/dtype.h"
 
 #include <inttypes.h>
@@ -70,6 +72,10 @@ static void read_values(const struct source *source, int64_t channel, const char
         number_widen(values, given, source->dtype, source->k);
         return;
     }
+    if (number_is_in_blocks(source->dtype)) {
+        blocks_widen(values, given, source->dtype, source->k);
+        return;
+    }
     for (int64_t index = 0; index < source->groups; index++) {
         struct group group = given_group(source, channel, index);
         for (int64_t i = index * source->group_size; i < group_end(source, index); i++)
@@ -88,9 +94,21 @@ static float find_reach(const float *values, int64_t count, uint32_t sign)
     return f32_from_bits(greatest);
 }
 
+amxgemm_status convert_check_blocks(const struct source *source, int64_t channel, const char *given)
+{
+    const int64_t bad = blocks_find_bad_scale(given, source->dtype, source->k);
+    if (bad < source->k)
+        return ERROR(INVALID,
+                     "the %s block at W[%" PRId64 "][%" PRId64 "] has a scale that is not finite",
+                     dtype_name(source->dtype), channel, bad);
+    return AMXGEMM_OK;
+}
+
 /* The least magnitude that rounds to infinity. */
 static float overflow_of(amxgemm_dtype dtype)
 {
+    if (number_is_in_blocks(dtype))
+        return BLOCK_QUANTISER_LIMIT;
     return dtype == AMXGEMM_F16 ? 0x1.ffep15f : dtype == AMXGEMM_BF16 ? 0x1.ffp127f : INFINITY;
 }
 
@@ -328,6 +346,8 @@ convert(const struct source *source, int64_t channel, const char *given, float *
         number_narrow(out, source->store_as, scratch, source->k);
     else if (status == AMXGEMM_OK && source->store_as == AMXGEMM_F8_E4M3)
         quantise_to_fp8(source, scratch, out);
+    else if (status == AMXGEMM_OK && number_is_in_blocks(source->store_as))
+        block_quantise(out, source->store_as, scratch, source->k);
     else if (status == AMXGEMM_OK)
         quantise(source, scratch, out);
     return status;

@@ -5,6 +5,10 @@
 
 #include "client/lib/source.h"
 
+/* Refuses ggml's blocks if a scale is not finite. */
+amxgemm_status convert_check_blocks(const struct source *source, int64_t channel,
+                                    const char *given);
+
 /* `given` is as source_copy_channels makes it, and `scratch` has room for k floats. */
 amxgemm_status convert_channel(const struct source *source, int64_t channel, const char *given,
                                float *scratch, char *out);

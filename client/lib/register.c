@@ -1,5 +1,6 @@
 /* Checks a weight or a stack, offers it, and sends the values only if the daemon asks. */
 #include "client/lib/argument.h"
+#include "client/lib/block_quantiser.h"
 #include "client/lib/client.h"
 #include "client/lib/fp8.h"
 #include "client/lib/upload.h"
@@ -27,6 +28,36 @@ static amxgemm_status check_memory(amxgemm_client *client, const void *start,
                          &(struct wire_matrix){0});
 }
 
+static amxgemm_status check_whole_blocks(const char *field, int64_t elements, amxgemm_dtype dtype)
+{
+    if (number_is_in_blocks(dtype) && elements % number_block(dtype).elements != 0)
+        return ERROR(INVALID, "%s %" PRId64 " is not a multiple of %" PRId64 ", the block of %s",
+                     field, elements, number_block(dtype).elements, dtype_name(dtype));
+    return AMXGEMM_OK;
+}
+
+/* Turns a shape in a block type's elements into one in bytes. */
+static amxgemm_status import_blocks(struct matrix_shape *shape, const amxgemm_weight_desc *desc)
+{
+    if (desc->layout != AMXGEMM_NK)
+        return ERROR(INVALID, "the blocks of %s run along k, so layout must be AMXGEMM_NK",
+                     dtype_name(desc->dtype));
+    amxgemm_status status;
+    if ((status = check_whole_blocks("k", desc->k, desc->dtype)) ||
+        (status = check_whole_blocks("ld", desc->ld, desc->dtype)))
+        return status;
+    shape->dtype = AMXGEMM_U8;
+    if (desc->ld != 0 && desc->ld < desc->k)
+        return AMXGEMM_OK; /* to be reported as it is */
+    if (desc->k > INT64_MAX / 2 || desc->ld > INT64_MAX / 2)
+        return ERROR(INVALID,
+                     "the size of data overflows 64 bits: k is %" PRId64 " and ld %" PRId64,
+                     desc->k, desc->ld);
+    shape->columns = number_row_bytes(desc->dtype, desc->k);
+    shape->ld = number_row_bytes(desc->dtype, desc->ld);
+    return AMXGEMM_OK;
+}
+
 static amxgemm_status import_data(amxgemm_client *client, struct source *source,
                                   const amxgemm_weight_desc *desc)
 {
@@ -52,8 +83,9 @@ static amxgemm_status import_data(amxgemm_client *client, struct source *source,
         }
     }
     struct extent extent;
-    amxgemm_status status = check_memory(client, desc->data, &shape, &extent);
-    if (status != AMXGEMM_OK)
+    amxgemm_status status;
+    if ((number_is_in_blocks(desc->dtype) && (status = import_blocks(&shape, desc))) ||
+        (status = check_memory(client, desc->data, &shape, &extent)))
         return status;
     *source = (struct source){
         .data = desc->data,
@@ -77,11 +109,22 @@ static amxgemm_status check_type(const char *field, amxgemm_dtype dtype)
 {
     if (!dtype_is_known(dtype))
         return ERROR(INVALID, "%s %d is not a type", field, (int)dtype);
-    if (!number_is_floating(dtype) && !is_quantised(dtype))
-        return ERROR(UNSUPPORTED,
-                     "weights of %s %s are not supported; use f32, bf16, f16, s8, s4 or fp8", field,
-                     dtype_name(dtype));
+    if (!number_is_floating(dtype) && !is_quantised(dtype) && !number_is_in_blocks(dtype))
+        return ERROR(
+            UNSUPPORTED,
+            "weights of %s %s are not supported; use f32, bf16, f16, s8, s4, fp8 or a block type",
+            field, dtype_name(dtype));
     return AMXGEMM_OK;
+}
+
+static amxgemm_status check_conversion(const struct source *source)
+{
+    if (!number_is_in_blocks(source->store_as) || source->store_as == source->dtype)
+        return AMXGEMM_OK;
+    if (!block_quantiser_makes(source->store_as))
+        return ERROR(UNSUPPORTED, "%s cannot be stored as %s; of the block types, use q4_k or q6_k",
+                     dtype_name(source->dtype), dtype_name(source->store_as));
+    return check_whole_blocks("k", source->k, source->store_as);
 }
 
 static amxgemm_status import_groups(struct source *source, const amxgemm_weight_desc *desc)
@@ -168,7 +211,8 @@ static amxgemm_status import_desc(amxgemm_client *client, struct source *source,
         (status = import_data(client, source, desc)) ||
         (status = check_type("dtype", source->dtype)) ||
         (status = check_type("store_as", source->store_as)) ||
-        (status = import_groups(source, desc)) || (status = import_activation_bits(source, desc)))
+        (status = check_conversion(source)) || (status = import_groups(source, desc)) ||
+        (status = import_activation_bits(source, desc)))
         return status;
     return check_scales(client, source);
 }

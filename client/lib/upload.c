@@ -146,6 +146,10 @@ static amxgemm_status fill(const struct sender *sender, const struct wire_strip 
     source_copy_channels(source, first, strip->channels, given);
 
     amxgemm_status status = AMXGEMM_OK;
+    const bool is_in_blocks = number_is_in_blocks(source->dtype);
+    for (int64_t j = 0; is_in_blocks && j < strip->channels && status == AMXGEMM_OK; j++)
+        status =
+            convert_check_blocks(source, strip->first_channel + j, given + j * source->row_bytes);
     for (int64_t j = 0; sender->given && j < strip->channels && status == AMXGEMM_OK; j++)
         status = convert_channel(source, first + j, given + j * source->row_bytes, sender->scratch,
                                  out + j * channel_bytes(source));

@@ -39,6 +39,7 @@ struct format {
     int64_t chunk_elements;
     int64_t panel_chunk_bytes; /* as stored, before any compression */
     int64_t max_k;
+    int64_t k_multiple; /* 0, or what k must be a multiple of */
 
     /* NULL if a weight is its values alone. Otherwise the first says whether it can have such
      * scales, and the second adds the room for them to the geometry. */
@@ -149,8 +150,13 @@ const struct format *format_find(uint32_t dtype);
 
 /* For a message, such as "f32, bf16 or s8". */
 struct format_names {
-    char text[128];
+    char text[192];
 } format_names(void);
+
+static inline bool format_takes_k(const struct format *format, int64_t k)
+{
+    return format->k_multiple == 0 || k % format->k_multiple == 0;
+}
 
 bool format_takes_scaling(const struct format *format, struct scaling scaling, int64_t k);
 

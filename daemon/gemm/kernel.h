@@ -83,6 +83,7 @@ struct kernel_call {
 
     struct prefetch_range upcoming;
     struct kernel_steps steps;
+    const struct call_site *site; /* for a kernel that finds its own A; its method sets this */
 };
 
 /* One row of a block, summed over all of K. */
@@ -134,7 +135,8 @@ struct kernel {
     bool takes_strides;
 
     /* 1 if the kernel takes A's words as they are. A kernel with no dot-product instruction for
-     * the type takes 2: packing splits each word into two, of twice the element width. */
+     * the type takes 2: packing splits each word into two, of twice the element width. One
+     * that keeps all of A beside the tiles has 0. */
     int64_t planes;
     bool row_major;   /* its tiles of A are [row][chunk][word] instead */
     bool plane_major; /* or [chunk][plane][row][word]: a plane is a chunk to another kernel */

@@ -78,7 +78,8 @@ static bool makes_sense(const struct label *label)
            strnlen(label->name, sizeof label->name) == label->name_bytes && identity->n >= 1 &&
            identity->n <= ENGINE_MAX_DIMENSION / larger(identity->experts, 1) &&
            identity->k > scaling_of(identity->encoding).group_size &&
-           identity->k <= format_find(identity->dtype)->max_k;
+           identity->k <= format_find(identity->dtype)->max_k &&
+           format_takes_k(format_find(identity->dtype), identity->k);
 }
 
 static bool fits_its_version(const struct label *label)

@@ -35,6 +35,10 @@ static bool check_request(const struct wire_register *request, const char *name,
         return FAIL(failure, AMXGEMM_ERR_LIMIT,
                     "k %" PRId64 " is over the limit of %" PRId64 " for %s", request->k,
                     format->max_k, dtype_name(request->dtype));
+    if (!format_takes_k(format, request->k))
+        return FAIL(failure, AMXGEMM_ERR_INVALID,
+                    "k %" PRId64 " is not a multiple of %" PRId64 ", the block of %s", request->k,
+                    format->k_multiple, dtype_name(request->dtype));
     return true;
 }
 

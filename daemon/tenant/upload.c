@@ -172,7 +172,7 @@ bool upload_admit_strip(struct tenant *tenant, const struct wire_strip *request,
 
     struct matrix_shape shape = {&names_of_strip, request->channels, identity->k, 0,
                                  identity->dtype};
-    if (packed->records > 0) {
+    if (packed->records > 0 || number_is_in_blocks(identity->dtype)) {
         shape.columns = scaling_channel_bytes(packed->scaling, identity->dtype, packed->k);
         shape.dtype = AMXGEMM_U8;
     }

@@ -3,6 +3,7 @@
  * optimiser that misunderstands the tile instructions drops their set-up, and shows here. */
 #include "daemon/gemm/compression.h"
 #include "proto/dtype.h"
+#include "tests/support/blocks.h"
 #include "tests/unit/rig.h"
 
 #include <inttypes.h>
@@ -18,12 +19,16 @@ enum {
 static const int64_t shapes[][3] = {
     {45, 2100, 70}, {3, 1300, 200}, {70, 20, 33}, {16, 1088, 64}, {1, 20000, 5}};
 
+/* For a format that takes only some K. */
+static const int64_t block_shapes[][3] = {{3, 1280, 70}, {37, 512, 33}};
+
 static const struct scaling scalings[] = {{0, 0},
                                           {0, SCALING_HAS_ZERO_POINTS},
                                           {0, BOTH_TRAITS},
                                           {32, BOTH_TRAITS},
                                           {192, BOTH_TRAITS},
-                                          {96, SCALING_HAS_SCALES | SCALING_WIDE_A}};
+                                          {96, SCALING_HAS_SCALES | SCALING_WIDE_A},
+                                          {0, SCALING_WIDE_A}};
 
 static uint64_t hash_of(const struct matrix *matrix)
 {
@@ -36,6 +41,8 @@ static struct matrix make_channels(const struct packed_weight *weight, amxgemm_d
 {
     if (number_is_floating(dtype))
         return matrix_random(random, dtype, weight->n, weight->k);
+    if (number_is_in_blocks(dtype))
+        return blocks_random(random, dtype, weight->n, weight->k);
     int64_t bytes = scaling_channel_bytes(weight->scaling, dtype, weight->k);
     struct matrix channels = matrix_random(random, AMXGEMM_U8, weight->n, bytes);
     for (int64_t j = 0; j < weight->n; j++) {
@@ -138,9 +145,10 @@ static void print_weight(const struct rig *rig, amxgemm_dtype dtype, struct scal
 
 static void print_format(const struct rig *rig, const struct format *format)
 {
-    for (size_t i = 0; i < COUNT(scalings) * COUNT(shapes); i++) {
-        const struct scaling scaling = scalings[i / COUNT(shapes)];
-        const int64_t *shape = shapes[i % COUNT(shapes)];
+    const size_t count = format->k_multiple ? COUNT(block_shapes) : COUNT(shapes);
+    for (size_t i = 0; i < COUNT(scalings) * count; i++) {
+        const struct scaling scaling = scalings[i / count];
+        const int64_t *shape = (format->k_multiple ? block_shapes : shapes)[i % count];
         if (!format_takes_scaling(format, scaling, shape[1]))
             continue;
         print_weight(rig, format->dtype, scaling, shape, false);

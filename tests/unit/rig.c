@@ -242,15 +242,17 @@ static bool method_passes(const struct method *method, const struct kernel_test 
     return passed;
 }
 
-/* A method that the rig's types do not reach shares its kernels with one that they do. */
+/* A method that the rig's types do not reach shares its kernels with one that they do. The block
+ * types do not take any K, and are left to test_blocks.c. */
 int rig_test_kernels(const struct kernel_test *tests, size_t count)
 {
     rig_require_amx();
     bool passed = true;
     const struct method *method;
     for (size_t i = 0; (method = method_at(i)); i++)
-        if (rig_method(method->format->dtype, rig_types(&(struct rig){.method = method}).a) ==
-            method)
+        if (!method->format->k_multiple &&
+            rig_method(method->format->dtype, rig_types(&(struct rig){.method = method}).a) ==
+                method)
             passed &= method_passes(method, tests, count);
     return !passed;
 }

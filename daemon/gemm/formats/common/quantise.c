@@ -1,9 +1,6 @@
 /* Lays out what lies beside the tiles, and points the kernels to it. */
 #include "daemon/gemm/formats/common/quantise.h"
 
-/* An estimate, for floats. Unlike conversion, it is bound by arithmetic. */
-#define QUANTISE_CHUNK_CYCLES 80
-
 static int64_t windows_in(const struct packed_weight *weight)
 {
     return divide_up(weight->chunks * CHUNK_BYTES, MAX_STEP);
@@ -30,11 +27,16 @@ struct row_outliers quantised_outliers(const struct packed_a *a, int64_t row)
     return (struct row_outliers){windows, counts + first, lists + first};
 }
 
+const struct quantiser *quantiser_for(const struct kernel *kernel)
+{
+    static const struct quantiser *const by_vectors[] = {&quantiser_portable, &quantiser_avx2,
+                                                         &quantiser_avx512f};
+    return by_vectors[isa_vectors(kernel->isa)];
+}
+
 static void pack_a(const struct a_slice *slice)
 {
-    static quantise_function *const by_vectors[] = {quantise_portable, quantise_avx2,
-                                                    quantise_avx512f};
-    by_vectors[isa_vectors(slice->a->plan->kernel->isa)](slice);
+    quantiser_for(slice->a->plan->kernel)->slice(slice);
 }
 
 const struct a_packer a_in_steps = {

@@ -11,6 +11,9 @@
 
 #define MAX_OUTLIERS INT64_C(32) /* in a window */
 
+/* An estimate, for floats. Unlike conversion, it is bound by arithmetic. */
+#define QUANTISE_CHUNK_CYCLES 80
+
 /* Of one step of one row of A: its scale, and the sum of its integers. */
 struct step_factors {
     float scale, sum;
@@ -35,9 +38,22 @@ extern const struct a_packer a_in_steps;
 /* A method's `multiply`: gives the call its steps, and makes it. */
 void multiply_in_steps(struct kernel_call *call, const struct call_site *site);
 
-/* Its `pack`: the same code and the same bits, in wider vectors. */
-typedef void quantise_function(const struct a_slice *slice);
-quantise_function quantise_portable, quantise_avx2, quantise_avx512f;
+struct window {
+    int16_t values[MAX_STEP];
+    struct step_factors factors[MAX_STEP / SCALING_GROUP_UNIT];
+    int64_t outlier_count;
+    struct outlier outliers[MAX_OUTLIERS]; /* counted from the window's first element */
+};
+
+/* The same code and the same bits, in each width of vector. */
+struct quantiser {
+    void (*slice)(const struct a_slice *slice); /* the `pack` of a_in_steps */
+    void (*window)(struct window *out, const char *a, const struct row_group *group,
+                   int64_t elements, int64_t step);
+};
+
+extern const struct quantiser quantiser_portable, quantiser_avx2, quantiser_avx512f;
+const struct quantiser *quantiser_for(const struct kernel *kernel);
 
 /* Of a row of the job; the first, for the step that starts at `chunk`. */
 struct step_factors *quantised_factors(const struct packed_a *a, int64_t row, int64_t chunk);

@@ -1,3 +1,3 @@
 /* Quantising, compiled for AVX2. */
-#define QUANTISE quantise_avx2
+#define QUANTISER quantiser_avx2
 #include "daemon/gemm/formats/common/window.h"

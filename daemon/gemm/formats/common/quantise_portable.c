@@ -1,3 +1,3 @@
 /* Quantising, compiled for any x86-64. */
-#define QUANTISE quantise_portable
+#define QUANTISER quantiser_portable
 #include "daemon/gemm/formats/common/window.h"

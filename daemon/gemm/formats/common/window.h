@@ -1,4 +1,4 @@
-/* Defines the quantise_function named QUANTISE, in plain loops for the compiler to vectorise. It
+/* Defines the quantiser named QUANTISER, in plain loops for the compiler to vectorise. It
  * quantises each step by itself, so a row's result depends on no other row.
  *
  * One value a thousand times the rest would round its whole step to zero. So such *outliers* are
@@ -16,13 +16,6 @@
 /* A lower ratio leaves less error, but finds more outliers, each of which costs as much as many
  * quantised elements. At 16, about one in 2,000 of SmolLM2-135M's activations is one. */
 #define OUTLIER_RATIO 16
-
-struct window {
-    int16_t values[MAX_STEP];
-    struct step_factors factors[MAX_STEP / SCALING_GROUP_UNIT];
-    int64_t outlier_count;
-    struct outlier outliers[MAX_OUTLIERS]; /* counted from the window's first element */
-};
 
 /* As integers, magnitudes keep their order, and NaN is above them all. */
 static int32_t magnitude_of(float value)
@@ -171,7 +164,7 @@ static void store_outliers(struct row_outliers outliers, const struct window *wi
             window->outliers[i].value, (int32_t)first + window->outliers[i].element};
 }
 
-void QUANTISE(const struct a_slice *slice)
+static void quantise_slice(const struct a_slice *slice)
 {
     const struct packed_weight *weight = slice->a->weight;
     const struct row_outliers outliers = quantised_outliers(slice->a, slice->row);
@@ -192,3 +185,5 @@ void QUANTISE(const struct a_slice *slice)
             store_chunk(to, window.values + at, slice->a->plan->kernel->planes);
     }
 }
+
+const struct quantiser QUANTISER = {quantise_slice, quantise_window};
