@@ -36,14 +36,15 @@ struct number_block {
 /* Of such a type. */
 static inline struct number_block number_block(amxgemm_dtype dtype)
 {
-    static const struct number_block blocks[] = {
-        [AMXGEMM_Q4_0] = {32, 18},   [AMXGEMM_Q4_1] = {32, 20},   [AMXGEMM_Q5_0] = {32, 22},
-        [AMXGEMM_Q5_1] = {32, 24},   [AMXGEMM_Q8_0] = {32, 34},   [AMXGEMM_Q2_K] = {256, 84},
-        [AMXGEMM_Q3_K] = {256, 110}, [AMXGEMM_Q4_K] = {256, 144}, [AMXGEMM_Q5_K] = {256, 176},
-        [AMXGEMM_Q6_K] = {256, 210}, [AMXGEMM_IQ4_NL] = {32, 18}, [AMXGEMM_IQ4_XS] = {256, 136},
-        [AMXGEMM_MXFP4] = {32, 17},
+    static const int64_t bytes[] = {
+        [AMXGEMM_Q4_0] = 18,  [AMXGEMM_Q4_1] = 20,  [AMXGEMM_Q5_0] = 22,   [AMXGEMM_Q5_1] = 24,
+        [AMXGEMM_Q8_0] = 34,  [AMXGEMM_Q2_K] = 84,  [AMXGEMM_Q3_K] = 110,  [AMXGEMM_Q4_K] = 144,
+        [AMXGEMM_Q5_K] = 176, [AMXGEMM_Q6_K] = 210, [AMXGEMM_IQ4_NL] = 18, [AMXGEMM_IQ4_XS] = 136,
+        [AMXGEMM_MXFP4] = 17,
     };
-    return blocks[dtype];
+    const bool is_long =
+        (dtype >= AMXGEMM_Q2_K && dtype <= AMXGEMM_Q6_K) || dtype == AMXGEMM_IQ4_XS;
+    return (struct number_block){is_long ? 256 : 32, bytes[dtype]};
 }
 
 /* A type in blocks has whole ones. */

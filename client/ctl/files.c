@@ -79,6 +79,13 @@ bool output_file_finish(struct output_file *file, struct problem *problem)
     return placed;
 }
 
+void output_file_discard(struct output_file *file)
+{
+    fclose(file->stream);
+    if (file->temporary[0])
+        unlink(file->temporary);
+}
+
 struct kernel_file kernel_file_read(const char *path)
 {
     struct kernel_file file = {0};

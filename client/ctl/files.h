@@ -19,6 +19,9 @@ bool output_file_open(struct output_file *file, const char *path, struct problem
 /* Closes the stream, and puts the file in place if every write to it succeeded. */
 bool output_file_finish(struct output_file *file, struct problem *problem);
 
+/* Closes the stream, and leaves the target as it was. */
+void output_file_discard(struct output_file *file);
+
 /* One of /proc or /sys. */
 struct kernel_file {
     char text[128];

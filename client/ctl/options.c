@@ -1,6 +1,7 @@
 /* Parses and checks the command line. */
 #include "client/ctl/options.h"
 
+#include "client/lib/block_quantiser.h"
 #include "proto/dtype.h"
 #include "proto/scaling.h"
 
@@ -23,13 +24,19 @@ const char options_help[] =
     "    --prefix P             put this before each name\n"
     "    --layout nk|kn         nk: a row per output, as in Linear layers (default)\n"
     "                           kn: a row per input, as in GPT-2 and NumPy's A @ W\n"
-    "    --store-as TYPE        convert to f32, bf16 or f16, or quantise to s8 or s4\n"
-    "    --group-size N         with s8 or s4: the inputs that share a scale, a multiple\n"
-    "                           of 32, or 0 for all (default: 32 for s4; for s8, as\n"
-    "                           in the file, else 0)\n"
-    "    --only GLOB            just the tensors whose names match; may be repeated\n"
+    "    --store-as TYPE        convert to f32, bf16 or f16, or quantise to s8, s4,\n"
+    "                           fp8, q4_k or q6_k\n"
+    "    --group-size N         with s8, s4 or fp8: the inputs that share a scale, a\n"
+    "                           multiple of 32, or 0 for all (default: as in the file,\n"
+    "                           else 32 for s4 and 0 for the others)\n"
+    "    --activation-bits 8|16 quantise A for quantised weights, or do not (default:\n"
+    "                           the daemon chooses)\n"
+    "    --only GLOB            just the tensors whose names match; may be repeated.\n"
+    "                           '!(GLOB)' matches all the others\n"
+    "    --stack-experts        make one stack of experts.0.NAME, experts.1.NAME...\n"
     "    --public               for every user; takes root or the daemon's user\n"
     "    --replace              swap the content of names that exist\n"
+    "  read NAME W.npy          write a weight's values as float32\n"
     "  matmul NAME A.npy C.npy  multiply A by a weight, and write C\n"
     "    --output-type TYPE     f32 (default), f16, or s32 for an integer product's sums\n"
     "  metrics                  print the daemon's figures in Prometheus' text format\n"
@@ -65,6 +72,8 @@ enum option_bit {
     INTERVAL = 1 << 22,
     COUNT = 1 << 23,
     GROUP_SIZE = 1 << 24,
+    STACK_EXPERTS = 1 << 25,
+    ACTIVATION_BITS = 1 << 26,
 };
 
 enum {
@@ -85,6 +94,8 @@ static const struct option known_options[] = {
     {"layout", required_argument, NULL, LAYOUT},
     {"store-as", required_argument, NULL, STORE_AS},
     {"group-size", required_argument, NULL, GROUP_SIZE},
+    {"activation-bits", required_argument, NULL, ACTIVATION_BITS},
+    {"stack-experts", no_argument, NULL, STACK_EXPERTS},
     {"only", required_argument, NULL, ONLY},
     {"output-type", required_argument, NULL, OUTPUT_TYPE},
     {"version", no_argument, NULL, VERSION},
@@ -114,7 +125,10 @@ static const struct command {
     {"plans", command_plans, "no arguments", 0, 0, JSON, IS_CONNECTED},
     {"drop", command_drop, "NAME...", 1, SIZE_MAX, ID, IS_CONNECTED},
     {"load", command_load, "one FILE", 1, 1,
-     PREFIX | LAYOUT | STORE_AS | GROUP_SIZE | ONLY | PUBLIC | REPLACE, IS_CONNECTED},
+     PREFIX | LAYOUT | STORE_AS | GROUP_SIZE | ACTIVATION_BITS | ONLY | STACK_EXPERTS | PUBLIC |
+         REPLACE,
+     IS_CONNECTED},
+    {"read", command_read, "NAME W.npy", 2, 2, 0, IS_CONNECTED},
     {"matmul", command_matmul, "NAME A.npy C.npy", 3, 3, OUTPUT_TYPE, IS_CONNECTED},
     {"metrics", command_metrics, "no arguments", 0, 0, PER_WEIGHT | OUTPUT, IS_CONNECTED},
     {"top", command_top, "no arguments", 0, 0, INTERVAL | COUNT, CONNECTS_ITSELF},
@@ -151,11 +165,23 @@ static bool take_count(struct options *options, const char *value, struct proble
 
 static bool take_store_as(struct options *options, const char *value, struct problem *problem)
 {
-    amxgemm_dtype dtype = dtype_from_name(value);
-    if (!dtype || dtype == AMXGEMM_U8 || dtype == AMXGEMM_S32)
+    const amxgemm_dtype dtype = options->store_as = dtype_from_name(value);
+    if (!number_is_floating(dtype) && !options_make_groups(options) &&
+        !block_quantiser_makes(dtype))
         return PROBLEM(
-            problem, "--store-as \"%s\" is not a type of weight: f32, bf16, f16, s8 or s4", value);
-    options->store_as = dtype;
+            problem,
+            "--store-as \"%s\" is not a type of weight that can be made: f32, bf16, f16, "
+            "s8, s4, fp8, q4_k or q6_k",
+            value);
+    return true;
+}
+
+static bool take_activation_bits(struct options *options, const char *value,
+                                 struct problem *problem)
+{
+    if (strcmp(value, "8") != 0 && strcmp(value, "16") != 0)
+        return PROBLEM(problem, "--activation-bits \"%s\" is neither 8 nor 16", value);
+    options->activation_bits = strtoll(value, NULL, 10);
     return true;
 }
 
@@ -207,6 +233,9 @@ static bool take_option(struct options *options, enum option_bit option, const c
     case PUBLIC:
         options->is_public = true;
         break;
+    case STACK_EXPERTS:
+        options->stack_experts = true;
+        break;
     case REPLACE:
         options->replace = true;
         break;
@@ -227,11 +256,14 @@ static bool take_option(struct options *options, enum option_bit option, const c
         if (strcmp(value, "nk") != 0 && strcmp(value, "kn") != 0)
             return PROBLEM(problem, "--layout \"%s\" is neither nk nor kn", value);
         options->layout = strcmp(value, "nk") == 0 ? AMXGEMM_NK : AMXGEMM_KN;
+        options->has_layout = true;
         break;
     case STORE_AS:
         return take_store_as(options, value, problem);
     case GROUP_SIZE:
         return take_group_size(options, value, problem);
+    case ACTIVATION_BITS:
+        return take_activation_bits(options, value, problem);
     case OUTPUT_TYPE:
         return take_output_type(options, value, problem);
     }
@@ -284,8 +316,11 @@ static bool take_command(struct options *options, int given, struct problem *pro
     if (operands->count < command->fewest_operands || operands->count > command->most_operands)
         return PROBLEM(problem, "%s takes %s, but was given %zu", command->name, command->operands,
                        operands->count);
-    if (options->has_group_size && !options_quantise(options))
-        return PROBLEM(problem, "--group-size needs --store-as s8 or s4");
+    if (options->has_group_size && !options_make_groups(options))
+        return PROBLEM(problem, "--group-size needs --store-as s8 or s4, or fp8");
+    if (options->activation_bits && number_is_floating(options->store_as))
+        return PROBLEM(problem, "--activation-bits is for quantised weights, not for %s",
+                       dtype_name(options->store_as));
     options->command = command->run;
     options->connects_itself = command->connection == CONNECTS_ITSELF;
     return true;

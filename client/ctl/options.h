@@ -11,22 +11,23 @@ struct words {
 
 /* The strings are those of argv. */
 struct options {
-    bool help, version;
     command_function *command;
-    bool connects_itself;
     struct words operands; /* as many as the command takes */
     const char *socket;    /* NULL: as the library chooses */
-    bool json;
+    bool help, version, connects_itself;
+    bool json, by_id, per_weight;
+
+    /* Of load. */
+    bool is_public, replace, stack_experts;
+    bool has_layout, has_group_size; /* the latter only if the options make groups */
     const char *prefix;
+    struct words only;
     amxgemm_layout layout;
     amxgemm_dtype store_as; /* 0: as in the file */
-    struct words only;
     int64_t group_size;
-    bool has_group_size; /* only if store_as is S8 or S4 */
-    bool is_public, replace;
-    bool by_id;
+    int64_t activation_bits; /* 0: as the daemon chooses */
+
     amxgemm_dtype output_type;
-    bool per_weight;
     const char *output; /* NULL: stdout */
     int64_t interval_ms;
     int64_t count; /* 0: no end */
@@ -34,9 +35,10 @@ struct options {
 
 extern const char options_help[];
 
-static inline bool options_quantise(const struct options *options)
+static inline bool options_make_groups(const struct options *options)
 {
-    return options->store_as == AMXGEMM_S8 || options->store_as == AMXGEMM_S4;
+    return options->store_as == AMXGEMM_S8 || options->store_as == AMXGEMM_S4 ||
+           options->store_as == AMXGEMM_F8_E4M3;
 }
 
 /* Destroy the options even after a failure. */

@@ -7,13 +7,19 @@ import numpy as np
 
 INDEX_NAME = "model.safetensors.index.json"
 
-# NumPy has no bf16, so an array of uint16 stands for one.
+# NumPy has no bf16, so an array of uint16 stands for one. Records of a byte stand for 8-bit floats.
+E4M3, E5M2, E8M0 = (np.dtype([(name, "u1")]) for name in ("e4m3", "e5m2", "e8m0"))
 DTYPES = {
     "F64": "<f8",
     "F32": "<f4",
     "F16": "<f2",
     "BF16": "<u2",
     "I64": "<i8",
+    "I32": "<i4",
+    "U32": "<u4",
+    "F8_E4M3": E4M3,
+    "F8_E5M2": E5M2,
+    "F8_E8M0": E8M0,
     "I8": "i1",
     "U8": "u1",
     "BOOL": "?",

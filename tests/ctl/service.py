@@ -73,15 +73,10 @@ class Control:
         self.run("matmul", *options, "--", name, self.folder / "a.npy", self.folder / "c.npy")
         return np.load(self.folder / "c.npy")
 
-    def read_back(self, name, k):
-        """A weight's values, as n x k, by a product that need not round.
-
-        An s4 weight takes only a floating A, and 127 is the value that quantising gives a scale
-        of 1. Its products fit in f32 if the weight's scales came from f16."""
-        dtype = self.weights()[name]["dtype"]
-        if dtype == "s4":
-            return self.matmul(name, 127 * np.eye(k, dtype=np.float32)).T / 127
-        return self.matmul(name, np.eye(k, dtype=np.int8 if dtype == "s8" else np.float32)).T
+    def read(self, name):
+        """A weight's values, as amxgemm_read_rows gives them."""
+        self.run("read", "--", name, self.folder / "read.npy")
+        return np.load(self.folder / "read.npy")
 
 
 class Service(Control):

@@ -31,6 +31,9 @@ def test_the_version_needs_no_daemon_and_is_the_daemons(lone_ctl, empty_ctl):
         ("load f --layout mn", '"mn" is neither nk nor kn'),
         ("load f --store-as f33", '"f33" is not a type'),
         ("load f --store-as u8", '"u8" is not a type of weight'),
+        ("load f --store-as q3_k", '"q3_k" is not a type of weight that can be made'),
+        ("load f --activation-bits 4", '"4" is neither 8 nor 16'),
+        ("load f --activation-bits 16 --store-as bf16", "is for quantised weights"),
         ("load f --group-size 32", "--group-size needs --store-as s8 or s4"),
         ("load f --group-size 32 --store-as f16", "--group-size needs --store-as s8 or s4"),
         *(
@@ -158,3 +161,11 @@ def test_plans_show_each_kind_of_job_and_why(ctl):
     text = ctl.run("plans").stdout
     assert f"f32, K 40, N 70, M 5 to 8: 2 jobs on {ctl.status()['kernels']['f32']}" in text
     assert "the model's plan: still tuning" in text
+
+
+def test_read_leaves_the_file_alone_if_it_fails(ctl, tmp_path):
+    (tmp_path / "w.npy").write_text("kept")
+    assert '"w"' in ctl.fail("read", "w", tmp_path / "w.npy")
+    assert (tmp_path / "w.npy").read_text() == "kept"
+    ctl.load_array("w", matrix(300, 70))
+    assert "No space left" in ctl.fail("read", "w", "/dev/full")

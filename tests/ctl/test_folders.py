@@ -28,7 +28,7 @@ def model(tmp_path):
 def assert_loaded(ctl):
     assert sorted(ctl.weights()) == sorted(TENSORS)
     for name, w in TENSORS.items():
-        assert_array_equal(ctl.read_back(name, 4), w)
+        assert_array_equal(ctl.read(name), w)
 
 
 @pytest.mark.parametrize("path", [".", INDEX_NAME])

@@ -8,13 +8,10 @@ from gguf import GGMLQuantizationType, GGUFValueType
 from numpy.testing import assert_array_equal
 from writers import Encoded, noise, save_gguf
 
-STORED = {
-    "F32": ("f32", 0),
-    "F16": ("f16", 0),
-    "BF16": ("bf16", 0),
-    "Q8_0": ("s8", 32),
-    "Q4_0": ("s4", 32),
-}
+FLOATING = ["F32", "F16", "BF16"]
+IN_BLOCKS = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "MXFP4"]
+IN_BLOCKS += ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"]
+STORED = FLOATING + IN_BLOCKS
 QUANTISED = ["Q8_0", "Q4_0"]
 W = matrix(3, 5)
 
@@ -29,18 +26,37 @@ def blocks(type_name, scales, columns):
 
 @pytest.mark.parametrize("type_name", STORED)
 def test_each_type_keeps_its_values_and_loads_once(ctl, tmp_path, type_name):
-    shapes = {"one block": (3, 32), "one row": (1, 64), "odd": (37, 96), "long": (70, 576)}
-    tensors = {name: Encoded.of(type_name, noise(*shape)) for name, shape in shapes.items()}
+    unit = max(gguf.GGML_QUANT_SIZES[GGMLQuantizationType[type_name]][0], 32)
+    shapes = {"one block": (3, unit), "one row": (1, 2 * unit), "odd": (37, 3 * unit)}
+    shapes["long"] = (70, 18 * unit)
+    tensors = {
+        name: Encoded.random(type_name, shape)
+        if type_name in IN_BLOCKS
+        else Encoded.of(type_name, noise(*shape))
+        for name, shape in shapes.items()
+    }
     model = save_gguf(tmp_path / "model.gguf", tensors)
     ctl.run("load", model)
     assert "4 already there" in ctl.run("load", model).stdout
     assert ctl.status()["packings"] == 4
 
     weights = ctl.weights()
-    assert (weights["odd"]["dtype"], weights["odd"]["group_size"]) == STORED[type_name]
+    assert weights["odd"]["dtype"] == type_name.lower()
     for name, (n, k) in shapes.items():
         assert (weights[name]["n"], weights[name]["k"]) == (n, k)
-        assert_array_equal(ctl.read_back(name, k), tensors[name].values)
+        assert_array_equal(ctl.read(name), tensors[name].values)
+
+
+@pytest.mark.parametrize("type_name", IN_BLOCKS)
+def test_blocks_multiply_and_convert(ctl, tmp_path, type_name):
+    w, a = Encoded.random(type_name, (37, 512)), matrix(3, 512)
+    model = save_gguf(tmp_path / "model.gguf", {"w": w})
+    ctl.run("load", model)
+    expected = a @ w.values.T
+    assert np.linalg.norm(ctl.matmul("w", a) - expected) < 0.02 * np.linalg.norm(expected)
+    for layout, values in [("nk", w.values), ("kn", w.values.T)]:
+        ctl.run("load", model, "--store-as=f32", "--layout", layout, "--prefix", layout)
+        assert_array_equal(ctl.read(layout + "w"), values)
 
 
 @pytest.mark.parametrize("options", [[], ["--store-as=f32"], ["--store-as=s8"]])
@@ -50,7 +66,7 @@ def test_every_finite_scale_and_every_integer_is_exact(ctl, tmp_path, type_name,
     every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     w = blocks(type_name, every[np.isfinite(every)], 64)
     ctl.run("load", save_gguf(tmp_path / "model.gguf", {"w": w}), *options)
-    assert_array_equal(ctl.read_back("w", 64), w.values)
+    assert_array_equal(ctl.read("w"), w.values)
 
 
 @pytest.mark.parametrize("scale", [np.nan, -np.inf])
@@ -63,25 +79,24 @@ def test_a_scale_that_is_not_finite_undoes_the_load(ctl, tmp_path, type_name, sc
     assert ctl.weights() == {}
 
 
-def test_other_types_are_named_and_skipped(ctl, tmp_path):
+def test_other_types_fail_the_load_unless_they_are_left_out(ctl, tmp_path):
     """Each is followed by another tensor, which would seem misplaced if its size were misjudged."""
     others = {
-        kind.name: Encoded(kind.name, np.zeros((32, block_bytes), np.uint8))
+        f"{kind.name}.weight": Encoded(kind.name, np.zeros((32, block_bytes), np.uint8))
         for kind, (_, block_bytes) in gguf.GGML_QUANT_SIZES.items()
         if kind.name not in STORED
     }
-    tensors = others | {"norm": W[0], "experts": Encoded.of("Q8_0", noise(2, 32)[None]), "w": W}
-    lines = ctl.run("load", save_gguf(tmp_path / "model.gguf", tensors)).stdout.splitlines()
+    model = save_gguf(tmp_path / "model.gguf", others | {"norm": W[0], "w": W})
+    for name, tensor in others.items():
+        error = ctl.fail("load", model, "--only=w", "--only", name)
+        assert f'cannot load "{name}" ({tensor.type.name}): ' in error
+    assert ctl.status()["packings"] == 0
+    lines = ctl.run("load", model, "--only=!(*.weight)").stdout.splitlines()
     assert lines == [
-        *(
-            f"skipped {name}: its type {name} cannot be stored; use F32, F16, BF16, Q8_0 or Q4_0"
-            for name in others
-        ),
         "skipped norm: it is 1-D, not 2-D",
-        "skipped experts: it is 3-D, not 2-D",
-        f"loaded 1 weight (60 B), skipped {len(tensors) - 1} tensors",
+        "loaded 1 weight (4.0 KiB), skipped 1 tensor",
     ]
-    assert_array_equal(ctl.read_back("w", 5), W)
+    assert_array_equal(ctl.read("w"), W)
 
 
 def test_metadata_of_every_type_is_passed_over(ctl, tmp_path):
@@ -94,7 +109,7 @@ def test_metadata_of_every_type_is_passed_over(ctl, tmp_path):
         writer.add_string("general.alignment.note", "not the alignment")
 
     ctl.run("load", save_gguf(tmp_path / "model.gguf", {"w": W}, add_metadata))
-    assert_array_equal(ctl.read_back("w", 5), W)
+    assert_array_equal(ctl.read("w"), W)
 
 
 @pytest.mark.parametrize("alignment", [1, 8, 64, 4096])
@@ -103,7 +118,7 @@ def test_any_alignment_is_followed(ctl, tmp_path, alignment):
     model = tmp_path / "model.gguf"
     ctl.run("load", save_gguf(model, tensors, lambda file: file.add_custom_alignment(alignment)))
     for name, w in tensors.items():
-        assert_array_equal(ctl.read_back(name, 5), w)
+        assert_array_equal(ctl.read(name), w)
 
 
 def test_a_big_endian_file_is_refused(empty_ctl, tmp_path):
@@ -114,17 +129,17 @@ def test_a_big_endian_file_is_refused(empty_ctl, tmp_path):
 def test_blocks_are_transposed_only_by_converting_them(ctl, tmp_path):
     w = Encoded.of("Q4_0", noise(5, 110_016))  # more than one chunk
     model = save_gguf(tmp_path / "model.gguf", {"first": W, "w": w})
-    assert 'the scales of "w" (Q4_0) would run along N' in ctl.fail("load", model, "--layout=kn")
+    assert '"w" (Q4_0): with --layout kn, its scales' in ctl.fail("load", model, "--layout=kn")
     assert ctl.status()["packings"] == 0
     ctl.run("load", model, "--layout=kn", "--store-as=f32")
-    assert_array_equal(ctl.read_back("w", 5), w.values.T)
+    assert_array_equal(ctl.read("w"), w.values.T)
 
 
 def test_a_folder_loads_its_gguf_unless_it_has_a_choice(ctl, tmp_path):
     (tmp_path / "pytorch_model.bin").write_bytes(b"\x80\2")
     save_gguf(tmp_path / "model-F32.gguf", {"w": W})
     ctl.run("load", tmp_path)
-    assert_array_equal(ctl.read_back("w", 5), W)
+    assert_array_equal(ctl.read("w"), W)
     save_gguf(tmp_path / "model-F16.gguf", {"w": W.astype(np.float16)})
     assert 'hold tensor "w"; load one of the files' in ctl.fail("load", tmp_path)
 
@@ -142,9 +157,9 @@ def save_parts(folder, tensors=SPLIT_TENSORS, **options):
 def test_any_part_or_the_folder_loads_a_whole_split_model(ctl, tmp_path, small_first_shard):
     parts = save_parts(tmp_path, small_first_shard=small_first_shard)
     for number, path in enumerate([*parts, tmp_path]):
-        assert ctl.run("load", path, f"--prefix={number}/").stdout == "loaded 5 weights (300 B)\n"
+        assert ctl.run("load", path, f"--prefix={number}/").stdout.startswith("loaded 5 weights")
     for name, w in SPLIT_TENSORS.items():
-        assert_array_equal(ctl.read_back(f"1/{name}", 5), w)
+        assert_array_equal(ctl.read(f"1/{name}"), w)
 
 
 def test_a_missing_part_is_named(empty_ctl, tmp_path):

@@ -74,8 +74,8 @@ UNUSUAL = {
 @pytest.mark.parametrize("case", UNUSUAL)
 def test_an_unusual_file_loads(ctl, tmp_path, case):
     (tmp_path / "model").write_bytes(UNUSUAL[case])
-    assert "loaded 1 weight" in ctl.run("load", tmp_path / "model").stdout
-    assert_array_equal(ctl.read_back("w", 3), W)
+    assert "loaded 1 weight" in ctl.run("load", tmp_path / "model", "--only=!(new)").stdout
+    assert_array_equal(ctl.read("w"), W)
 
 
 DAMAGED = {
@@ -85,7 +85,7 @@ DAMAGED = {
     "only a vocabulary": (header([], [number(b"a", 1)]), "holds no tensors"),
     "only a future type": (file([entry(kind=FUTURE)], DATA), "its type number 99 cannot be"),
     "cut in the data": (MODEL[:-1], f"{len(MODEL) - 1} bytes, and its header needs {len(MODEL)}"),
-    "cut in a skipped type": (
+    "cut in a later tensor": (
         file([entry(), entry(b"k", (1, 256), Q6_K, 32)], PADDED + bytes(209)),
         "the file is cut off",
     ),
@@ -140,4 +140,4 @@ def test_q4_0_has_its_first_half_in_the_low_nibbles_and_adds_8(ctl, tmp_path):
     block = np.float16(-0.5).tobytes() + bytes([0xF0, 0x79]) + bytes([0x88] * 14)
     (tmp_path / "model").write_bytes(file([entry(shape=(1, 32), kind=Q4_0)], block))
     ctl.run("load", tmp_path / "model")
-    assert ctl.read_back("w", 32).tolist() == [[4, -0.5, *[0] * 14, -3.5, 0.5, *[0] * 14]]
+    assert ctl.read("w").tolist() == [[4, -0.5, *[0] * 14, -3.5, 0.5, *[0] * 14]]

@@ -32,7 +32,7 @@ def test_every_form_of_npy_gives_the_same_weight(ctl, tmp_path, version):
         with path.open("wb") as file:
             np.lib.format.write_array(file, w.astype(dtype, order=order), (version, 0))
         ctl.run("load", path, "--prefix", "p/")  # other content would be refused
-    assert_array_equal(ctl.read_back("p/layer.0", 21), w)
+    assert_array_equal(ctl.read("p/layer.0"), w)
 
 
 def test_an_npy_header_from_another_writer_loads(ctl, tmp_path):
@@ -42,13 +42,13 @@ def test_an_npy_header_from_another_writer_loads(ctl, tmp_path):
         b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + struct.pack("2f", 5, 7)
     )
     ctl.run("load", path)
-    assert ctl.read_back("w", 2).tolist() == [[5, 7]]
+    assert ctl.read("w").tolist() == [[5, 7]]
 
 
 def test_float64_is_rounded_and_says_so(ctl):
     w = np.random.default_rng(0).standard_normal((20_000, 33))  # more than one chunk
     assert "float64 tensor to f32" in ctl.load_array("w", w).stderr
-    assert_array_equal(ctl.read_back("w", 33), w.astype(np.float32))
+    assert_array_equal(ctl.read("w"), w.astype(np.float32))
 
 
 def test_matrices_load_and_the_rest_are_listed_as_skipped(ctl, tmp_path):
@@ -69,20 +69,22 @@ def test_matrices_load_and_the_rest_are_listed_as_skipped(ctl, tmp_path):
         "skipped bias: it is 1-D, not 2-D",
         "skipped cube: it is 3-D, not 2-D",
         "skipped empty: it is empty (0 x 3)",
-        "skipped ids: its type I64 cannot be stored; use F32, F16, BF16 or I8",
-        "loaded 3 weights (105 B), skipped 5 tensors",
+        "skipped ids: it is I64 indexes or a mask",
+        "loaded 3 weights (12.0 KiB), skipped 5 tensors",
     ]
     assert result.stderr == ""
     assert [weight["dtype"] for weight in ctl.weights().values()] == ["s8", "f32", "bf16"]
-    assert_array_equal(ctl.read_back("f32", 3), w)
-    assert_array_equal(ctl.read_back("bf16", 3), w)
-    assert_array_equal(ctl.read_back("s8", 3), w)
+    assert_array_equal(ctl.read("f32"), w)
+    assert_array_equal(ctl.read("bf16"), w)
+    assert_array_equal(ctl.read("s8"), w)
 
 
-def test_a_type_from_the_future_is_skipped(ctl, tmp_path):
+def test_a_type_from_the_future_fails_the_load_unless_it_is_left_out(ctl, tmp_path):
     header = {"w": entry("I8", [1, 1], 3, 4), "new": entry("F3", [2, 4], 0, 3)}
     (tmp_path / "model").write_bytes(frame(header, bytes(4)))
-    assert "skipped new: its type F3" in ctl.run("load", tmp_path / "model").stdout
+    assert 'cannot load "new" (F3)' in ctl.fail("load", tmp_path / "model")
+    assert ctl.status()["packings"] == 0
+    ctl.run("load", tmp_path / "model", "--only=!(new)")
     assert list(ctl.weights()) == ["w"]
 
 
@@ -102,6 +104,11 @@ def test_only_matches_the_names_in_the_file(ctl, tmp_path):
     assert ctl.weights() == {}
     ctl.run("load", model, "--prefix=m.", "--only=*.q", "--only=c")
     assert list(ctl.weights()) == ["m.a.q", "m.b.q", "m.c"]
+
+
+def test_the_summary_gives_the_stored_size(ctl, tmp_path):
+    model = save(tmp_path / "model", {"w": to_bf16(matrix(512, 512))})
+    assert ctl.run("load", model, "--store-as=f32").stdout == "loaded 1 weight (1.0 MiB)\n"
 
 
 def test_loading_twice_changes_nothing(ctl):
@@ -180,7 +187,7 @@ def test_progress_shows_on_a_terminal_and_is_wiped(ctl, tmp_path):
         "50%  1/2 weights, 1.0 KiB of 2.0 KiB",
         "",
     ]
-    assert result.stdout == "loaded 2 weights (2.0 KiB)\n"
+    assert result.stdout == "loaded 2 weights (8.0 KiB)\n"
 
 
 def test_a_load_does_not_keep_the_file_in_memory(ctl, tmp_path):
@@ -207,7 +214,7 @@ def test_metadata_may_hold_any_character(ctl, tmp_path):
     header = {"__metadata__": {"note": "a\0b"}, "w": entry("F32", w.shape, 0, w.nbytes)}
     (tmp_path / "m.safetensors").write_bytes(frame(header, w.tobytes()))
     ctl.run("load", tmp_path / "m.safetensors")
-    assert_array_equal(ctl.read_back("w", 3), w)
+    assert_array_equal(ctl.read("w"), w)
 
 
 def test_replace_swaps_what_differs_and_keeps_the_ids(ctl, tmp_path):
@@ -215,9 +222,9 @@ def test_replace_swaps_what_differs_and_keeps_the_ids(ctl, tmp_path):
     before = ctl.weights()
     new = {"same": matrix(2, 2), "changed": matrix(2, 2, seed=1), "added": matrix(2, 2)}
     summary = ctl.run("load", "--replace", save(tmp_path / "new", new)).stdout
-    assert summary == "loaded 3 weights (48 B), 1 replaced, 1 already there\n"
+    assert summary == "loaded 3 weights (12.0 KiB), 1 replaced, 1 already there\n"
     assert ctl.weights()["changed"]["id"] == before["changed"]["id"]
-    assert_array_equal(ctl.read_back("changed", 2), new["changed"])
+    assert_array_equal(ctl.read("changed"), new["changed"])
 
 
 def test_replace_hides_a_public_weight_unless_it_is_public_too(ctl):
@@ -226,13 +233,13 @@ def test_replace_hides_a_public_weight_unless_it_is_public_too(ctl):
     [public] = ctl.list()
     assert "already there" in ctl.load_array("w", old, "--replace").stdout
     assert "replaced" not in ctl.load_array("w", own, "--replace").stdout
-    assert_array_equal(ctl.read_back("w", 2), own)
+    assert_array_equal(ctl.read("w"), own)
     ctl.run("drop", "w")
-    assert_array_equal(ctl.read_back("w", 2), old)
+    assert_array_equal(ctl.read("w"), old)
 
     assert "1 replaced" in ctl.load_array("w", new, "--replace", "--public").stdout
     assert [weight["id"] for weight in ctl.list()] == [public["id"]]
-    assert_array_equal(ctl.read_back("w", 2), new)
+    assert_array_equal(ctl.read("w"), new)
 
 
 def test_a_failed_load_says_what_it_has_replaced(ctl, tmp_path):
@@ -242,7 +249,7 @@ def test_a_failed_load_says_what_it_has_replaced(ctl, tmp_path):
     assert "dropped the 1 weight" in error
     assert "replaced 1 weight, which cannot be undone" in error
     assert list(ctl.weights()) == ["a", "b"]
-    assert_array_equal(ctl.read_back("a", 2), new["a"])
+    assert_array_equal(ctl.read("a"), new["a"])
 
 
 def test_everyone_sees_a_public_weight_but_few_may_load_one(ctl):

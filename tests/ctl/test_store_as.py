@@ -44,7 +44,7 @@ def stored_as(ctl, name):
 def test_a_floating_type_gets_the_nearest_values(ctl, tmp_path, w, dtype, expected):
     ctl.run("load", save(tmp_path / "model", {"w": w}), "--store-as", dtype)
     assert stored_as(ctl, "w") == (dtype, 0)
-    assert_array_equal(ctl.read_back("w", K), expected)
+    assert_array_equal(ctl.read("w"), expected)
 
 
 @pytest.mark.parametrize("dtype", ["s8", "s4"])
@@ -54,7 +54,7 @@ def test_groups_run_along_k_in_either_layout(ctl, dtype, asked, group_size):
     for layout, w in [("nk", W), ("kn", W.T.copy())]:
         ctl.load_array(layout, w, "--layout", layout, *options)
         assert stored_as(ctl, layout) == (dtype, group_size)
-        assert_quantised(ctl.read_back(layout, K), W, dtype, group_size)
+        assert_quantised(ctl.read(layout), W, dtype, group_size)
 
 
 @pytest.mark.parametrize(("dtype", "group_size"), [("s8", 0), ("s4", 32)])
@@ -68,7 +68,7 @@ def test_s4_has_groups_of_32_by_default(ctl, w, dtype, group_size):
 def test_a_floating_type_keeps_infinities_and_nan(ctl, tmp_path, dtype):
     w = np.float32([[-np.inf], [np.inf], [np.nan], [1]])
     ctl.run("load", save(tmp_path / "model", {"w": to_bf16(w)}), "--store-as", dtype)
-    assert_array_equal(ctl.read_back("w", 1), w)
+    assert_array_equal(ctl.read("w"), w)
 
 
 def test_loading_twice_changes_nothing_only_with_the_same_options(ctl):
@@ -96,7 +96,7 @@ def test_asking_for_what_blocks_already_are_keeps_them(ctl, tmp_path, type_name,
     w = Encoded.of(type_name, W)
     model = save_gguf(tmp_path / "model.gguf", {"w": w})
     ctl.run("load", model, "--store-as", dtype, "--group-size=32")
-    assert_array_equal(ctl.read_back("w", K), w.values)
+    assert_array_equal(ctl.read("w"), w.values)
     assert "1 already there" in ctl.run("load", model).stdout
 
 
@@ -108,4 +108,19 @@ def test_blocks_are_quantised_anew(ctl, tmp_path, options, dtype, group_size):
     w = Encoded.of("Q8_0", W)
     ctl.run("load", save_gguf(tmp_path / "model.gguf", {"w": w}), "--store-as", dtype, *options)
     assert stored_as(ctl, "w") == (dtype, group_size)
-    assert_quantised(ctl.read_back("w", K), w.values, dtype, group_size)
+    assert_quantised(ctl.read("w"), w.values, dtype, group_size)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("fp8", 0.03), ("q4_k", 0.1), ("q6_k", 0.03)])
+@pytest.mark.parametrize("type_name", ["F32", "Q8_0", "Q5_1"])
+def test_fp8_and_the_k_types_can_be_made(ctl, tmp_path, type_name, dtype, error):
+    w = Encoded.of(type_name, W)
+    ctl.run("load", save_gguf(tmp_path / "model.gguf", {"w": w}), "--store-as", dtype)
+    assert ctl.weights()["w"]["dtype"] == dtype
+    assert np.linalg.norm(ctl.read("w") - w.values) < error * np.linalg.norm(w.values)
+
+
+def test_rows_must_be_whole_blocks_of_a_k_type(empty_ctl, tmp_path):
+    model = save(tmp_path / "model", {"good": W, "bad": noise(N, 576)})
+    error = empty_ctl.fail("load", model, "--store-as=q4_k")
+    assert '"bad" (F32): it has 576 inputs, but q4_k comes in blocks of 256' in error

@@ -27,7 +27,7 @@ def test_numpy_save(ctl, dtype):
     for name, array in forms.items():
         ctl.load_array(name, array)
         assert ctl.weights()[name]["dtype"] == dtype
-        assert_array_equal(ctl.read_back(name, K), w)
+        assert_array_equal(ctl.read(name), w)
 
 
 def test_safetensors_save_file(ctl, tmp_path):
@@ -39,18 +39,18 @@ def test_safetensors_save_file(ctl, tmp_path):
         dtype: dtype for dtype in ARRAYS
     }
     for name, w in ARRAYS.items():
-        assert_array_equal(ctl.read_back(name, K), w)
+        assert_array_equal(ctl.read(name), w)
 
 
 def test_safetensors_bfloat16(ctl, tmp_path):
     bits = to_bf16(noise(N, K))
     ctl.run("load", save_safetensors(tmp_path / "model.safetensors", {"w": bits}))
     assert ctl.weights()["w"]["dtype"] == "bf16"
-    assert_array_equal(ctl.read_back("w", K), from_bf16(bits))
+    assert_array_equal(ctl.read("w"), from_bf16(bits))
 
 
 def test_every_finite_f16_keeps_its_value(ctl):
     every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     w = every[np.isfinite(every)].reshape(-1, 64)
     ctl.load_array("w", w)
-    assert_array_equal(ctl.read_back("w", 64), w)
+    assert_array_equal(ctl.read("w"), w)

@@ -24,6 +24,17 @@ class Encoded:
     def of(cls, type_name, values):
         return cls(type_name, gguf.quantize(values, GGMLQuantizationType[type_name]))
 
+    @classmethod
+    def random(cls, type_name, shape):
+        """The package quantises to few types, but any bits with finite scales are a block."""
+        kind = GGMLQuantizationType[type_name]
+        elements, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+        count = np.prod(shape) // elements
+        blocks = np.random.default_rng(shape).integers(0, 256, (4 * count + 32, block_bytes), "u1")
+        with np.errstate(all="ignore"):
+            is_moderate = (np.abs(gguf.dequantize(blocks, kind)) < 2**20).all(axis=1)
+        return cls(type_name, blocks[is_moderate][:count].reshape(*shape[:-1], -1))
+
     @property
     def values(self):
         return gguf.dequantize(self.data, self.type)

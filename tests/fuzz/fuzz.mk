@@ -35,9 +35,10 @@ fuzz_helpers_in = $(filter-out $(BUILD)/obj/$1/fuzz_%,$(call objects_in,$1 tests
 
 # tests/fuzz/files has a mapped_file.c of its own.
 FUZZ_READERS := $(filter-out %/mapped_file.o,$(call objects_under,client/ctl/readers)) \
-	$(patsubst %,$(BUILD)/obj/client/ctl/%.o,commands/selection problem terminal)
+	$(patsubst %,$(BUILD)/obj/client/ctl/%.o,commands/selection commands/storing problem terminal)
 $(call fuzz_programs_in,tests/fuzz/files): $(BUILD)/%: $(BUILD)/obj/tests/fuzz/files/%.o \
-		$(call fuzz_helpers_in,tests/fuzz/files) $(FUZZ_READERS) $(BUILD)/obj/proto/dtype.o
+		$(call fuzz_helpers_in,tests/fuzz/files) $(FUZZ_READERS) \
+		$(BUILD)/obj/proto/dtype.o $(BUILD)/obj/proto/blocks.o
 	$(call link,-fsanitize=fuzzer -ljansson)
 
 FUZZ_WRAPPED := arc4random_buf clock_gettime content_create getsockopt mailbox_await reaper_take \
@@ -51,6 +52,8 @@ $(call fuzz_programs_in,tests/fuzz/daemon): $(BUILD)/%: $(BUILD)/obj/tests/fuzz/
 FUZZ_RUNS_npy := 20000
 FUZZ_RUNS_safetensors := 20000
 FUZZ_RUNS_gguf := 15000
+FUZZ_RUNS_schemes := 10000
+FUZZ_RUNS_config := 5000
 FUZZ_RUNS_index := 10000
 FUZZ_RUNS_ring := 15000
 FUZZ_RUNS_label := 15000

@@ -1,15 +1,16 @@
 /* amxgemmctl load: registers all of a checkpoint's matrices, or none of them. */
 #include "client/ctl/commands/selection.h"
+#include "client/ctl/commands/storing.h"
 #include "client/ctl/interrupt.h"
 #include "client/ctl/query.h"
 #include "client/ctl/readers/mapped_file.h"
-#include "client/ctl/readers/values.h"
 #include "client/ctl/terminal.h"
 #include "client/lib/client.h"
 #include "proto/dtype.h"
 
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* How far a load has come. */
@@ -45,49 +46,6 @@ struct load {
     struct catalog catalog;
 };
 
-/* The library has one group size for what it is given and what it stores, and its groups run along
- * K. So blocks that are to be grouped in any other way go to it as floats. */
-static bool read_values(struct values *values, const struct tensor *tensor,
-                        const struct options *options, struct problem *problem)
-{
-    bool regroups = options->layout == AMXGEMM_KN ||
-                    (options->has_group_size && options->group_size != BLOCK_ELEMENTS);
-    return tensor->blocks && regroups ? values_read_expanded(values, tensor, problem)
-                                      : values_read(values, tensor, problem);
-}
-
-/* Unless the options give a size, a tensor of blocks keeps theirs, and whatever becomes s4 gets it
- * too: sixteen levels are too few for a whole channel. */
-static int64_t group_size_for(const struct tensor *tensor, const struct values *values,
-                              const struct options *options)
-{
-    if (options->has_group_size)
-        return options->group_size;
-    bool has_groups = values->scales || options_quantise(options);
-    return (tensor->blocks && has_groups) || options->store_as == AMXGEMM_S4 ? BLOCK_ELEMENTS : 0;
-}
-
-/* A column-major matrix is the row-major matrix of the other layout, so it needs no copy. */
-static amxgemm_weight_desc describe(const struct choice *choice, const struct values *values,
-                                    const struct options *options)
-{
-    const struct tensor *tensor = choice->tensor;
-    bool rows_are_outputs = options->layout == AMXGEMM_NK;
-    amxgemm_weight_desc desc = amxgemm_weight_desc_init();
-    desc.name = choice->name;
-    desc.data = values->data;
-    desc.n = rows_are_outputs ? tensor->rows : tensor->columns;
-    desc.k = rows_are_outputs ? tensor->columns : tensor->rows;
-    desc.layout = rows_are_outputs != tensor->is_column_major ? AMXGEMM_NK : AMXGEMM_KN;
-    desc.dtype = values->dtype;
-    desc.store_as = options->store_as;
-    desc.group_size = group_size_for(tensor, values, options);
-    desc.scales = values->scales;
-    desc.flags =
-        (options->is_public ? AMXGEMM_PUBLIC : 0) | (options->replace ? AMXGEMM_REPLACE : 0);
-    return desc;
-}
-
 /* What the name stands for where it is about to be registered, or 0. A lookup would not show a
  * public weight behind a private one, so a public load goes by the list. */
 static bool find_earlier(struct load *load, const char *name, amxgemm_weight_id *id,
@@ -114,57 +72,74 @@ static struct wire_weight ask_about(amxgemm_client *client, amxgemm_weight_id id
     return weight;
 }
 
+static bool register_parts(struct load *load, const struct choice *choice, amxgemm_dtype held,
+                           amxgemm_weight_id *id, struct problem *problem)
+{
+    const int64_t count = choice_parts(choice);
+    struct values *parts = calloc(count, sizeof *parts);
+    amxgemm_weight_desc *descs = calloc(count, sizeof *descs);
+    bool is_read = (parts && descs) || OUT_OF_MEMORY(problem);
+    for (int64_t i = 0; is_read && i < count; i++) {
+        is_read = storing_read(&choice_entry(choice, i)->matrix, choice_slice(choice, i),
+                               load->options, held, &parts[i], problem);
+        descs[i] = storing_describe(choice->name, &parts[i], load->options);
+    }
+    bool is_registered =
+        is_read &&
+        succeeded(choice->experts ? amxgemm_register_stack(load->client, descs, count, id)
+                                  : amxgemm_register(load->client, descs, id),
+                  problem);
+    for (int64_t i = 0; parts && i < count; i++) {
+        values_destroy(&parts[i]);
+        /* The whole file, because the kernel also maps pages around those that were touched. */
+        mapped_file_release(choice_entry(choice, i)->shard->file);
+    }
+    free(parts);
+    free(descs);
+    return is_registered;
+}
+
 /* Registering does not say whether the name was new or its content changed, so this asks. */
-static bool register_weight(struct load *load, amxgemm_weight_desc desc, struct choice *choice,
-                            struct problem *problem)
+static bool register_weight(struct load *load, struct choice *choice, struct problem *problem)
 {
     amxgemm_weight_id earlier, id;
-    if (!find_earlier(load, desc.name, &earlier, problem))
+    if (!find_earlier(load, choice->name, &earlier, problem))
         return false;
-    bool may_replace = earlier && load->options->replace;
     struct wire_weight before =
-        may_replace ? ask_about(load->client, earlier) : (struct wire_weight){0};
-    if (!succeeded(amxgemm_register(load->client, &desc, &id), problem))
+        earlier ? ask_about(load->client, earlier) : (struct wire_weight){0};
+    if (!register_parts(load, choice, before.dtype, &id, problem))
         return false;
 
-    if (id != earlier) {
+    struct wire_weight after = ask_about(load->client, id);
+    choice->stored_bytes = (int64_t)after.packed_bytes;
+    if (id != earlier)
         choice->added = id;
-    } else if (may_replace) {
-        struct wire_weight after = ask_about(load->client, id);
+    else if (load->options->replace)
         choice->is_replaced = memcmp(before.content_hash, after.content_hash, WIRE_HASH_BYTES) != 0;
-    }
     return true;
 }
 
 static bool load_one(struct load *load, struct choice *choice, struct problem *problem)
 {
-    const struct options *options = load->options;
-    const struct tensor *tensor = choice->tensor;
-    struct values values = {0};
-    bool loaded = read_values(&values, tensor, options, problem) &&
-                  register_weight(load, describe(choice, &values, options), choice, problem);
-    values_destroy(&values);
-    /* The whole file, because the kernel also maps pages around those that were touched. */
-    mapped_file_release(choice->shard->file);
-
-    if (!loaded && options->store_as)
-        return PROBLEM(problem, "cannot load \"%s\" (%s) with --store-as %s: %s", choice->name,
-                       tensor->type_name, dtype_name(options->store_as), problem->text);
-    return loaded || PROBLEM(problem, "cannot load \"%s\" (%s): %s", choice->name,
-                             tensor->type_name, problem->text);
+    const amxgemm_dtype store_as = load->options->store_as;
+    return register_weight(load, choice, problem) ||
+           PROBLEM(problem, "cannot load \"%s\" (%s)%s%s: %s", choice->name,
+                   choice->entries[0]->tensor->type_name, store_as ? " with --store-as " : "",
+                   store_as ? dtype_name(store_as) : "", problem->text);
 }
 
 static bool load_all(amxgemm_client *client, struct selection *selection,
                      const struct options *options, struct problem *problem)
 {
     struct load load = {.client = client, .options = options};
-    struct progress progress = {.total_weights = selection->count, .total_bytes = selection->bytes};
+    struct progress progress = {.total_weights = selection->count,
+                                .total_bytes = selection->file_bytes};
     bool loaded = true;
     for (; loaded && progress.weights < selection->count; progress.weights++) {
         struct choice *choice = &selection->choices[progress.weights];
         progress_show(&progress);
         loaded = load_one(&load, choice, problem) && interrupt_check(problem);
-        progress.bytes += (int64_t)choice->tensor->data.count;
+        progress.bytes += choice->file_bytes;
     }
     draw_progress("");
     catalog_destroy(&load.catalog);
@@ -208,7 +183,7 @@ static void tell_of_rounding(const struct selection *selection)
 {
     size_t count = 0;
     for (size_t i = 0; i < selection->count; i++)
-        count += selection->choices[i].tensor->is_f64;
+        count += selection->choices[i].entries[0]->tensor->is_f64;
     if (count > 0)
         TELL("rounding %zu float64 tensor%s to f32", count, plural(count));
 }
@@ -216,11 +191,14 @@ static void tell_of_rounding(const struct selection *selection)
 static void print_summary(const struct selection *selection)
 {
     size_t present = 0;
-    for (size_t i = 0; i < selection->count; i++)
+    int64_t stored_bytes = 0;
+    for (size_t i = 0; i < selection->count; i++) {
         present += !selection->choices[i].added && !selection->choices[i].is_replaced;
+        stored_bytes += selection->choices[i].stored_bytes;
+    }
     size_t replaced = count_replaced(selection);
     printf("loaded %zu weight%s (%s)", selection->count, plural(selection->count),
-           terminal_size(selection->bytes).text);
+           terminal_size(stored_bytes).text);
     if (replaced > 0)
         printf(", %zu replaced", replaced);
     if (present > 0)
@@ -236,6 +214,10 @@ static bool load_or_undo(amxgemm_client *client, struct selection *selection,
     /* Whatever can be said beforehand is, so that SIGPIPE cannot stop the load halfway. */
     fflush(stdout);
     tell_of_rounding(selection);
+    if (selection->loose_experts > 0)
+        TELL("loading %zu numbered experts' matrices one by one; for routed ops, add "
+             "--stack-experts",
+             selection->loose_experts);
     interrupt_defer();
     bool loaded = load_all(client, selection, options, problem);
     if (loaded)

@@ -96,7 +96,10 @@ static bool write_c(const struct product *product, struct problem *problem)
     struct output_file file;
     if (!output_file_open(&file, product->c_path, problem))
         return false;
-    npy_write(file.stream, &product->c);
+    const struct tensor *c = &product->c;
+    const int64_t shape[] = {c->rows, c->columns};
+    npy_write_header(file.stream, c->dtype, shape + 2 - c->rank, (int)c->rank);
+    fwrite(c->data.start, 1, c->data.count, file.stream);
     return output_file_finish(&file, problem);
 }
 

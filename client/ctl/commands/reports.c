@@ -95,13 +95,19 @@ static const char *name_of(const json_t *weight)
     return text_field(weight, "name", "(unnamed)");
 }
 
-static int name_columns(const json_t *weights)
+static const char *type_of(const json_t *weight)
 {
-    int columns = terminal_width("NAME");
+    return text_field(weight, "dtype", "?");
+}
+
+static int columns_for(const json_t *weights, const char *heading,
+                       const char *(*cell_of)(const json_t *weight))
+{
+    int columns = terminal_width(heading);
     size_t index;
     const json_t *weight;
     json_array_foreach (weights, index, weight) {
-        int width = terminal_width(name_of(weight));
+        int width = terminal_width(cell_of(weight));
         if (width > columns && width <= MAX_NAME_COLUMNS)
             columns = width;
     }
@@ -111,6 +117,12 @@ static int name_columns(const json_t *weights)
 static void print_flags(const json_t *weight)
 {
     const char *separator = "";
+    for (const char **key = (const char *[]){"experts", "activation_bits", NULL}; *key; key++) {
+        if (number_field(weight, *key) > 0) {
+            printf("%s%s=%lld", separator, *key, number_field(weight, *key));
+            separator = ",";
+        }
+    }
     for (const char **flag = (const char *[]){"public", "transient", "damaged", NULL}; *flag;
          flag++) {
         if (flag_field(weight, *flag)) {
@@ -130,10 +142,10 @@ static void print_group_size(const json_t *weight)
         printf("%5s  ", "-");
 }
 
-static void print_weight(const json_t *weight, int columns)
+static void print_weight(const json_t *weight, int name_columns, int type_columns)
 {
-    terminal_cell(name_of(weight), columns);
-    terminal_cell(text_field(weight, "dtype", "?"), terminal_width("TYPE"));
+    terminal_cell(name_of(weight), name_columns);
+    terminal_cell(type_of(weight), type_columns);
     print_group_size(weight);
     printf("%7lld  %7lld  %10s  %5lld  ", number_field(weight, "n"), number_field(weight, "k"),
            terminal_size(number_field(weight, "packed_bytes")).text, number_field(weight, "owner"));
@@ -147,18 +159,19 @@ static void print_weight(const json_t *weight, int columns)
 static void print_weights(json_t *weights)
 {
     size_t count = json_array_size(weights);
-    int columns = name_columns(weights);
+    int name_columns = columns_for(weights, "NAME", name_of);
+    int type_columns = columns_for(weights, "TYPE", type_of);
     if (count > 0)
-        printf("%-*s  %-4s  %5s  %7s  %7s  %10s  %5s  %-*s  %6s  %6s  %8s  %s\n", columns, "NAME",
-               "TYPE", "GROUP", "N", "K", "SIZE", "OWNER", ID_COLUMNS, "ID", "OPS", "ROWS", "TIME",
-               "FLAGS");
+        printf("%-*s  %-*s  %5s  %7s  %7s  %10s  %5s  %-*s  %6s  %6s  %8s  %s\n", name_columns,
+               "NAME", type_columns, "TYPE", "GROUP", "N", "K", "SIZE", "OWNER", ID_COLUMNS, "ID",
+               "OPS", "ROWS", "TIME", "FLAGS");
 
     int64_t total_bytes = 0;
     size_t index;
     const json_t *weight;
     json_array_foreach (weights, index, weight) {
         total_bytes += number_field(weight, "packed_bytes");
-        print_weight(weight, columns);
+        print_weight(weight, name_columns, type_columns);
     }
     printf("%zu weight%s, %s\n", count, plural(count), terminal_size(total_bytes).text);
 }

@@ -1,145 +1,322 @@
-/* Decides which tensors become weights, and under what names. */
+/* Decides which matrices become weights, and under what names. */
 #include "client/ctl/commands/selection.h"
 
-#include "client/ctl/readers/reader.h"
+#include "client/ctl/commands/storing.h"
 #include "client/ctl/terminal.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
 
-static bool matches_any_tensor(const char *glob, const struct checkpoint *checkpoint)
+#define EXPERTS "experts."
+
+/* An entry, as the options see it. */
+struct candidate {
+    const struct entry *entry;
+    char *stack; /* for a numbered expert, its name without the number; else NULL */
+    long number;
+    bool is_wanted;
+};
+
+struct candidates {
+    struct candidate *items;
+    size_t count;
+};
+
+static bool is_matrix(const struct candidate *candidate)
 {
-    const struct shard *shard;
-    STAILQ_FOREACH (shard, &checkpoint->shards, link)
-        for (size_t i = 0; i < shard->tensors.count; i++)
-            if (fnmatch(glob, shard->tensors.items[i].name, 0) == 0)
-                return true;
-    return false;
+    return candidate->entry->kind == ENTRY_MATRIX || candidate->entry->kind == ENTRY_UNREADABLE;
+}
+
+static bool is_chosen(const struct candidate *candidate)
+{
+    return candidate->is_wanted && is_matrix(candidate);
+}
+
+/* ---- Names ----------------------------------------------------------------------------------- */
+
+static bool find_stack(struct candidate *candidate)
+{
+    const char *name = candidate->entry->name;
+    for (const char *at = name; (at = strstr(at, EXPERTS));) {
+        at += strlen(EXPERTS);
+        char *end;
+        candidate->number = strtol(at, &end, 10);
+        if (!isdigit((unsigned char)*at) || *end != '.')
+            continue;
+        char *stack;
+        if (asprintf(&stack, "%.*s%s", (int)(at - name), name, end + 1) < 0)
+            return false;
+        candidate->stack = stack;
+        break;
+    }
+    return true;
+}
+
+static bool goes_by(const struct candidate *candidate, const char *glob)
+{
+    return fnmatch(glob, candidate->entry->tensor->name, FNM_EXTMATCH) == 0 ||
+           fnmatch(glob, candidate->entry->name, FNM_EXTMATCH) == 0 ||
+           (candidate->stack && fnmatch(glob, candidate->stack, FNM_EXTMATCH) == 0);
+}
+
+/* A matrix may have several names, and to leave it out by one of them is enough. */
+static bool is_wanted(const struct candidate *candidate, const char *glob)
+{
+    char unwanted[PROBLEM_BYTES];
+    if (strncmp(glob, "!(", 2) != 0 || strchr(glob, ')') != glob + strlen(glob) - 1)
+        return goes_by(candidate, glob);
+    snprintf(unwanted, sizeof unwanted, "@%s", glob + 1);
+    return !goes_by(candidate, unwanted);
 }
 
 /* Each must match on its own: a misspelt one would otherwise leave out part of a model unseen. */
-static bool check_globs(const struct words *globs, const struct checkpoint *checkpoint,
+static bool apply_globs(struct candidates *candidates, const struct words *globs,
                         struct problem *problem)
 {
-    for (size_t i = 0; i < globs->count; i++)
-        if (!matches_any_tensor(globs->items[i], checkpoint))
+    for (size_t i = 0; i < globs->count; i++) {
+        bool matches_any = false;
+        for (size_t j = 0; j < candidates->count; j++)
+            if (is_wanted(&candidates->items[j], globs->items[i]))
+                matches_any = candidates->items[j].is_wanted = true;
+        if (!matches_any)
             return PROBLEM(problem,
                            "--only \"%s\" matches no tensor; it must match a whole name as the "
                            "file has it, without the prefix",
                            globs->items[i]);
+    }
     return true;
 }
 
-static bool is_wanted(const struct tensor *tensor, const struct words *globs)
+static bool list_candidates(struct candidates *candidates, const struct model *model,
+                            const struct options *options, struct problem *problem)
 {
-    for (size_t i = 0; i < globs->count; i++)
-        if (fnmatch(globs->items[i], tensor->name, 0) == 0)
-            return true;
-    return globs->count == 0;
+    for (size_t i = 0; i < model->count; i++) {
+        struct candidate *candidate = &candidates->items[candidates->count++];
+        *candidate = (struct candidate){&model->entries[i], .is_wanted = options->only.count == 0};
+        if (is_matrix(candidate) && !find_stack(candidate))
+            return OUT_OF_MEMORY(problem);
+    }
+    return apply_globs(candidates, &options->only, problem);
 }
 
-static bool has_weight_type(const struct tensor *tensor)
+/* `paths` has the file of each name so far. */
+static bool check_name_is_new(json_t *paths, const char *name, const struct shard *shard,
+                              struct problem *problem)
 {
-    return tensor->blocks || tensor->dtype == AMXGEMM_F32 || tensor->dtype == AMXGEMM_BF16 ||
-           tensor->dtype == AMXGEMM_F16 || tensor->dtype == AMXGEMM_S8;
+    const char *earlier = json_string_value(json_object_get(paths, name));
+    if (earlier && strcmp(earlier, shard->path) == 0)
+        return PROBLEM(problem, "%s: two of its matrices would be named \"%s\"", earlier, name);
+    if (earlier)
+        return PROBLEM(problem, "both %s and %s hold tensor \"%s\"; load one of the files", earlier,
+                       shard->path, name);
+    return json_object_set_new_nocheck(paths, name, json_string_nocheck(shard->path)) == 0 ||
+           OUT_OF_MEMORY(problem);
 }
 
-static bool can_be_weight(const struct tensor *tensor, const struct shard *shard,
-                          struct problem *reason)
+/* ---- What can be held ------------------------------------------------------------------------ */
+
+static bool check_can_be_held(const struct entry *entry, const struct options *options,
+                              struct problem *problem)
 {
-    if (tensor->rank != 2)
-        return PROBLEM(reason, "it is %" PRId64 "-D, not 2-D", tensor->rank);
-    if (tensor->elements == 0)
-        return PROBLEM(reason, "it is empty (%" PRId64 " x %" PRId64 ")", tensor->rows,
-                       tensor->columns);
-    if (!has_weight_type(tensor))
-        return PROBLEM(reason, "its type %s cannot be stored; use %s", tensor->type_name,
-                       reader_for(shard->file)->weight_types);
+    return entry->kind == ENTRY_UNREADABLE ? PROBLEM(problem, "%s", entry->reason)
+                                           : storing_check(&entry->matrix, options, problem);
+}
+
+/* Backwards, so that the problem ends up with the first. */
+static bool check_all_can_be_held(const struct candidates *candidates,
+                                  const struct options *options, struct problem *problem)
+{
+    size_t failures = 0;
+    for (size_t i = candidates->count; i-- > 0;) {
+        const struct entry *entry = candidates->items[i].entry;
+        if (!is_chosen(&candidates->items[i]) || check_can_be_held(entry, options, problem))
+            continue;
+        problem_set(problem, "cannot load \"%s\" (%s): %s", entry->tensor->name,
+                    entry->tensor->type_name, problem->text);
+        failures++;
+    }
+    if (failures > 1)
+        problem_set(problem, "%s. %zu more cannot be loaded either", problem->text, failures - 1);
+    return failures == 0 ||
+           PROBLEM(problem, "%s. Nothing was loaded; --only can leave matrices out", problem->text);
+}
+
+/* ---- Choosing -------------------------------------------------------------------------------- */
+
+/* Numbered experts come last, each stack's together and in their order. */
+static int compare_candidates(const void *left, const void *right)
+{
+    const struct candidate *a = left;
+    const struct candidate *b = right;
+    int order = strcmp(a->stack ? a->stack : "", b->stack ? b->stack : "");
+    if (order == 0 && a->stack)
+        order = (a->number > b->number) - (a->number < b->number);
+    return order ? order : (a->entry > b->entry) - (a->entry < b->entry);
+}
+
+/* How many from `first` on are of its stack. */
+static int64_t count_experts(const struct candidate *first, const struct candidate *end)
+{
+    const struct candidate *expert = first;
+    while (first->stack && expert < end && strcmp(expert->stack, first->stack) == 0)
+        expert++;
+    return expert - first;
+}
+
+static bool are_alike(const struct matrix *a, const struct matrix *b)
+{
+    return a->n == b->n && a->k == b->k && a->slices == b->slices &&
+           a->codes->dtype == b->codes->dtype && a->bits == b->bits &&
+           a->group_size == b->group_size && !a->zeros == !b->zeros;
+}
+
+/* A router gives experts by their numbers, so none may be missing. */
+static bool check_stack(const struct candidate *experts, int64_t count, struct problem *problem)
+{
+    for (int64_t i = 0; i < count; i++) {
+        const struct entry *entry = experts[i].entry;
+        if (experts[i].number != i)
+            return PROBLEM(problem, "expert %" PRId64 " is missing", i);
+        if (!experts[i].is_wanted)
+            return PROBLEM(problem, "--only leaves out \"%s\"", entry->name);
+        if (entry->matrix.slices > 0)
+            return PROBLEM(problem, "\"%s\" is a stack itself", entry->name);
+        if (!are_alike(&entry->matrix, &experts[0].entry->matrix))
+            return PROBLEM(problem, "\"%s\" differs from \"%s\" in shape or type", entry->name,
+                           experts[0].entry->name);
+    }
     return true;
 }
 
-/* Transposed blocks could only be stored by converting them, which the user has to ask for. */
-static bool check_layout(const struct tensor *tensor, const struct options *options,
+/* For `count` numbered experts, or with 0 for the one entry. */
+static bool choose(struct selection *selection, const struct candidate *first, int64_t count,
+                   const struct entry **entries, const char *prefix, struct problem *problem)
+{
+    struct choice choice = {entries, .experts = count ? count : first->entry->matrix.slices};
+    for (int64_t i = 0; i < (count ? count : 1); i++) {
+        entries[i] = first[i].entry;
+        choice.file_bytes += (int64_t)entries[i]->tensor->data.count;
+    }
+    if (asprintf(&choice.name, "%s%s", prefix, count ? first->stack : first->entry->name) < 0)
+        return OUT_OF_MEMORY(problem);
+    selection->choices[selection->count++] = choice;
+    selection->file_bytes += choice.file_bytes;
+    return true;
+}
+
+static int compare_choices(const void *left, const void *right)
+{
+    const struct entry *a = ((const struct choice *)left)->entries[0];
+    const struct entry *b = ((const struct choice *)right)->entries[0];
+    return (a > b) - (a < b);
+}
+
+static bool choose_stack(struct selection *selection, const struct candidate *experts,
+                         int64_t count, const struct entry **entries, const char *prefix,
+                         json_t *paths, struct problem *problem)
+{
+    bool is_any_wanted = false;
+    for (int64_t i = 0; i < count; i++)
+        is_any_wanted |= experts[i].is_wanted;
+    if (!is_any_wanted)
+        return true;
+    if (!check_stack(experts, count, problem))
+        return PROBLEM(problem, "cannot make the stack \"%s\": %s", experts->stack, problem->text);
+    return check_name_is_new(paths, experts->stack, experts->entry->shard, problem) &&
+           choose(selection, experts, count, entries, prefix, problem);
+}
+
+static bool choose_all(struct selection *selection, struct candidates *candidates,
+                       const struct options *options, json_t *paths, struct problem *problem)
+{
+    struct candidate *items = candidates->items;
+    qsort(items, candidates->count, sizeof *items, compare_candidates);
+    for (size_t i = 0; i < candidates->count;) {
+        const struct entry **entries = selection->entries + i;
+        const int64_t count =
+            options->stack_experts ? count_experts(&items[i], items + candidates->count) : 0;
+        if (count > 0 &&
+            !choose_stack(selection, &items[i], count, entries, options->prefix, paths, problem))
+            return false;
+        if (count == 0 && is_chosen(&items[i])) {
+            selection->loose_experts += items[i].stack != NULL;
+            if (!choose(selection, &items[i], 0, entries, options->prefix, problem))
+                return false;
+        }
+        i += count ? count : 1;
+    }
+    qsort(selection->choices, selection->count, sizeof *selection->choices, compare_choices);
+    return true;
+}
+
+/* The last reason stays in the problem, in case nothing is chosen. */
+static void list_skipped(struct selection *selection, const struct candidates *candidates,
                          struct problem *problem)
 {
-    if (tensor->blocks && options->layout == AMXGEMM_KN && !options->store_as)
-        return PROBLEM(problem,
-                       "with --layout kn, the scales of \"%s\" (%s) would run along N; GGUF's "
-                       "matrices are nk, so leave it out, or else add --store-as",
-                       tensor->name, tensor->type_name);
-    return true;
+    problem_set(problem, "--only matches nothing but tables of scales");
+    for (size_t i = 0; i < candidates->count; i++) {
+        const struct entry *entry = candidates->items[i].entry;
+        if (!candidates->items[i].is_wanted || entry->kind != ENTRY_OTHER)
+            continue;
+        terminal_line(stdout, "skipped %s: %s", entry->name, entry->reason);
+        problem_set(problem, "\"%s\" is skipped because %s", entry->name, entry->reason);
+        selection->skipped++;
+    }
 }
 
-static bool choose_from(struct selection *selection, const struct shard *shard,
-                        const struct options *options, struct problem *problem)
+static bool select_from(struct selection *selection, struct candidates *candidates,
+                        const struct options *options, json_t *paths, struct problem *problem)
 {
-    for (size_t i = 0; i < shard->tensors.count; i++) {
-        const struct tensor *tensor = &shard->tensors.items[i];
-        if (!is_wanted(tensor, &options->only))
-            continue;
-        /* The last reason stays in the problem, in case nothing is chosen. */
-        if (!can_be_weight(tensor, shard, problem)) {
-            terminal_line(stdout, "skipped %s: %s", tensor->name, problem->text);
-            problem_set(problem, "\"%s\" is skipped because %s", tensor->name, problem->text);
-            selection->skipped++;
-            continue;
-        }
-        if (!check_layout(tensor, options, problem))
+    const char *path = options->operands.items[0];
+    if (!list_candidates(candidates, &selection->model, options, problem))
+        return PROBLEM_IN(problem, path);
+    for (size_t i = 0; i < candidates->count; i++) {
+        const struct entry *entry = candidates->items[i].entry;
+        if (is_chosen(&candidates->items[i]) &&
+            !check_name_is_new(paths, entry->name, entry->shard, problem))
             return false;
-        char *name;
-        if (asprintf(&name, "%s%s", options->prefix, tensor->name) < 0)
-            return OUT_OF_MEMORY(problem);
-        selection->choices[selection->count++] =
-            (struct choice){.tensor = tensor, .shard = shard, .name = name};
-        selection->bytes += (int64_t)tensor->data.count;
     }
-    return true;
-}
-
-static bool check_names_differ(const struct selection *selection, struct problem *problem)
-{
-    json_t *paths = json_object();
-    bool differ = true;
-    for (size_t i = 0; differ && i < selection->count; i++) {
-        const struct choice *choice = &selection->choices[i];
-        const char *path = choice->shard->path;
-        const char *earlier = json_string_value(json_object_get(paths, choice->name));
-        if (earlier)
-            differ = PROBLEM(problem, "both %s and %s hold tensor \"%s\"; load one of the files",
-                             earlier, path, choice->tensor->name);
-        else if (json_object_set_new_nocheck(paths, choice->name, json_string_nocheck(path)) != 0)
-            differ = OUT_OF_MEMORY(problem);
-    }
-    json_decref(paths);
-    return differ;
+    if (!check_all_can_be_held(candidates, options, problem))
+        return PROBLEM_IN(problem, path);
+    list_skipped(selection, candidates, problem);
+    return choose_all(selection, candidates, options, paths, problem) &&
+           (selection->count > 0 ||
+            PROBLEM(problem, "%s: nothing to load: %s%s", path,
+                    selection->skipped > 1 ? "no tensor can be a weight; for example, " : "",
+                    problem->text));
 }
 
 bool selection_make(struct selection *selection, const struct checkpoint *checkpoint,
                     const struct options *options, struct problem *problem)
 {
-    const char *path = options->operands.items[0];
-    size_t tensors = 0;
-    const struct shard *shard;
-    STAILQ_FOREACH (shard, &checkpoint->shards, link)
-        tensors += shard->tensors.count;
-    if (tensors == 0)
-        return PROBLEM(problem, "%s: nothing to load: it holds no tensors", path);
-    if (!check_globs(&options->only, checkpoint, problem))
-        return PROBLEM_IN(problem, path);
+    if (options->stack_experts && checkpoint->is_partial)
+        return PROBLEM(problem,
+                       "%s: one shard of several may lack some experts; for --stack-experts, give "
+                       "the model's folder",
+                       options->operands.items[0]);
+    if (!model_read(&selection->model, checkpoint, options->has_layout ? &options->layout : NULL,
+                    problem))
+        return false;
+    const size_t count = selection->model.count;
+    if (count == 0)
+        return PROBLEM(problem, "%s: nothing to load: it holds no tensors",
+                       options->operands.items[0]);
 
-    *selection = (struct selection){.choices = calloc(tensors, sizeof *selection->choices)};
-    if (!selection->choices)
-        return OUT_OF_MEMORY(problem);
-    STAILQ_FOREACH (shard, &checkpoint->shards, link)
-        if (!choose_from(selection, shard, options, problem))
-            return false;
-    if (selection->count == 0)
-        return PROBLEM(problem, "%s: nothing to load: %s%s", path,
-                       selection->skipped > 1 ? "no tensor can be a weight; for example, " : "",
-                       problem->text);
-    return check_names_differ(selection, problem);
+    selection->choices = calloc(count, sizeof *selection->choices);
+    selection->entries = calloc(count, sizeof(struct entry *));
+    struct candidates candidates = {.items = calloc(count, sizeof *candidates.items)};
+    json_t *paths = json_object();
+    bool is_made = selection->choices && selection->entries && candidates.items && paths
+                       ? select_from(selection, &candidates, options, paths, problem)
+                       : OUT_OF_MEMORY(problem);
+    for (size_t i = 0; i < candidates.count; i++)
+        free(candidates.items[i].stack);
+    free(candidates.items);
+    json_decref(paths);
+    return is_made;
 }
 
 void selection_destroy(struct selection *selection)
@@ -147,4 +324,6 @@ void selection_destroy(struct selection *selection)
     for (size_t i = 0; i < selection->count; i++)
         free(selection->choices[i].name);
     free(selection->choices);
+    free(selection->entries);
+    model_destroy(&selection->model);
 }

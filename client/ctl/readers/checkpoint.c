@@ -299,9 +299,8 @@ static bool add_folder(struct checkpoint *checkpoint, const char *folder, struct
 
 /* ---- Checkpoints ---------------------------------------------------------------------------- */
 
-bool checkpoint_open(struct checkpoint *checkpoint, const char *path, struct problem *problem)
+static bool add_path(struct checkpoint *checkpoint, const char *path, struct problem *problem)
 {
-    STAILQ_INIT(&checkpoint->shards);
     struct stat status;
     if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
         return add_folder(checkpoint, path, problem);
@@ -311,7 +310,23 @@ bool checkpoint_open(struct checkpoint *checkpoint, const char *path, struct pro
         return PROBLEM_IN(problem, path);
     bool is_index = !reader_for(file) && shard_index_recognises(file);
     mapped_file_close(file);
+    checkpoint->is_partial =
+        fnmatch("*[0-9]-of-[0-9]*.safetensors", path, 0) == 0 && !strstr(path, "-of-00001.");
     return is_index ? add_index(checkpoint, path, problem) : add_file(checkpoint, path, problem);
+}
+
+bool checkpoint_open(struct checkpoint *checkpoint, const char *path, struct problem *problem)
+{
+    *checkpoint = (struct checkpoint){.shards = STAILQ_HEAD_INITIALIZER(checkpoint->shards)};
+    if (!add_path(checkpoint, path, problem))
+        return false;
+    const struct shard *first = STAILQ_FIRST(&checkpoint->shards);
+    if (reader_for(first->file) == &safetensors_reader) {
+        char copy[PATH_MAX];
+        snprintf(copy, sizeof copy, "%s", first->path);
+        checkpoint->config = config_read(dirname(copy));
+    }
+    return true;
 }
 
 void checkpoint_close(struct checkpoint *checkpoint)

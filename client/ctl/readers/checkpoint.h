@@ -3,6 +3,7 @@
 #ifndef CTL_READERS_CHECKPOINT_H
 #define CTL_READERS_CHECKPOINT_H
 
+#include "client/ctl/readers/config.h"
 #include "client/ctl/readers/tensor.h"
 
 #include <sys/queue.h>
@@ -16,6 +17,8 @@ struct shard {
 
 struct checkpoint {
     STAILQ_HEAD(, shard) shards;
+    struct config config;
+    bool is_partial; /* it is one shard of several */
 };
 
 /* Maps and checks every file, without reading the values. Close it even after a failure. */

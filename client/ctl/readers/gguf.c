@@ -15,10 +15,7 @@
 struct gguf_type {
     const char *name;                /* NULL if unknown */
     int block_elements, block_bytes; /* 0 if unknown */
-
-    /* A type that can be loaded has one of these. */
-    amxgemm_dtype dtype;
-    const struct block_format *blocks;
+    amxgemm_dtype dtype;             /* 0 if it cannot be loaded */
 };
 
 /* Those that cannot be loaded are here to be named, and so that a file which is cut off inside one
@@ -26,26 +23,26 @@ struct gguf_type {
 static const struct gguf_type types[] = {
     [0] = {"F32", 1, 4, .dtype = AMXGEMM_F32},
     [1] = {"F16", 1, 2, .dtype = AMXGEMM_F16},
-    [2] = {"Q4_0", BLOCK_ELEMENTS, BLOCK_Q4_0_BYTES, .blocks = &block_q4_0},
-    [3] = {"Q4_1", 32, .block_bytes = 20},
-    [6] = {"Q5_0", 32, .block_bytes = 22},
-    [7] = {"Q5_1", 32, .block_bytes = 24},
-    [8] = {"Q8_0", BLOCK_ELEMENTS, BLOCK_Q8_0_BYTES, .blocks = &block_q8_0},
+    [2] = {"Q4_0", 32, 18, .dtype = AMXGEMM_Q4_0},
+    [3] = {"Q4_1", 32, 20, .dtype = AMXGEMM_Q4_1},
+    [6] = {"Q5_0", 32, 22, .dtype = AMXGEMM_Q5_0},
+    [7] = {"Q5_1", 32, 24, .dtype = AMXGEMM_Q5_1},
+    [8] = {"Q8_0", 32, 34, .dtype = AMXGEMM_Q8_0},
     [9] = {.name = "Q8_1"}, /* writers disagree on its size */
-    [10] = {"Q2_K", 256, .block_bytes = 84},
-    [11] = {"Q3_K", 256, .block_bytes = 110},
-    [12] = {"Q4_K", 256, .block_bytes = 144},
-    [13] = {"Q5_K", 256, .block_bytes = 176},
-    [14] = {"Q6_K", 256, .block_bytes = 210},
+    [10] = {"Q2_K", 256, 84, .dtype = AMXGEMM_Q2_K},
+    [11] = {"Q3_K", 256, 110, .dtype = AMXGEMM_Q3_K},
+    [12] = {"Q4_K", 256, 144, .dtype = AMXGEMM_Q4_K},
+    [13] = {"Q5_K", 256, 176, .dtype = AMXGEMM_Q5_K},
+    [14] = {"Q6_K", 256, 210, .dtype = AMXGEMM_Q6_K},
     [15] = {"Q8_K", 256, .block_bytes = 292},
     [16] = {"IQ2_XXS", 256, .block_bytes = 66},
     [17] = {"IQ2_XS", 256, .block_bytes = 74},
     [18] = {"IQ3_XXS", 256, .block_bytes = 98},
     [19] = {"IQ1_S", 256, .block_bytes = 50},
-    [20] = {"IQ4_NL", 32, .block_bytes = 18},
+    [20] = {"IQ4_NL", 32, 18, .dtype = AMXGEMM_IQ4_NL},
     [21] = {"IQ3_S", 256, .block_bytes = 110},
     [22] = {"IQ2_S", 256, .block_bytes = 82},
-    [23] = {"IQ4_XS", 256, .block_bytes = 136},
+    [23] = {"IQ4_XS", 256, 136, .dtype = AMXGEMM_IQ4_XS},
     [24] = {"I8", 1, .block_bytes = 1},
     [25] = {"I16", 1, .block_bytes = 2},
     [26] = {"I32", 1, .block_bytes = 4},
@@ -58,7 +55,7 @@ static const struct gguf_type types[] = {
     [33] = {.name = "Q4_0_8_8"},
     [34] = {"TQ1_0", 256, .block_bytes = 54},
     [35] = {"TQ2_0", 256, .block_bytes = 66},
-    [39] = {"MXFP4", 32, .block_bytes = 17},
+    [39] = {"MXFP4", 32, 17, .dtype = AMXGEMM_MXFP4},
     [40] = {"NVFP4", 64, .block_bytes = 36},
     [41] = {"Q1_0", 128, .block_bytes = 18},
 };
@@ -149,7 +146,6 @@ static bool take_type(struct gguf_cursor *cursor, struct tensor *tensor, struct 
     else
         snprintf(tensor->type_name, sizeof tensor->type_name, "number %" PRIu64, code);
     tensor->dtype = type.dtype;
-    tensor->blocks = type.blocks;
 
     place->is_sized = type.block_elements > 0;
     if (!place->is_sized)
@@ -306,4 +302,6 @@ static bool parse(struct bytes file, struct tensor_list *tensors, struct problem
     return parsed;
 }
 
-const struct reader gguf_reader = {recognises, parse, "F32, F16, BF16, Q8_0 or Q4_0"};
+const struct reader gguf_reader = {
+    recognises, parse,
+    "F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K to Q6_K, IQ4_NL, IQ4_XS or MXFP4"};

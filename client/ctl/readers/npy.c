@@ -15,7 +15,7 @@ enum {
     LENGTH_OFFSET = VERSION_OFFSET + 2,
     NEWEST_VERSION = 3,
     WORD_BYTES = 24,
-    WRITTEN_DATA_OFFSET = 128 /* a multiple of 64, with room for any two dimensions */
+    WRITTEN_DATA_OFFSET = 128 /* a multiple of 64, with room for the shape of any stack */
 };
 
 static const struct type {
@@ -220,19 +220,17 @@ static const char *code_of(amxgemm_dtype dtype)
     return dtype == AMXGEMM_F16 ? "f2" : "f4";
 }
 
-void npy_write(FILE *stream, const struct tensor *tensor)
+void npy_write_header(FILE *stream, amxgemm_dtype dtype, const int64_t *shape, int rank)
 {
     const uint16_t header_bytes = WRITTEN_DATA_OFFSET - LENGTH_OFFSET - sizeof header_bytes;
     const uint8_t version_and_length[] = {1, 0, header_bytes, 0};
     fputs(MAGIC, stream);
     fwrite(version_and_length, sizeof version_and_length, 1, stream);
 
-    int used = fprintf(stream, "{'descr': '<%s', 'fortran_order': False, 'shape': (",
-                       code_of(tensor->dtype));
-    if (tensor->rank == 1)
-        used += fprintf(stream, "%" PRId64 ",), }", tensor->columns);
-    else
-        used += fprintf(stream, "%" PRId64 ", %" PRId64 "), }", tensor->rows, tensor->columns);
+    int used =
+        fprintf(stream, "{'descr': '<%s', 'fortran_order': False, 'shape': (", code_of(dtype));
+    for (int i = 0; i < rank; i++)
+        used += fprintf(stream, "%s%" PRId64, i > 0 ? ", " : "", shape[i]);
+    used += fprintf(stream, "%s), }", rank == 1 ? "," : "");
     fprintf(stream, "%*s", header_bytes - used, "\n");
-    fwrite(tensor->data.start, 1, tensor->data.count, stream);
 }

@@ -6,8 +6,8 @@
 
 #include <stdio.h>
 
-/* For a row-major, little-endian tensor of rank 1 or 2, of F32, F16 or S32. Errors stay in the
- * stream. */
-void npy_write(FILE *stream, const struct tensor *tensor);
+/* For a row-major, little-endian array of F32, F16 or S32, of rank 1 to 3. Its values follow.
+ * Errors stay in the stream. */
+void npy_write_header(FILE *stream, amxgemm_dtype dtype, const int64_t *shape, int rank);
 
 #endif

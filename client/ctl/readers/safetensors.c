@@ -34,8 +34,9 @@ static const struct type {
     {"U32", 32, 0},
     {"U64", 64, 0},
     {"BOOL", 8, 0},
-    {"F8_E4M3", 8, 0},
+    {"F8_E4M3", 8, AMXGEMM_F8_E4M3},
     {"F8_E5M2", 8, 0},
+    {"F8_E8M0", 8, 0},
     {0},
 };
 
@@ -170,7 +171,7 @@ static bool parse(struct bytes file, struct tensor_list *tensors, struct problem
     return parsed;
 }
 
-const struct reader safetensors_reader = {recognises, parse, "F32, F16, BF16 or I8"};
+const struct reader safetensors_reader = {recognises, parse, "F32, F16, BF16, I8 or F8_E4M3"};
 
 /* ---- The index ------------------------------------------------------------------------------- */
 

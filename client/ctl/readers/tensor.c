@@ -1,9 +1,10 @@
-/* Builds shapes and lists of tensors, and unpacks quantised blocks without changing a value. */
+/* Builds shapes and lists of tensors, and reads single elements. */
 #include "client/ctl/readers/tensor.h"
 
 #include "proto/number.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 /* ---- Shapes and lists ------------------------------------------------------------------------ */
@@ -65,67 +66,33 @@ void tensor_list_destroy(struct tensor_list *list)
     *list = (struct tensor_list){0};
 }
 
-/* ---- Quantised blocks ------------------------------------------------------------------------ */
+/* ---- Elements -------------------------------------------------------------------------------- */
 
-enum {
-    NIBBLE_BITS = 4,
-    NIBBLE_MASK = 0xf,
-    Q4_0_OFFSET = 8
-};
-
-const struct block_format block_q8_0 = {AMXGEMM_S8, BLOCK_Q8_0_BYTES};
-const struct block_format block_q4_0 = {AMXGEMM_S4, BLOCK_Q4_0_BYTES};
-
-static float scale_of(struct bytes block)
+bool tensor_is_i64(const struct tensor *tensor)
 {
-    return f32_from_f16(bytes_number(block, BLOCK_SCALE_BYTES));
+    return strcmp(tensor->type_name, "I64") == 0;
 }
 
-/* Q4_0 adds 8 to each integer, and has the first half of them in the low nibbles. */
-static void read_integers(const struct block_format *format, struct bytes block,
-                          int8_t integers[BLOCK_ELEMENTS])
+bool tensor_is_e8m0(const struct tensor *tensor)
 {
-    const uint8_t *from = (const uint8_t *)block.start + BLOCK_SCALE_BYTES;
-    if (format->dtype == AMXGEMM_S8) {
-        memcpy(integers, from, BLOCK_ELEMENTS);
-        return;
-    }
-    for (int i = 0; i < BLOCK_ELEMENTS / 2; i++) {
-        integers[i] = (from[i] & NIBBLE_MASK) - Q4_0_OFFSET;
-        integers[i + BLOCK_ELEMENTS / 2] = (from[i] >> NIBBLE_BITS) - Q4_0_OFFSET;
-    }
+    return strcmp(tensor->type_name, "F8_E8M0") == 0;
 }
 
-/* S4 is in two's complement, and has the even elements in the low nibbles. */
-static void write_integers(amxgemm_dtype dtype, const int8_t integers[BLOCK_ELEMENTS], char *to)
+float tensor_float(const struct tensor *tensor, int64_t index)
 {
-    if (dtype == AMXGEMM_S8) {
-        memcpy(to, integers, BLOCK_ELEMENTS);
-        return;
+    if (!tensor->dtype) {
+        const uint8_t exponent = tensor->data.start[index];
+        return exponent == UINT8_MAX ? NAN : ldexpf(1, exponent - INT8_MAX);
     }
-    for (int i = 0; i < BLOCK_ELEMENTS; i += 2)
-        *to++ = (integers[i] & NIBBLE_MASK) | (integers[i + 1] & NIBBLE_MASK) << NIBBLE_BITS;
+    float value;
+    number_widen(&value, tensor->data.start + index * number_bytes(tensor->dtype), tensor->dtype,
+                 1);
+    return value;
 }
 
-void blocks_separate(const struct block_format *format, struct bytes blocks, char *integers,
-                     float *scales)
+int64_t tensor_integer(const struct tensor *tensor, int64_t index)
 {
-    for (; blocks.count > 0; blocks = bytes_after(blocks, format->bytes)) {
-        int8_t wide[BLOCK_ELEMENTS];
-        read_integers(format, blocks, wide);
-        write_integers(format->dtype, wide, integers);
-        integers += format->bytes - BLOCK_SCALE_BYTES;
-        *scales++ = scale_of(blocks);
-    }
-}
-
-void blocks_expand(const struct block_format *format, struct bytes blocks, float *values)
-{
-    for (; blocks.count > 0; blocks = bytes_after(blocks, format->bytes)) {
-        int8_t integers[BLOCK_ELEMENTS];
-        read_integers(format, blocks, integers);
-        float scale = scale_of(blocks);
-        for (int i = 0; i < BLOCK_ELEMENTS; i++)
-            *values++ = (float)integers[i] * scale;
-    }
+    size_t size = tensor->dtype == AMXGEMM_S32 ? sizeof(int32_t) : sizeof(int64_t);
+    uint64_t number = bytes_number(bytes_after(tensor->data, index * size), size);
+    return tensor->dtype == AMXGEMM_S32 ? (int32_t)number : (int64_t)number;
 }

@@ -6,41 +6,17 @@
 #include "client/ctl/problem.h"
 #include "client/ctl/readers/bytes.h"
 
-/* In GGUF's Q8_0 and Q4_0, a row is a run of blocks: an f16 scale and then 32 integers. */
-enum {
-    BLOCK_ELEMENTS = 32,
-    BLOCK_SCALE_BYTES = 2,
-    BLOCK_Q8_0_BYTES = BLOCK_SCALE_BYTES + BLOCK_ELEMENTS,
-    BLOCK_Q4_0_BYTES = BLOCK_SCALE_BYTES + BLOCK_ELEMENTS / 2,
-};
-
-struct block_format {
-    amxgemm_dtype dtype; /* that holds the same integers */
-    size_t bytes;
-};
-
-extern const struct block_format block_q8_0, block_q4_0;
-
-/* Writes the integers as the format's dtype, which takes all of a block's bytes but the scale's,
- * and a scale for each block. */
-void blocks_separate(const struct block_format *format, struct bytes blocks, char *integers,
-                     float *scales);
-
-/* Writes each integer times its scale. f32 holds these exactly: they have at most 8 + 11 bits. */
-void blocks_expand(const struct block_format *format, struct bytes blocks, float *values);
-
 enum {
     TENSOR_TYPE_NAME_BYTES = 32
 };
 
-/* A reader guarantees that, if dtype or blocks is set, data holds exactly the shape. */
+/* A reader guarantees that, if dtype is set, data holds exactly the shape. */
 struct tensor {
     char *name;        /* owned by the list; NULL in a format without names */
     struct bytes data; /* within the file */
 
     char type_name[TENSOR_TYPE_NAME_BYTES]; /* in the format's own words */
     amxgemm_dtype dtype;                    /* as the library takes it; 0 if it has no such type */
-    const struct block_format *blocks;      /* for a quantised type, which has no dtype */
     bool is_f64;                            /* dtype is F32, and the values need rounding */
     bool is_big_endian, is_column_major;
 
@@ -62,6 +38,15 @@ struct tensor_list {
 
 /* Appends a dimension to the shape. Fails if it is negative or the size no longer fits. */
 bool tensor_add_dimension(struct tensor *tensor, int64_t length, struct problem *problem);
+
+/* Types that the library lacks, and that only tables have. E8M0 is a bare exponent. */
+bool tensor_is_i64(const struct tensor *tensor);
+bool tensor_is_e8m0(const struct tensor *tensor);
+
+/* One element of a little-endian tensor: of a floating type or E8M0; and of 32 or 64-bit integers.
+ */
+float tensor_float(const struct tensor *tensor, int64_t index);
+int64_t tensor_integer(const struct tensor *tensor, int64_t index);
 
 /* Appends a scalar with no type and a copy of the name, which may be NULL. The result is valid
  * until the next call, and NULL if memory has run out. */

@@ -2,13 +2,16 @@
 #include "client/ctl/readers/values.h"
 
 #include "client/ctl/readers/mapped_file.h"
+#include "client/lib/fp8.h"
+#include "proto/blocks.h"
 #include "proto/dtype.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #define CHUNK_ELEMENTS (INT64_C(1) << 19) /* at most 4 MiB of the file */
-#define CHUNK_BLOCKS (CHUNK_ELEMENTS / BLOCK_ELEMENTS)
+
+/* ---- Tensors --------------------------------------------------------------------------------- */
 
 static void swap_bytes(char *to, struct bytes from, size_t element_bytes)
 {
@@ -54,52 +57,8 @@ static bool convert(char *to, const struct tensor *tensor, struct problem *probl
     return true;
 }
 
-/* Blocks too are unpacked a chunk at a time, so that the file's pages can be released. */
-static struct bytes chunk_of_blocks(const struct tensor *tensor, int64_t first)
-{
-    struct bytes rest = bytes_after(tensor->data, first * tensor->blocks->bytes);
-    size_t most = CHUNK_BLOCKS * tensor->blocks->bytes;
-    return (struct bytes){rest.start, rest.count < most ? rest.count : most};
-}
-
-static bool read_blocks(struct values *values, const struct tensor *tensor, struct problem *problem)
-{
-    int64_t count = tensor->elements / BLOCK_ELEMENTS;
-    size_t integer_bytes = tensor->blocks->bytes - BLOCK_SCALE_BYTES;
-    values->dtype = tensor->blocks->dtype;
-    values->data = values->copy = malloc(count * integer_bytes);
-    values->scales = malloc(count * sizeof *values->scales);
-    if (!values->copy || !values->scales)
-        return OUT_OF_MEMORY(problem);
-    for (int64_t done = 0; done < count; done += CHUNK_BLOCKS) {
-        struct bytes chunk = chunk_of_blocks(tensor, done);
-        blocks_separate(tensor->blocks, chunk, values->copy + done * integer_bytes,
-                        values->scales + done);
-        mapped_file_release(chunk);
-    }
-    return true;
-}
-
-bool values_read_expanded(struct values *values, const struct tensor *tensor,
-                          struct problem *problem)
-{
-    float *expanded = malloc(tensor->elements * sizeof *expanded);
-    if (!expanded)
-        return OUT_OF_MEMORY(problem);
-    values->dtype = AMXGEMM_F32;
-    values->data = values->copy = (char *)expanded;
-    for (int64_t done = 0; done < tensor->elements / BLOCK_ELEMENTS; done += CHUNK_BLOCKS) {
-        struct bytes chunk = chunk_of_blocks(tensor, done);
-        blocks_expand(tensor->blocks, chunk, expanded + done * BLOCK_ELEMENTS);
-        mapped_file_release(chunk);
-    }
-    return true;
-}
-
 bool values_read(struct values *values, const struct tensor *tensor, struct problem *problem)
 {
-    if (tensor->blocks)
-        return read_blocks(values, tensor, problem);
     values->data = tensor->data.start;
     values->dtype = tensor->dtype;
     if (tensor->elements == 0 || !(tensor->is_f64 || tensor->is_big_endian))
@@ -133,4 +92,89 @@ void values_destroy(struct values *values)
 {
     free(values->copy);
     free(values->scales);
+    free(values->zero_points);
+    free(values->group_index);
+}
+
+/* ---- Q8_0 and Q4_0 --------------------------------------------------------------------------- */
+
+amxgemm_dtype values_integers_of(amxgemm_dtype dtype)
+{
+    return dtype == AMXGEMM_Q8_0 ? AMXGEMM_S8 : dtype == AMXGEMM_Q4_0 ? AMXGEMM_S4 : 0;
+}
+
+bool values_separate(struct values *values, struct problem *problem)
+{
+    const amxgemm_dtype given = values->dtype;
+    const int64_t count = values->n * values->k / BLOCK_ELEMENTS;
+    const int64_t chunk_blocks = CHUNK_ELEMENTS / BLOCK_ELEMENTS;
+    const int64_t block_bytes = number_block(given).bytes;
+    const int64_t integer_bytes = number_row_bytes(values_integers_of(given), BLOCK_ELEMENTS);
+    const char *block = values->data;
+    values->dtype = values_integers_of(given);
+    values->group_size = BLOCK_ELEMENTS;
+    values->data = values->copy = malloc(count * integer_bytes);
+    values->scales = malloc(count * sizeof *values->scales);
+    if (!values->copy || !values->scales)
+        return OUT_OF_MEMORY(problem);
+    for (int64_t i = 0; i < count; i++, block += block_bytes) {
+        struct block_parts parts;
+        block_take_apart(&parts, given, (const uint8_t *)block);
+        values->scales[i] = f32_from_f16(*(const unaligned_u16 *)parts.scales);
+        /* A code counts up from 0, and an integer from minus half the range. */
+        for (int64_t j = 0; j < integer_bytes; j++)
+            values->copy[i * integer_bytes + j] =
+                (char)(given == AMXGEMM_Q8_0
+                           ? parts.codes[j] ^ 0x80
+                           : (parts.codes[2 * j] | parts.codes[2 * j + 1] << 4) ^ 0x88);
+        if (i > 0 && i % chunk_blocks == 0)
+            mapped_file_release(
+                (struct bytes){block - chunk_blocks * block_bytes, chunk_blocks * block_bytes});
+    }
+    return true;
+}
+
+/* ---- Expanding ------------------------------------------------------------------------------- */
+
+static float code_of(const struct values *values, int64_t channel, int64_t i)
+{
+    if (values->dtype == AMXGEMM_S4) {
+        uint8_t pair = values->data[channel * number_row_bytes(AMXGEMM_S4, values->k) + i / 2];
+        return (float)((int8_t)(i % 2 ? pair : pair << 4) >> 4);
+    }
+    char code = values->data[values->layout == AMXGEMM_NK ? channel * values->k + i
+                                                          : i * values->n + channel];
+    if (values->dtype == AMXGEMM_S8)
+        return (float)(int8_t)code;
+    return fp8_is_nan(code) ? NAN : f32_from_fp8(code);
+}
+
+static void apply_scales(float *to, const struct values *values)
+{
+    const int64_t group_size = values->group_size ? values->group_size : values->k;
+    const int64_t groups = (values->k - 1) / group_size + 1;
+    for (int64_t channel = 0; channel < values->n; channel++) {
+        for (int64_t i = 0; i < values->k; i++) {
+            const int64_t at =
+                channel * groups + (values->group_index ? values->group_index[i] : i / group_size);
+            const float zero = values->zero_points ? (float)values->zero_points[at] : 0;
+            *to++ = (code_of(values, channel, i) - zero) * values->scales[at];
+        }
+    }
+}
+
+bool values_expand(struct values *values, struct problem *problem)
+{
+    const int64_t n = values->n, k = values->k;
+    float *expanded = malloc(n * k * sizeof *expanded);
+    if (!expanded)
+        return OUT_OF_MEMORY(problem);
+    if (number_is_in_blocks(values->dtype))
+        blocks_widen(expanded, values->data, values->dtype, n * k);
+    else
+        apply_scales(expanded, values);
+    values_destroy(values);
+    *values =
+        (struct values){(char *)expanded, AMXGEMM_F32, AMXGEMM_NK, n, k, .copy = (char *)expanded};
+    return true;
 }

@@ -1,28 +1,40 @@
-/* A tensor's values as the library takes them: little-endian, and apart from any scales. */
+/* A matrix's values as the library takes them, and the changes of form that it does not make. */
 #ifndef CTL_READERS_VALUES_H
 #define CTL_READERS_VALUES_H
 
 #include "client/ctl/readers/tensor.h"
 
-/* Start from zeroes, and destroy it even after a failure. */
+/* The fields are those of amxgemm_weight_desc. Start from zeroes, and destroy it even after a
+ * failure. */
 struct values {
-    const char *data; /* the file's own bytes wherever they will do */
+    const char *data; /* the file's own bytes wherever they will do; else `copy` */
     amxgemm_dtype dtype;
-    float *scales; /* one for each block; NULL if there are none */
+    amxgemm_layout layout;
+    int64_t n, k, group_size;
+
+    /* Owned, and each may be NULL. */
     char *copy;
+    float *scales;
+    int8_t *zero_points;
+    int32_t *group_index;
 };
 
-/* The tensor must have a dtype or blocks, and lie in a mapped file. The values keep the file's
- * order. */
+/* Sets the data and dtype alone: little-endian, and in the file's order. The tensor must have a
+ * dtype, and lie in a mapped file. */
 bool values_read(struct values *values, const struct tensor *tensor, struct problem *problem);
 
-/* The same, but row-major whatever the file's order. */
+/* The same, but row-major whatever the file's order. Not for a type in blocks. */
 bool values_read_by_rows(struct values *values, const struct tensor *tensor,
                          struct problem *problem);
 
-/* For a tensor of blocks: as F32, with the scales multiplied in. */
-bool values_read_expanded(struct values *values, const struct tensor *tensor,
-                          struct problem *problem);
+/* S8 for Q8_0 and S4 for Q4_0, which hold the same integers; 0 for any other type. */
+amxgemm_dtype values_integers_of(amxgemm_dtype dtype);
+
+/* From such blocks, in a mapped file, to their integers and scales. */
+bool values_separate(struct values *values, struct problem *problem);
+
+/* From blocks, or codes with scales, to F32. */
+bool values_expand(struct values *values, struct problem *problem);
 
 void values_destroy(struct values *values);
 

@@ -12,6 +12,10 @@ struct framing {
 
 #define FRAMING_SAFETENSORS ((struct framing){"", 0, sizeof(uint64_t)})
 
+/* An entry of such a header. */
+#define TENSOR(name, dtype, shape, offsets)                                                        \
+    "\"" name "\":{\"dtype\":\"" dtype "\",\"shape\":" shape ",\"data_offsets\":" offsets "}"
+
 struct framed_file {
     size_t bytes;
     char content[1024];

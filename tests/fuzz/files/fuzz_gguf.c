@@ -2,6 +2,7 @@
  * is named as the first of two parts, and the second never changes. */
 #include "client/ctl/readers/reader.h"
 #include "client/ctl/readers/values.h"
+#include "proto/number.h"
 #include "tests/fuzz/files/loading.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -28,7 +29,10 @@ enum tensor_type {
 };
 
 enum {
-    ALIGNMENT = 32
+    ALIGNMENT = 32,
+    BLOCK_ELEMENTS = 32,
+    BLOCK_Q8_0_BYTES = 34,
+    BLOCK_Q4_0_BYTES = 18
 };
 
 /* ---- Seeds ---------------------------------------------------------------------------------- */
@@ -165,32 +169,31 @@ void fuzz_write_seeds(void)
 
 /* ---- Runs ----------------------------------------------------------------------------------- */
 
-/* As amxgemm.h defines the two types. */
-static int integer_at(const struct values *values, int64_t index)
+/* As GGUF defines the two types. */
+static float value_at(const struct tensor *tensor, int64_t index)
 {
-    if (values->dtype == AMXGEMM_S8)
-        return (int8_t)values->data[index];
-    int nibble = (uint8_t)values->data[index / 2] >> (index % 2 * 4) & 0xf;
-    return nibble < 8 ? nibble : nibble - 16;
+    const int64_t i = index % BLOCK_ELEMENTS;
+    const char *block =
+        tensor->data.start + index / BLOCK_ELEMENTS * number_block(tensor->dtype).bytes;
+    const char *codes = block + sizeof(uint16_t);
+    const int level = tensor->dtype == AMXGEMM_Q8_0
+                          ? (int8_t)codes[i]
+                          : ((uint8_t)codes[i % 16] >> i / 16 * 4 & 0xF) - 8;
+    return (float)level * f32_from_f16(*(const unaligned_u16 *)block);
 }
 
-/* The two forms in which blocks can reach the library must mean the same weight. */
+/* Taking the blocks apart must keep their values. */
 static void check_blocks(const struct tensor *tensor)
 {
-    REQUIRE(tensor->columns % BLOCK_ELEMENTS == 0);
-    REQUIRE(tensor->data.count == tensor->elements / BLOCK_ELEMENTS * tensor->blocks->bytes);
     struct problem problem;
-    struct values apart = {0};
-    struct values expanded = {0};
-    REQUIRE(values_read(&apart, tensor, &problem));
-    REQUIRE(values_read_expanded(&expanded, tensor, &problem));
+    struct values values = {.n = tensor->elements / tensor->columns, .k = tensor->columns};
+    REQUIRE(values_read(&values, tensor, &problem) && values_separate(&values, &problem) &&
+            values_expand(&values, &problem));
     for (int64_t i = 0; i < tensor->elements; i++) {
-        float product = (float)integer_at(&apart, i) * apart.scales[i / BLOCK_ELEMENTS];
-        float value = ((const float *)expanded.data)[i];
-        REQUIRE(product == value || (isnan(product) && isnan(value)));
+        float value = ((const float *)values.data)[i];
+        REQUIRE(value == value_at(tensor, i) || (isnan(value) && isnan(value_at(tensor, i))));
     }
-    values_destroy(&apart);
-    values_destroy(&expanded);
+    values_destroy(&values);
 }
 
 void fuzz_run(const char *input, size_t bytes)
@@ -202,7 +205,7 @@ void fuzz_run(const char *input, size_t bytes)
     struct tensor_list tensors = {0};
     if (reader_parse((struct bytes){input, bytes}, &tensors, &problem))
         for (size_t i = 0; i < tensors.count; i++)
-            if (tensors.items[i].blocks)
+            if (values_integers_of(tensors.items[i].dtype) && tensors.items[i].elements > 0)
                 check_blocks(&tensors.items[i]);
     tensor_list_destroy(&tensors);
 }

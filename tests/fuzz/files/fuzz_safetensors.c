@@ -4,9 +4,6 @@
 #include "tests/fuzz/files/loading.h"
 #include "tests/fuzz/fuzz.h"
 
-#define TENSOR(name, dtype, shape, offsets)                                                        \
-    "\"" name "\":{\"dtype\":\"" dtype "\",\"shape\":" shape ",\"data_offsets\":" offsets "}"
-
 void fuzz_set_up(void)
 {
     loading_set_up();

@@ -2,8 +2,9 @@
 #include "tests/fuzz/files/loading.h"
 
 #include "client/ctl/commands/selection.h"
-#include "client/ctl/readers/values.h"
+#include "client/ctl/commands/storing.h"
 #include "proto/dtype.h"
+#include "proto/number.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <ftw.h>
@@ -64,6 +65,11 @@ static void check_shape(const struct tensor *tensor)
 {
     REQUIRE(tensor->rows >= 0 && tensor->columns >= 0 && tensor->elements >= 0);
     REQUIRE(tensor->rank > 2 || (__int128)tensor->rows * tensor->columns == tensor->elements);
+    if (number_is_in_blocks(tensor->dtype)) {
+        REQUIRE(tensor->columns % number_block(tensor->dtype).elements == 0);
+        REQUIRE((size_t)number_row_bytes(tensor->dtype, tensor->elements) == tensor->data.count);
+        return;
+    }
     size_t element_bytes = tensor->is_f64 ? sizeof(double) : (size_t)dtype_bytes(tensor->dtype);
     REQUIRE((__int128)tensor->elements * element_bytes == tensor->data.count);
 }
@@ -85,31 +91,61 @@ static void check_shard(const struct shard *shard)
     }
 }
 
-/* By rows, as `matmul` reads its A: that is all that `load` does, and a transposition. */
-static bool read_values(const struct tensor *tensor, struct problem *problem)
+static bool is_readable(const void *start, int64_t bytes)
 {
-    struct values values = {0};
-    bool read = values_read_by_rows(&values, tensor, problem);
-    size_t bytes = tensor->elements * dtype_bytes(tensor->dtype);
-    REQUIRE(!read || !__asan_region_is_poisoned((void *)values.data, bytes));
-    values_destroy(&values);
-    return read;
+    return !__asan_region_is_poisoned((void *)start, bytes);
 }
 
-static bool load(const struct checkpoint *checkpoint, const char *path, struct problem *problem)
+/* As `matmul` reads its A. */
+static void read_by_rows(const struct tensor *tensor)
 {
-    const struct shard *shard;
-    STAILQ_FOREACH (shard, &checkpoint->shards, link)
-        check_shard(shard);
+    struct values values = {0};
+    if (values_read_by_rows(&values, tensor, &(struct problem){""}))
+        REQUIRE(is_readable(values.data, tensor->elements * dtype_bytes(tensor->dtype)));
+    values_destroy(&values);
+}
 
-    struct options options = {.operands = {&path, 1}, .prefix = ""};
-    struct selection selection = {0};
-    bool loaded = selection_make(&selection, checkpoint, &options, problem);
-    REQUIRE(!loaded || selection.count > 0);
-    for (size_t i = 0; loaded && i < selection.count; i++) {
+/* All that the library will read is there, and codes come with their scales. */
+static void check_values(const struct values *values, const struct matrix *matrix)
+{
+    REQUIRE(values->n > 0 && values->k > 0);
+    REQUIRE(is_readable(values->data, values->n * number_row_bytes(values->dtype, values->k)));
+    const int64_t groups = values->group_size ? (values->k - 1) / values->group_size + 1 : 1;
+    REQUIRE(!values->scales || is_readable(values->scales, values->n * groups * sizeof(float)));
+    REQUIRE(!values->zero_points || is_readable(values->zero_points, values->n * groups));
+    for (int64_t i = 0; values->group_index && i < values->k; i++)
+        REQUIRE(values->group_index[i] >= 0 && values->group_index[i] < groups);
+    REQUIRE(values->scales || number_is_floating(values->dtype) ||
+            number_is_in_blocks(values->dtype) ||
+            (values->dtype == AMXGEMM_S8 && matrix->scheme == SCHEME_NONE));
+}
+
+static bool read_choice(const struct choice *choice, const struct options *options,
+                        struct problem *problem)
+{
+    bool is_read = true;
+    for (int64_t i = 0; is_read && i < choice_parts(choice); i++) {
+        const struct matrix *matrix = &choice_entry(choice, i)->matrix;
+        struct values values = {0};
         problem->text[0] = '\0'; /* it may say why another tensor was skipped */
-        loaded = read_values(selection.choices[i].tensor, problem);
+        is_read = storing_read(matrix, choice_slice(choice, i), options, 0, &values, problem);
+        if (is_read)
+            check_values(&values, matrix);
+        values_destroy(&values);
+        if (matrix->codes->rank == 2 && dtype_bytes(matrix->codes->dtype))
+            read_by_rows(matrix->codes);
     }
+    return is_read;
+}
+
+static bool load(const struct checkpoint *checkpoint, const struct options *options,
+                 struct problem *problem)
+{
+    struct selection selection = {0};
+    bool loaded = selection_make(&selection, checkpoint, options, problem);
+    REQUIRE(!loaded || selection.count > 0);
+    for (size_t i = 0; loaded && i < selection.count; i++)
+        loaded = read_choice(&selection.choices[i], options, problem);
     selection_destroy(&selection);
     return loaded;
 }
@@ -121,13 +157,31 @@ static bool gives_reason(const char *text)
     return bytes > strlen(": ") && strcmp(text + bytes - strlen(": "), ": ") != 0;
 }
 
+/* Once as it is, and once with the options that change most. */
+static void try_loads(const struct checkpoint *checkpoint, const char *path)
+{
+    const struct shard *shard;
+    STAILQ_FOREACH (shard, &checkpoint->shards, link)
+        check_shard(shard);
+
+    struct options options = {.operands = {&path, 1}, .prefix = ""};
+    struct problem problem = {""};
+    REQUIRE(load(checkpoint, &options, &problem) || gives_reason(problem.text));
+    options.stack_experts = options.has_layout = true;
+    options.layout = AMXGEMM_KN;
+    options.store_as = AMXGEMM_S4;
+    problem.text[0] = '\0';
+    REQUIRE(load(checkpoint, &options, &problem) || gives_reason(problem.text));
+}
+
 void loading_try(const char *name)
 {
     struct path path = in_model(name);
     struct problem problem = {""};
     struct checkpoint checkpoint;
-    if (!checkpoint_open(&checkpoint, path.text, &problem) ||
-        !load(&checkpoint, path.text, &problem))
+    if (checkpoint_open(&checkpoint, path.text, &problem))
+        try_loads(&checkpoint, path.text);
+    else
         REQUIRE(gives_reason(problem.text));
     checkpoint_close(&checkpoint);
 }
