@@ -33,10 +33,12 @@ LINK = $(SANITIZERS) -pthread $(LDFLAGS)
 
 # A kernel's file name ends in its instruction set, and no other file is compiled for one.
 ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
+ISA_FLAGS_avxvnni := -mavx2 -mfma -mf16c -mavxvnni
 ISA_FLAGS_avx512f := -mavx512f
 ISA_FLAGS_avx512bw := -mavx512bw
 ISA_FLAGS_avx512vnni := -mavx512vnni
 ISA_FLAGS_avx512bf16 := -mavx512bf16
+ISA_FLAGS_avx512vbmi := -mavx512vbmi -mavx512bf16
 isa_flags = $(ISA_FLAGS_$(lastword $(subst _, ,$(basename $(notdir $1)))))
 
 # The objects of the sources in some folders, and of those at any depth under them.

@@ -174,6 +174,10 @@ typedef struct {
      * F8_E4M3 lacks that. With 16, A and W's values are rounded to BF16 on AMX, and are F32
      * elsewhere. With 0 the daemon chooses, unless the name already has this content. */
     int64_t activation_bits;
+    /* For S8 and S4 data whose groups are scattered, as by GPTQ's act-order: the group of each of
+     * the k inputs. No group may have more of them than it would with NULL (or else UNSUPPORTED).
+     */
+    const int32_t *group_index;
 } amxgemm_weight_desc;
 
 typedef struct {

@@ -11,6 +11,15 @@ enum {
 
     SCALING_WIDE_A = 4, /* a floating A is not quantised to 8 bits */
 
+    /* For a weight in groups. Its elements of K may be stored in an *order* of their own: k
+     * uint32_t that follow each strip, and give the column of A that each element meets. */
+    SCALING_REORDERED = 8,
+
+    /* For a weight in groups, all of whose scales are such numbers. They still travel as f32. */
+    SCALING_F16_SCALES = 16,
+    SCALING_BF16_SCALES = 32,
+    SCALING_SHORT_SCALES = SCALING_F16_SCALES | SCALING_BF16_SCALES,
+
     /* Only in an offer, which may have one of these in place of SCALING_WIDE_A. With none of the
      * three it gets 8 bits, but like SCALING_ANY_A it matches the same content at 16. */
     SCALING_NARROW_A = 0x100,
@@ -36,6 +45,11 @@ static inline int64_t scaling_channel_bytes(struct scaling scaling, amxgemm_dtyp
 {
     int64_t group_bytes = sizeof(float) + sizeof(int8_t);
     return number_row_bytes(dtype, k) + scaling_groups(scaling, dtype, k) * group_bytes;
+}
+
+static inline int64_t scaling_order_bytes(struct scaling scaling, int64_t k)
+{
+    return scaling.traits & SCALING_REORDERED ? k * (int64_t)sizeof(uint32_t) : 0;
 }
 
 #endif

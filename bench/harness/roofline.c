@@ -35,6 +35,7 @@
 PEAK_LOOP(fma_256, "vfmadd231ps %%ymm12, %%ymm13, %%ymm\\i")
 PEAK_LOOP(fma_512, "vfmadd231ps %%zmm12, %%zmm13, %%zmm\\i")
 PEAK_LOOP(bf16_512, "vdpbf16ps %%zmm12, %%zmm13, %%zmm\\i")
+PEAK_LOOP(vnni_256, "%{vex%} vpdpbusd %%ymm12, %%ymm13, %%ymm\\i")
 PEAK_LOOP(vnni_512, "vpdpbusd %%zmm12, %%zmm13, %%zmm\\i")
 PEAK_LOOP(words_256, "vpmaddwd %%ymm12, %%ymm13, %%ymm14; vpaddd %%ymm14, %%ymm\\i, %%ymm\\i")
 PEAK_LOOP(words_512, "vpmaddwd %%zmm12, %%zmm13, %%zmm14; vpaddd %%zmm14, %%zmm\\i, %%zmm\\i")
@@ -67,6 +68,7 @@ static const struct peak {
     {CPU_AVX512BF16, false, bf16_512, 64},    {CPU_AVX2, true, words_256, 32},
     {CPU_AVX512BW, true, words_512, 64},      {CPU_AVX512VNNI, true, vnni_512, 128},
     {CPU_AMX, false, bf16_tiles, 16384 / 32}, {CPU_AMX, true, int8_tiles, 32768 / 32},
+    {CPU_AVXVNNI, true, vnni_256, 64},
 };
 
 struct probe {

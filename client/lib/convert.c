@@ -60,11 +60,6 @@ static void keep_levels(const struct source *source, int64_t channel, const char
         store_group(source, out, i, given_group(source, channel, i));
 }
 
-static int64_t group_end(const struct source *source, int64_t index)
-{
-    return index + 1 < source->groups ? (index + 1) * source->group_size : source->k;
-}
-
 static void read_values(const struct source *source, int64_t channel, const char *given,
                         float *values)
 {
@@ -76,9 +71,13 @@ static void read_values(const struct source *source, int64_t channel, const char
         blocks_widen(values, given, source->dtype, source->k);
         return;
     }
-    for (int64_t index = 0; index < source->groups; index++) {
+    for (int64_t i = 0; source->group_index && i < source->k; i++) {
+        struct group group = given_group(source, channel, source->group_index[i]);
+        values[i] = level_at(given, source->dtype, i, group.zero_point) * group.scale;
+    }
+    for (int64_t index = 0; !source->group_index && index < source->groups; index++) {
         struct group group = given_group(source, channel, index);
-        for (int64_t i = index * source->group_size; i < group_end(source, index); i++)
+        for (int64_t i = index * source->group_size; i < source_group_end(source, index); i++)
             values[i] = level_at(given, source->dtype, i, group.zero_point) * group.scale;
     }
 }
@@ -285,9 +284,9 @@ static void quantise(const struct source *source, float *restrict values, char *
     const int64_t k = source->k;
     for (int64_t index = 0; index < source->groups; index++) {
         int64_t first = index * source->group_size;
-        store_group(
-            source, out, index,
-            quantise_group(values + first, group_end(source, index) - first, source->store_as));
+        store_group(source, out, index,
+                    quantise_group(values + first, source_group_end(source, index) - first,
+                                   source->store_as));
     }
     if (source->store_as == AMXGEMM_S8) {
         for (int64_t i = 0; i < k; i++)
@@ -306,7 +305,7 @@ static void quantise_to_fp8(const struct source *source, const float *restrict v
 {
     for (int64_t index = 0; index < source->groups; index++) {
         const int64_t first = index * source->group_size;
-        const int64_t end = group_end(source, index);
+        const int64_t end = source_group_end(source, index);
         const float below = find_reach(values + first, end - first, f32_to_bits(-0.0f));
         const float above = find_reach(values + first, end - first, 0);
         float scale = (above > below ? above : below) / FP8_MAX;
@@ -351,6 +350,20 @@ convert(const struct source *source, int64_t channel, const char *given, float *
     else if (status == AMXGEMM_OK)
         quantise(source, scratch, out);
     return status;
+}
+
+void convert_order(const struct source *source, const unaligned_u32 *order, char *scratch,
+                   char *out)
+{
+    const amxgemm_dtype dtype = source->store_as;
+    const int64_t k = source->k;
+    for (int64_t i = 0; i < k; i++)
+        scratch[i] = (char)integer_at(out, dtype, i);
+    for (int64_t i = 0; dtype == AMXGEMM_S8 && i < k; i++)
+        out[i] = scratch[order[i]];
+    for (int64_t i = 0; dtype == AMXGEMM_S4 && i < k; i += 2)
+        out[i / 2] = (char)((scratch[order[i]] & 0x0F) |
+                            (i + 1 < k ? (uint8_t)scratch[order[i + 1]] << 4 : 0));
 }
 
 /* The caller may flush subnormals or round its own way, but one content must give one weight. */

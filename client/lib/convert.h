@@ -13,4 +13,8 @@ amxgemm_status convert_check_blocks(const struct source *source, int64_t channel
 amxgemm_status convert_channel(const struct source *source, int64_t channel, const char *given,
                                float *scratch, char *out);
 
+/* Puts the integers of such a channel in an order. `scratch` has k bytes. */
+void convert_order(const struct source *source, const unaligned_u32 *order, char *scratch,
+                   char *out);
+
 #endif

@@ -3,6 +3,7 @@
 #include "client/lib/block_quantiser.h"
 #include "client/lib/client.h"
 #include "client/lib/fp8.h"
+#include "client/lib/groups.h"
 #include "client/lib/upload.h"
 #include "proto/dtype.h"
 
@@ -202,6 +203,21 @@ static amxgemm_status check_scales(amxgemm_client *client, const struct source *
     return AMXGEMM_OK;
 }
 
+static amxgemm_status import_group_index(amxgemm_client *client, struct source *source,
+                                         const int32_t *group_index)
+{
+    static const struct matrix_names names = {"group_index", "rows", "k", "k", "dtype"};
+    struct matrix_shape shape = {&names, 1, source->k, 0, AMXGEMM_S32};
+    source->group_index = (const unaligned_u32 *)group_index;
+    if (!group_index)
+        return AMXGEMM_OK;
+    if (source->dtype != AMXGEMM_S8 && source->dtype != AMXGEMM_S4)
+        return ERROR(INVALID, "group_index is for s8 and s4 data, but dtype is %s",
+                     dtype_name(source->dtype));
+    amxgemm_status status = check_memory(client, group_index, &shape, &(struct extent){0});
+    return status == AMXGEMM_OK ? groups_check_index(source) : status;
+}
+
 /* The source borrows what the desc points to. */
 static amxgemm_status import_desc(amxgemm_client *client, struct source *source,
                                   const amxgemm_weight_desc *desc)
@@ -212,7 +228,8 @@ static amxgemm_status import_desc(amxgemm_client *client, struct source *source,
         (status = check_type("dtype", source->dtype)) ||
         (status = check_type("store_as", source->store_as)) ||
         (status = check_conversion(source)) || (status = import_groups(source, desc)) ||
-        (status = import_activation_bits(source, desc)))
+        (status = import_activation_bits(source, desc)) ||
+        (status = import_group_index(client, source, desc->group_index)))
         return status;
     return check_scales(client, source);
 }
@@ -258,6 +275,8 @@ static amxgemm_status import_experts(amxgemm_client *client, struct source *sour
     }
     if (status != AMXGEMM_OK)
         error_prefix("expert %zu", i);
+    else
+        groups_choose_storage(sources, (int64_t)count);
     return status;
 }
 
@@ -353,6 +372,7 @@ amxgemm_status amxgemm_register(amxgemm_client *client, const amxgemm_weight_des
     amxgemm_status status;
     if ((status = client_check(client)) || (status = import_weight(client, &source, desc)))
         return status;
+    groups_choose_storage(&source, 1);
     return register_as(client, &(struct sources){&source, 1, false}, desc, out);
 }
 

@@ -14,11 +14,23 @@ struct source {
     int64_t group_size, groups;  /* k and 1 if it has none */
     const unaligned_f32 *scales; /* as given */
     const int8_t *zero_points;
+    const unaligned_u32 *group_index;
     struct scaling stored;
 };
 
 /* Copies whole output channels, one after another, without gaps. */
 void source_copy_channels(const struct source *source, int64_t first, int64_t count, char *out);
+
+static inline int64_t source_group_of(const struct source *source, int64_t column)
+{
+    return source->group_index ? source->group_index[column] : column / source->group_size;
+}
+
+/* Among columns that are in the order of their groups. */
+static inline int64_t source_group_end(const struct source *source, int64_t group)
+{
+    return group + 1 < source->groups ? (group + 1) * source->group_size : source->k;
+}
 
 /* Whether the channels, as they are copied, are all that the daemon needs. */
 static inline bool source_is_plain(const struct source *source)

@@ -2,6 +2,7 @@
 #include "client/lib/upload.h"
 
 #include "client/lib/convert.h"
+#include "client/lib/groups.h"
 
 #include <stdlib.h>
 
@@ -26,6 +27,11 @@ static int64_t strip_channels(const struct source *source)
     if (channels >= PANEL_CHANNELS)
         return channels - channels % PANEL_CHANNELS;
     return channels > 0 ? channels : 1;
+}
+
+static int64_t strip_bytes(const struct source *source, int64_t channels)
+{
+    return channels * channel_bytes(source) + scaling_order_bytes(source->stored, source->k);
 }
 
 /* ---- Hashing --------------------------------------------------------------------------------- */
@@ -57,6 +63,8 @@ static void hash_tables(XXH3_state_t *state, const struct source *source)
         XXH3_128bits_update(state, source->scales, count * sizeof(float));
     if (source->zero_points)
         XXH3_128bits_update(state, source->zero_points, count);
+    if (source->group_index && source->groups > 1)
+        XXH3_128bits_update(state, source->group_index, source->k * sizeof(int32_t));
 }
 
 static void read_hash(const XXH3_state_t *state, uint8_t hash[WIRE_HASH_BYTES])
@@ -136,6 +144,14 @@ static amxgemm_status send_hash(const struct sender *sender)
     return connection_ask(sender->connection, message, NULL, NULL);
 }
 
+static void reorder(const struct source *source, int64_t channels, void *scratch, char *strip)
+{
+    unaligned_u32 *order = (unaligned_u32 *)(strip + channels * channel_bytes(source));
+    groups_sort_columns(source, order, scratch);
+    for (int64_t j = 0; j < channels; j++)
+        convert_order(source, order, scratch, strip + j * channel_bytes(source));
+}
+
 static amxgemm_status fill(const struct sender *sender, const struct wire_strip *strip)
 {
     const int64_t n = sender->sources->items->n;
@@ -153,6 +169,8 @@ static amxgemm_status fill(const struct sender *sender, const struct wire_strip 
     for (int64_t j = 0; sender->given && j < strip->channels && status == AMXGEMM_OK; j++)
         status = convert_channel(source, first + j, given + j * source->row_bytes, sender->scratch,
                                  out + j * channel_bytes(source));
+    if (status == AMXGEMM_OK && source->stored.traits & SCALING_REORDERED)
+        reorder(source, strip->channels, sender->scratch, out);
     if (status != AMXGEMM_OK || !sender->hash)
         return status;
     if (first == 0)
@@ -187,7 +205,7 @@ static amxgemm_status send_all(const struct sender *sender, int64_t channels, am
             .first_channel = first,
             .channels = channels < n - first % n ? channels : n - first % n,
             .source.segment = sender->block->segment,
-            .source.offset = turn * channels * channel_bytes(sender->sources->items),
+            .source.offset = turn * strip_bytes(sender->sources->items, channels),
         };
         if (status != AMXGEMM_OK || (status = fill(sender, &slot->strip)))
             break;
@@ -217,8 +235,7 @@ static amxgemm_status equip(struct sender *sender, int64_t channels, bool hash_f
             return ERROR(NO_MEMORY, "cannot allocate a buffer to convert the weight in");
     }
     amxgemm_status status = hash_follows ? start_hash(sender->sources, &sender->hash) : AMXGEMM_OK;
-    size_t bytes =
-        channels * channel_bytes(source) * (channels < sender->channels ? STRIP_SLOTS : 1);
+    size_t bytes = strip_bytes(source, channels) * (channels < sender->channels ? STRIP_SLOTS : 1);
     return status == AMXGEMM_OK
                ? staging_create_block(sender->staging, bytes, BLOCK_SCRATCH, &sender->block)
                : status;

@@ -59,6 +59,16 @@ static inline char *packed_weight_panel(const struct packed_weight *weight, int6
     return weight->data + panel * weight->panel_bytes;
 }
 
+/* NULL, or its order, which ends the trailer. That was a client's word, so treat an entry beyond K
+ * as the last. */
+static inline uint32_t *packed_weight_order(const struct packed_weight *weight)
+{
+    const int64_t bytes = scaling_order_bytes(weight->scaling, weight->k);
+    return bytes ? (uint32_t *)(packed_weight_panel(weight, weight->panels) +
+                                weight->trailer_bytes - bytes)
+                 : NULL;
+}
+
 /* Where a slice of a panel is kept. The last slice may have fewer than kc chunks. */
 static inline struct byte_range packed_weight_slice(const struct packed_weight *weight,
                                                     int64_t panel, int64_t first_chunk, int64_t kc)

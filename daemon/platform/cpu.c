@@ -18,6 +18,12 @@ static bool has_f16c(void)
     return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;
 }
 
+static bool has_avx_vnni(void)
+{
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax & bit_AVXVNNI;
+}
+
 /* Family 19h is Zen 3 and Zen 4. */
 static enum read_style read_style(void)
 {
@@ -35,7 +41,7 @@ struct cpu cpu_detect(void)
         .read_style = read_style(),
     };
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c())
-        cpu.features |= CPU_AVX2;
+        cpu.features |= CPU_AVX2 | (has_avx_vnni() ? CPU_AVXVNNI : 0);
     if (__builtin_cpu_supports("avx512f"))
         cpu.features |= CPU_AVX512F;
     if (__builtin_cpu_supports("avx512bw"))

@@ -10,7 +10,8 @@ enum cpu_feature {
     CPU_AVX512BW = 1 << 2,
     CPU_AVX512VNNI = 1 << 3,
     CPU_AVX512BF16 = 1 << 4,
-    CPU_AMX = 1 << 5, /* only once amx_enable has succeeded */
+    CPU_AMX = 1 << 5,     /* only once amx_enable has succeeded */
+    CPU_AVXVNNI = 1 << 6, /* with AVX2 */
 };
 
 /* How a core reads memory fastest. The wrong style can cost a fifth of its bandwidth. */

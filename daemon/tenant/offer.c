@@ -92,14 +92,17 @@ static bool has_hash(const struct identity *identity)
     return memcmp(identity->hash, unknown, sizeof unknown) != 0;
 }
 
-/* An offer that leaves the precision to us matches the same content at either, so a weight that is
- * kept from a daemon with another default goes on giving the same bits. */
-static void follow_precision(struct identity *offered, struct scaling scaling,
-                             const struct content *held)
+/* The same content may be held in more bytes than a later library would ask for; and if the offer
+ * leaves the precision to us, at either. So a kept weight goes on giving the same bits. */
+static void follow_held(struct identity *offered, struct scaling scaling, uint32_t asked,
+                        const struct content *held)
 {
+    uint32_t followed = asked & (SCALING_WIDE_A | SCALING_NARROW_A) ? 0 : SCALING_WIDE_A;
+    if ((scaling.traits | held->packed.scaling.traits) & SCALING_SHORT_SCALES)
+        followed |= SCALING_SHORT_SCALES | SCALING_HAS_ZERO_POINTS;
+    scaling.traits = (scaling.traits & ~followed) | (held->packed.scaling.traits & followed);
     struct identity as_held = *offered;
-    as_held.encoding =
-        label_encoding(with_wide_a(scaling, held->packed.scaling.traits & SCALING_WIDE_A));
+    as_held.encoding = label_encoding(scaling);
     if (has_hash(offered) && memcmp(&held->identity, &as_held, sizeof as_held) == 0)
         *offered = as_held;
 }
@@ -171,7 +174,7 @@ bool offer_consider(struct offer *offer, const struct tenant *tenant,
     struct weight *namesake =
         is_public ? store_find_name(&tenant->commons->store, STORE_PUBLIC_SPACE, name)
                   : access_resolve(tenant, name);
-    if (namesake && !(request->scaling.traits & (SCALING_WIDE_A | SCALING_NARROW_A)))
-        follow_precision(&offer->identity, scaling, namesake->content);
+    if (namesake)
+        follow_held(&offer->identity, scaling, request->scaling.traits, namesake->content);
     return !namesake || consider_namesake(offer, tenant, request->flags, namesake, failure);
 }

@@ -176,6 +176,12 @@ bool upload_admit_strip(struct tenant *tenant, const struct wire_strip *request,
         shape.columns = scaling_channel_bytes(packed->scaling, identity->dtype, packed->k);
         shape.dtype = AMXGEMM_U8;
     }
+    const int64_t channel_bytes = number_row_bytes(shape.dtype, shape.columns);
+    if (packed->scaling.traits & SCALING_REORDERED) {
+        shape.columns =
+            shape.rows * channel_bytes + scaling_order_bytes(packed->scaling, packed->k);
+        shape.rows = 1;
+    }
     struct operand source;
     if (!tenant_resolve_transfer(tenant, &request->source, shape, &source, failure))
         return false;
@@ -186,7 +192,7 @@ bool upload_admit_strip(struct tenant *tenant, const struct wire_strip *request,
         .upload_id = upload->id,
         .content = content_hold(upload->content),
         .segment = source.segment,
-        .source = {request->first_channel, request->channels, source.data, source.stride_bytes},
+        .source = {request->first_channel, request->channels, source.data, channel_bytes},
     };
     return true;
 }

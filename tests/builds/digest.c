@@ -160,7 +160,11 @@ static void print_format(const struct rig *rig, const struct format *format)
 int main(void)
 {
     const unsigned skylake = CPU_AVX512F | CPU_AVX512BW;
-    const unsigned machines[] = {0, CPU_AVX2, skylake, skylake | CPU_AVX512VNNI | CPU_AVX512BF16,
+    const unsigned machines[] = {0,
+                                 CPU_AVX2,
+                                 CPU_AVX2 | CPU_AVXVNNI,
+                                 skylake,
+                                 skylake | CPU_AVX512VNNI | CPU_AVX512BF16,
                                  CPU_AMX};
     rig_require_amx();
     for (size_t i = 0; i < COUNT(machines); i++) {

@@ -236,7 +236,8 @@ static bool method_passes(const struct method *method, const struct kernel_test 
             continue;
         }
         passed &= passes(kernel, BACKEND_NATIVE, tests, count);
-        if (method->onednn_dtype && kernel->isa != ISA_PORTABLE && kernel->planes == 1)
+        if (method->onednn_dtype && kernel->isa != ISA_PORTABLE && kernel->planes == 1 &&
+            !(kernel->features & CPU_AVXVNNI))
             passed &= passes(kernel, BACKEND_ONEDNN, tests, count);
     }
     return passed;

@@ -136,6 +136,9 @@ static void part_of_avx512_gets_the_best_that_it_has(void **state)
         "avx512f");
     assert_contains(method_kernel(rig_method(AMXGEMM_S8, AMXGEMM_S8), ISA_AVX2, ice_lake)->name,
                     "avx2");
+    assert_contains(
+        method_kernel(rig_method(AMXGEMM_S8, AMXGEMM_S8), ISA_AMX, CPU_AVX2 | CPU_AVXVNNI)->name,
+        "avxvnni");
 }
 
 #define IN_ROOT(test) cmocka_unit_test_setup_teardown(test, create_root, remove_root)

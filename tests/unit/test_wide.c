@@ -12,8 +12,10 @@
 static struct scaling choose_scaling(const struct format *format, int64_t k, size_t start)
 {
     static const uint32_t group_sizes[] = {0, 32, 96, 128, 1024};
-    static const uint32_t traits[] = {SCALING_HAS_SCALES | SCALING_HAS_ZERO_POINTS,
-                                      SCALING_HAS_SCALES, 0};
+    const uint32_t short_scales = start % 3 ? start % 3 * SCALING_F16_SCALES : 0;
+    const uint32_t traits[] = {SCALING_HAS_SCALES | (start % 2 ? SCALING_HAS_ZERO_POINTS : 0) |
+                                   short_scales,
+                               SCALING_HAS_SCALES, 0};
     for (size_t i = 0; i < COUNT(group_sizes) * COUNT(traits); i++) {
         struct scaling scaling = {group_sizes[(start + i / COUNT(traits)) % COUNT(group_sizes)],
                                   traits[i % COUNT(traits)] | SCALING_WIDE_A};
@@ -49,6 +51,10 @@ static struct rig_weight random_weight(const struct rig *rig, struct packed_weig
         struct matrix scales = matrix_view(channel + number_row_bytes(dtype, layout.k), AMXGEMM_F32,
                                            1, scaling_groups(layout.scaling, dtype, layout.k), 0);
         matrix_randomise(&scales, random);
+        if (layout.format->decoder->channel_scales && !layout.scaling.group_size)
+            matrix_set(&scales, 0, 0, ldexp(j % 2 ? 1 : -1, -(int)j % 9)); /* exact at any stage */
+        else if (j > 0 && j < NR) /* as square blocks have */
+            memcpy(scales.data, scales.data - channels.ld, scales.columns * sizeof(float));
     }
     struct rig_weight weight = pack(rig, layout, &channels);
     matrix_destroy(&channels);

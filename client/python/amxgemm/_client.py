@@ -131,6 +131,7 @@ class Client:
         group_size: int | None = None,
         scales: "Array | None" = None,
         zero_points: "Array | None" = None,
+        group_index: "Array | None" = None,
         s4_columns: int | None = None,
         bytes_of: DType | None = None,
         activation_bits: int | None = None,
@@ -149,7 +150,8 @@ class Client:
         Integers that are quantised already may come with f32 `scales` and s8 `zero_points`, each
         n x groups, or one for each channel if no `group_size` is given. With `s4_columns`, a row of
         `data` has that many s4 values, two in a byte, the first in the low nibble. fp8 takes
-        `scales` too; its `data` is float8_e4m3fn, or uint8 with `bytes_of="fp8"`.
+        `scales` too; its `data` is float8_e4m3fn, or uint8 with `bytes_of="fp8"`. Where
+        groups are scattered, `group_index` has the group of each of the k inputs, as int32.
 
         `activation_bits`, 8 or 16, is the precision at which a quantised weight takes a floating
         `a`; by default the daemon chooses. amxgemm.h describes that and the three flags.
@@ -193,6 +195,7 @@ class Client:
             scales=dense("scales", scales, "f32", n, groups),
             zero_points=dense("zero_points", zero_points, "s8", n, groups),
             activation_bits=c.integer("activation_bits", activation_bits or 0, 64),
+            group_index=dense("group_index", group_index, "s32", k),
         )
         connection, weight_id = self._connection(), c_uint64()
         check(lib.amxgemm_register(connection.handle, byref(description), byref(weight_id)))

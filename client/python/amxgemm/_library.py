@@ -52,6 +52,7 @@ class Description(ctypes.Structure):
         ("scales", c_void_p),
         ("zero_points", c_void_p),
         ("activation_bits", c_int64),
+        ("group_index", c_void_p),
     ]
 
 

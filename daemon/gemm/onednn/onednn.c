@@ -5,6 +5,7 @@
 #include "daemon/gemm/onednn/accumulate.h"
 #include "daemon/gemm/onednn/generator.h"
 #include "daemon/gemm/onednn/probe.h"
+#include "daemon/platform/cpu.h"
 #include "daemon/platform/mapping.h"
 #include "daemon/platform/tiles.h"
 
@@ -164,6 +165,8 @@ static const char *why_unfit(const struct method *method, const struct kernel *n
 {
     if (native->isa == ISA_PORTABLE)
         return "oneDNN has no portable kernels";
+    if (native->features & CPU_AVXVNNI)
+        return "oneDNN is held to plain AVX2, where it saturates int8 products";
     if (native->planes == 1)
         return NULL;
     return method->is_exact ? "without VNNI, oneDNN saturates int8 products"

@@ -88,10 +88,12 @@ static ALWAYS_INLINE void add_outlier(const struct summed_row *row, struct outli
     const int64_t first_panel = row->first_column / NR;
     const int64_t word_bytes = outlier.element / (WORD_BYTES * W_PARTS) * PANEL_WORD_BYTES;
     const char *w = packed_weight_panel(weight, first_panel) + word_bytes;
-    const char *records = (const char *)scales_record(weight, first_panel, outlier.element);
+    const char *records = scales_stored(weight, first_panel, outlier.element);
     const int64_t record_stride_bytes = weight->records > 0 ? weight->panel_bytes : 0;
     for (int64_t panel = 0; panel * NR < row->columns; panel++, w += weight->panel_bytes) {
-        const struct scale_record *record = (const void *)(records + panel * record_stride_bytes);
+        struct scale_record room;
+        const struct scale_record *record = scales_whole(
+            &room, weight, records + panel * record_stride_bytes, 1, row->a->plan->kernel->isa);
         float *restrict acc = (float *)row->accumulators + panel * NR;
         for (int i = 0; i < NR; i++) {
             int32_t level =

@@ -130,6 +130,8 @@ static void fp8_acts_as_its_values(void **state)
         struct matrix scales = matrix_create(AMXGEMM_F32, n, (k - 1) / group + 1, 0, 0);
         struct matrix values = matrix_create(AMXGEMM_F32, n, k, 0, 0);
         matrix_randomise(&scales, &service->random);
+        for (int64_t j = 0; group == k && j < n; j++) /* on AMX too, such values are not rounded */
+            matrix_set(&scales, j, 0, (double)(j % 15 - 7) / 64);
         for (int64_t at = 0; at < n * k; at++) {
             int code = (int)matrix_get(&codes, at / k, at % k);
             code -= code % 128 == 127;

@@ -149,6 +149,9 @@ static void messages_keep_their_numbers(void **state)
     assert_int_equal(SCALING_HAS_SCALES, 1);
     assert_int_equal(SCALING_HAS_ZERO_POINTS, 2);
     assert_int_equal(SCALING_WIDE_A, 4);
+    assert_int_equal(SCALING_REORDERED, 8);
+    assert_int_equal(SCALING_F16_SCALES, 16);
+    assert_int_equal(SCALING_BF16_SCALES, 32);
     assert_int_equal(SCALING_NARROW_A, 0x100);
     assert_int_equal(SCALING_ANY_A, 0x200);
     assert_int_equal(WIRE_SUBMIT_ACKNOWLEDGE, 1);
@@ -181,6 +184,7 @@ static void public_structs_keep_their_layout(void **state)
         FIELD(amxgemm_weight_desc, scales, 72, 8),
         FIELD(amxgemm_weight_desc, zero_points, 80, 8),
         FIELD(amxgemm_weight_desc, activation_bits, 88, 8),
+        FIELD(amxgemm_weight_desc, group_index, 96, 8),
 
         FIELD(amxgemm_weight_info, struct_size, 0, 8),
         FIELD(amxgemm_weight_info, id, 8, 8),

@@ -16,13 +16,7 @@ const struct kernel *const bf16_kernels[] = {
 static ALWAYS_INLINE void round_chunk(uint32_t *restrict words, const char *restrict from,
                                       amxgemm_dtype dtype)
 {
-    if (dtype == AMXGEMM_BF16) {
-        memcpy(words, from, CHUNK_BYTES);
-        return;
-    }
-    float values[BF16_CHUNK_ELEMENTS];
-    number_widen(values, from, dtype, BF16_CHUNK_ELEMENTS);
-    number_narrow((char *)words, AMXGEMM_BF16, values, BF16_CHUNK_ELEMENTS);
+    convert_floats((char *)words, AMXGEMM_BF16, from, dtype);
 }
 
 /* The odd element as f32, and then the even one: the order in which VDPBF16PS adds them. */
@@ -31,7 +25,7 @@ static ALWAYS_INLINE uint32_t split_word(uint32_t word, int plane)
     return plane == 0 ? word & 0xFFFF0000 : word << 16;
 }
 
-static void pack_a(const struct a_slice *slice)
+static ALWAYS_INLINE void pack_a(const struct a_slice *slice)
 {
     if (slice->a->plan->kernel->planes == 2)
         convert_slice(slice, round_chunk, split_word);
@@ -39,8 +33,10 @@ static void pack_a(const struct a_slice *slice)
         convert_slice(slice, round_chunk, NULL);
 }
 
+WITH_THE_KERNELS_VECTORS(pack_with_vectors, pack_a)
+
 const struct a_packer a_as_bf16 = {
-    .pack = pack_a, .chunk_cycles = CONVERT_CHUNK_CYCLES, .dtype = AMXGEMM_BF16};
+    .pack = pack_with_vectors, .chunk_cycles = CONVERT_CHUNK_CYCLES, .dtype = AMXGEMM_BF16};
 
 static const struct method method = {
     .format = &bf16_format,

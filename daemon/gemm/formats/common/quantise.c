@@ -50,12 +50,15 @@ const struct a_packer a_in_steps = {
 void multiply_in_steps(struct kernel_call *call, const struct call_site *site)
 {
     const struct packed_weight *weight = site->a->weight;
+    const void *stored = scales_stored(weight, site->panel, site->chunk * CHUNK_BYTES);
     call->steps = (struct kernel_steps){
         .words = weight->step / WORD_BYTES,
         .factors = quantised_factors(site->a, site->row, site->chunk),
         .factors_per_row = scales_steps(weight),
-        .records = scales_record(weight, site->panel, site->chunk * CHUNK_BYTES),
-        .upcoming = scales_record(weight, site->next_panel, site->next_chunk * CHUNK_BYTES),
+        .records =
+            scales_whole((struct scale_record *)site->scratch, weight, stored,
+                         divide_up(call->chunks * CHUNK_BYTES, weight->step), call->kernel->isa),
+        .upcoming = scales_stored(weight, site->next_panel, site->next_chunk * CHUNK_BYTES),
         .records_per_step = weight->records > 1,
     };
     call->kernel->multiply(call);

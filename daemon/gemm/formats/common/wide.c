@@ -2,7 +2,7 @@
 #include "daemon/gemm/formats/common/wide.h"
 
 #include "daemon/gemm/formats/common/convert.h"
-#include "daemon/gemm/tiles/prefetcher.h"
+#include "daemon/gemm/tiles/amx_registers.h"
 
 extern const struct kernel bf16_32x32_amx, f32_12x32_avx512f, f32_6x32_avx2, f32_4x32_portable;
 
@@ -12,10 +12,34 @@ struct wide_kernel {
     const struct kernel *inner;
 };
 
+static bool is_bare(const struct packed_weight *weight)
+{
+    return weight->format->decoder->channel_scales && !weight->scaling.group_size;
+}
+
+static void finish_row(const struct summed_row *row)
+{
+    const struct packed_weight *weight = row->a->weight;
+    float *restrict sums = row->accumulators;
+    for (int64_t at = 0; is_bare(weight) && at < row->columns; at += NR) {
+        const float *scales =
+            weight->format->decoder->channel_scales(weight, (row->first_column + at) / NR);
+        for (int64_t i = 0; i < NR; i++)
+            sums[at + i] *= scales[i];
+    }
+}
+
+bool wide_skip_finish(const struct packed_weight *weight, const struct row_group *group,
+                      struct span panels, struct direct_c *direct)
+{
+    (void)group, (void)panels, (void)direct;
+    return !is_bare(weight);
+}
+
 /* A slice is the f32 kernels' fixed kc. As bf16 it is 32 KiB, which fits any AMX core's L1. */
 #define WIDE_FIELDS(element_bytes)                                                                 \
-    .call_panels = 1, .kc = FIXED_KC_ELEMENTS / WIDE_CHUNK_ELEMENTS, .plane_major = true,          \
-    .planes = WIDE_CHUNK_ELEMENTS * (element_bytes) / CHUNK_BYTES
+    .finish_row = finish_row, .call_panels = 1, .kc = FIXED_KC_ELEMENTS / WIDE_CHUNK_ELEMENTS,     \
+    .plane_major = true, .planes = WIDE_CHUNK_ELEMENTS * (element_bytes) / CHUNK_BYTES
 
 static const struct wide_kernel amx = {
     {.name = "wide_32x32_amx",
@@ -25,15 +49,15 @@ static const struct wide_kernel amx = {
      .row_unit = 16,
      .takes_strides = true,
      .row_cycles = 4,
-     .decode_cycles = 400,
+     .decode_cycles = 450,
      WIDE_FIELDS(2)},
     &bf16_32x32_amx,
 };
 
-static const struct wide_kernel avx512f = {
-    {.name = "wide_12x32_avx512f",
+static const struct wide_kernel avx512bw = {
+    {.name = "wide_12x32_avx512bw",
      .isa = ISA_AVX512,
-     .features = CPU_AVX512F,
+     .features = CPU_AVX512F | CPU_AVX512BW,
      .mr = 12,
      .row_unit = 1,
      .takes_strides = true,
@@ -68,7 +92,7 @@ static const struct wide_kernel portable = {
 };
 
 const struct kernel *const wide_kernels[] = {
-    &amx.kernel, &avx512f.kernel, &avx2.kernel, &portable.kernel, NULL,
+    &amx.kernel, &avx512bw.kernel, &avx2.kernel, &portable.kernel, NULL,
 };
 
 bool wide_takes(const struct packed_weight *weight, amxgemm_dtype a_dtype)
@@ -83,27 +107,23 @@ static ALWAYS_INLINE void pack_a_as(const struct a_slice *slice, const amxgemm_d
     const amxgemm_dtype given = slice->group->a_dtype;
     const int64_t width = CHUNK_BYTES / number_bytes(packed);
     const int64_t stride_bytes = slice->stride_bytes / (WIDE_CHUNK_ELEMENTS / width);
-    const int64_t k = slice->a->weight->k;
-    const int64_t end = span_end(slice->chunks) * WIDE_CHUNK_ELEMENTS;
-    char *to = slice->to;
-    for (int64_t at = slice->chunks.first * WIDE_CHUNK_ELEMENTS; at < end;
-         at += width, to += stride_bytes) {
-        const char *from = slice->source + smaller(at, k) * number_bytes(given);
-        char padded[2 * CHUNK_BYTES];
-        if (at + width > k)
-            from = memcpy(memset(padded, 0, sizeof padded), from,
-                          larger(k - at, 0) * number_bytes(given));
-        if (given == packed) {
-            memcpy(to, from, CHUNK_BYTES);
-            continue;
-        }
-        float values[2 * CHUNK_WORDS];
-        number_widen(values, from, given, width);
-        number_narrow(to, packed, values, width);
+    const int64_t first = slice->chunks.first * WIDE_CHUNK_ELEMENTS;
+    const int64_t padded = slice->chunks.count * WIDE_CHUNK_ELEMENTS;
+    const int64_t count = smaller(padded, slice->a->weight->k - first);
+    char room[FIXED_KC_ELEMENTS * sizeof(float)];
+    assert(padded <= FIXED_KC_ELEMENTS);
+    const char *from = a_elements(slice, (struct span){first, count}, room);
+    if (count < padded) {
+        from = memmove(room, from, count * number_bytes(given));
+        memset(room + count * number_bytes(given), 0, (padded - count) * number_bytes(given));
     }
+
+    char *to = slice->to;
+    for (int64_t at = 0; at < padded; at += width, to += stride_bytes)
+        convert_floats(to, packed, from + at * number_bytes(given), given);
 }
 
-static void pack_a(const struct a_slice *slice)
+static ALWAYS_INLINE void pack_a(const struct a_slice *slice)
 {
     if (slice->a->plan->kernel->isa == ISA_AMX)
         pack_a_as(slice, AMXGEMM_BF16);
@@ -111,68 +131,168 @@ static void pack_a(const struct a_slice *slice)
         pack_a_as(slice, AMXGEMM_F32);
 }
 
-const struct a_packer a_for_wide = {.pack = pack_a, .chunk_cycles = 3 * CONVERT_CHUNK_CYCLES};
+WITH_THE_KERNELS_VECTORS(pack_with_vectors, pack_a)
 
-/* ---- The weight ---- */
+const struct a_packer a_for_wide = {.pack = pack_with_vectors,
+                                    .chunk_cycles = 3 * CONVERT_CHUNK_CYCLES};
 
-void round_decoded_portable(uint32_t *restrict words, const float *restrict values)
-{
-    for (int64_t word = 0; word < CHUNK_WORDS; word++, words += NR, values += 2 * NR)
-        for (int64_t i = 0; i < NR; i++)
-            words[i] = bf16_from_f32(values[i]) | (uint32_t)bf16_from_f32(values[NR + i]) << 16;
-}
+/* These two act on a pair of tiles, which is a panel wide. */
+#define BEGIN_ACC(left, right, earlier, stride, accumulate)                                        \
+    do {                                                                                           \
+        if (accumulate) {                                                                          \
+            TILE_LOAD(left, earlier, stride);                                                      \
+            TILE_LOAD(right, (earlier) + TILE_ROW_BYTES, stride);                                  \
+        } else {                                                                                   \
+            TILE_ZERO(left);                                                                       \
+            TILE_ZERO(right);                                                                      \
+        }                                                                                          \
+    } while (0)
+
+#define STORE_ACC(left, right, out, stride)                                                        \
+    do {                                                                                           \
+        TILE_STORE(left, out, stride);                                                             \
+        TILE_STORE(right, (out) + TILE_ROW_BYTES, stride);                                         \
+    } while (0)
+
+/* ---- With vectors ---- */
 
 /* Beyond k, the values must be zeroes: A's own would make a NaN of an infinity. */
-static void decode_padded(decode_function *decode, const struct call_site *site, int64_t first,
+static void decode_padded(const struct call_site *site, enum isa isa, int64_t first,
                           float values[][NR])
 {
     const struct packed_weight *weight = site->a->weight;
     const int64_t count = larger(weight->k - first, 0);
     if (count > 0)
-        decode(weight, site->panel, first, values);
+        weight->format->decoder->decode[isa](weight, site->panel, first, values);
     if (count < DECODED_ELEMENTS)
         memset(values[count], 0, (DECODED_ELEMENTS - count) * sizeof values[0]);
 }
 
-static void decode_slice(const struct kernel_call *call, const struct call_site *site,
-                         const struct prefetch_range *upcoming)
+/* The next slice is prefetched during whichever takes longer, decoding or multiplying. */
+static void multiply_with_vectors(const struct kernel *kernel, struct kernel_call *inner,
+                                  const struct call_site *site)
 {
-    const enum isa isa = call->kernel->isa;
-    decode_function *decode = site->a->weight->format->decoder->decode[isa_vectors(isa)];
-    round_function *round_decoded =
-        __builtin_cpu_supports("avx512bf16") ? round_decoded_avx512bf16 : round_decoded_portable;
-    const int64_t steps = call->chunks * WIDE_CHUNK_ELEMENTS / DECODED_ELEMENTS;
-    struct prefetcher prefetcher = prefetcher_start(upcoming, steps);
-    _Alignas(LINE_BYTES) float values[DECODED_ELEMENTS][NR];
-    for (int64_t step = 0; step < steps; step++) {
-        const int64_t first = site->chunk * WIDE_CHUNK_ELEMENTS + step * DECODED_ELEMENTS;
+    fused_function *fused = site->a->weight->format->decoder->fused[kernel->isa];
+    if (fused && fused(inner, site))
+        return;
+
+    const struct prefetch_range nothing = {.first = inner->w};
+    const bool decoding_is_longer = kernel->decode_cycles > inner->rows * kernel->row_cycles;
+    const int64_t elements = inner->chunks * CHUNK_WORDS;
+    struct prefetcher prefetcher = prefetcher_start(
+        decoding_is_longer ? &inner->upcoming : &nothing, elements / DECODED_ELEMENTS);
+    float(*values)[NR] = (void *)site->scratch;
+    for (int64_t at = 0; at < elements; at += DECODED_ELEMENTS) {
         prefetch_chunk_to(&prefetcher, PREFETCH_TO_L2);
-        if (isa == ISA_AMX) {
-            decode_padded(decode, site, first, values);
-            round_decoded((uint32_t *)(site->scratch + step * PANEL_CHUNK_BYTES), (float *)values);
-        } else {
-            decode_padded(decode, site, first, (void *)(site->scratch + step * sizeof values));
-        }
+        decode_padded(site, kernel->isa, site->chunk * WIDE_CHUNK_ELEMENTS + at, values + at);
     }
+    inner->upcoming = decoding_is_longer ? nothing : inner->upcoming;
+    inner->w = site->scratch;
+    inner->kernel->multiply(inner);
 }
 
-/* The next slice is prefetched during whichever takes longer, decoding or multiplying. */
+/* ---- With AMX ---- */
+
+/* A tile cannot be loaded from stores that are still on their way, so decoding stays so many chunks
+ * ahead. If no other rows need them, the chunks take turns in a few places. */
+#define LEAD_CHUNKS 2
+#define RING_CHUNKS 4
+
+/* A hypervisor or an emulator may offer AMX without the vectors that go with it. */
+static void round_chunk(struct rounding *rounding, const struct call_site *site, int64_t index,
+                        int64_t places)
+{
+    char *chunk = site->scratch + (index & (places - 1)) * PANEL_CHUNK_BYTES;
+    const struct packed_weight *weight = site->a->weight;
+    const int64_t first = site->chunk * WIDE_CHUNK_ELEMENTS + index * DECODED_ELEMENTS;
+    const bool has_vectors =
+        __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512bf16");
+    if (has_vectors && weight->format->decoder->round && first + DECODED_ELEMENTS <= weight->k) {
+        weight->format->decoder->round(rounding, first, chunk);
+        prefetch_end_chunk(&rounding->prefetcher);
+        return;
+    }
+    prefetch_chunk_to(&rounding->prefetcher, PREFETCH_TO_L2);
+    _Alignas(LINE_BYTES) float values[DECODED_ELEMENTS][NR];
+    decode_padded(site, has_vectors ? ISA_AVX512 : ISA_PORTABLE, first, values);
+    if (has_vectors) {
+        round_decoded_avx512vbmi(chunk, (const float *)values);
+        return;
+    }
+    for (int64_t element = 0; element < DECODED_ELEMENTS; element++)
+        for (int64_t i = 0; i < NR; i++)
+            ((uint16_t *)chunk)[(element / 2 * NR + i) * 2 + element % 2] =
+                bf16_from_f32(values[element][i]);
+}
+
+/* As the bf16 kernel would, but while the vector units decode. */
+static ALWAYS_INLINE void multiply_first_tile(const struct kernel_call *call,
+                                              const struct call_site *site, const bool lower_half)
+{
+    const struct tile tile = tile_at(call, 0, 1);
+    const int64_t places = call->rows > tile.rows ? MAX_KC : RING_CHUNKS;
+    struct rounding rounding = {.weight = site->a->weight,
+                                .panel = site->panel,
+                                .prefetcher = prefetcher_start(&call->upcoming, call->chunks)};
+    for (int64_t chunk = 0; chunk < LEAD_CHUNKS; chunk++)
+        round_chunk(&rounding, site, chunk, places);
+
+    BEGIN_ACC(ACC0, ACC1, tile.earlier, tile.earlier_row_bytes, call->accumulate);
+    if (lower_half)
+        BEGIN_ACC(ACC2, ACC3, tile.earlier + TILE_HEIGHT * tile.earlier_row_bytes,
+                  tile.earlier_row_bytes, call->accumulate);
+    for (int64_t chunk = 0, ahead = LEAD_CHUNKS; chunk < call->chunks; chunk++, ahead++) {
+        const char *a = tile.a + chunk * tile.a_chunk_bytes;
+        const char *w = site->scratch + (chunk & (places - 1)) * PANEL_CHUNK_BYTES;
+        TILE_LOAD(A0, a, tile.a_row_bytes);
+        TILE_LOAD(W0, w, PANEL_WORD_BYTES);
+        TILE_MULTIPLY("tdpbf16ps", ACC0, A0, W0);
+        TILE_LOAD(W1, w + TILE_ROW_BYTES, PANEL_WORD_BYTES);
+        TILE_MULTIPLY("tdpbf16ps", ACC1, A0, W1);
+        if (lower_half) {
+            TILE_LOAD(A1, a + TILE_HEIGHT * tile.a_row_bytes, tile.a_row_bytes);
+            TILE_MULTIPLY("tdpbf16ps", ACC2, A1, W0);
+            TILE_MULTIPLY("tdpbf16ps", ACC3, A1, W1);
+        }
+        if (ahead < call->chunks)
+            round_chunk(&rounding, site, ahead, places);
+    }
+    STORE_ACC(ACC0, ACC1, tile.out, tile.out_row_bytes);
+    if (lower_half)
+        STORE_ACC(ACC2, ACC3, tile.out + TILE_HEIGHT * tile.out_row_bytes, tile.out_row_bytes);
+}
+
+static void multiply_with_amx(struct kernel_call *inner, const struct call_site *site)
+{
+    assert_call(inner, MR, 1);
+    tiles_configure();
+    if (smaller(inner->rows, inner->mr) > TILE_HEIGHT)
+        multiply_first_tile(inner, site, true);
+    else
+        multiply_first_tile(inner, site, false);
+    if (inner->rows <= inner->mr)
+        return;
+
+    const struct tile second = tile_at(inner, inner->mr, 1);
+    inner->rows -= inner->mr;
+    inner->a = second.a;
+    inner->accumulators += inner->mr * ACCUMULATOR_ROW_BYTES;
+    inner->c = inner->c ? second.out : NULL;
+    inner->w = site->scratch;
+    inner->upcoming = (struct prefetch_range){.first = inner->w};
+    inner->kernel->multiply(inner);
+}
+
 void wide_multiply(struct kernel_call *call, const struct call_site *site)
 {
     const struct kernel *kernel = call->kernel;
     struct kernel_call inner = *call;
     inner.kernel = ((const struct wide_kernel *)kernel)->inner;
     inner.chunks *= kernel->planes;
-    fused_function *const *fused = site->a->weight->format->decoder->fused;
-    if (kernel->isa != ISA_AMX && fused[kernel->isa] && fused[kernel->isa](&inner, site))
-        return;
-
-    const struct prefetch_range nothing = {.first = call->w};
-    const bool decoding_is_longer = kernel->decode_cycles > call->rows * kernel->row_cycles;
-    decode_slice(call, site, decoding_is_longer ? &call->upcoming : &nothing);
-    inner.upcoming = decoding_is_longer ? nothing : call->upcoming;
-    inner.w = site->scratch;
-    inner.kernel->multiply(&inner);
+    if (kernel->isa == ISA_AMX)
+        multiply_with_amx(&inner, site);
+    else
+        multiply_with_vectors(kernel, &inner, site);
 }
 
 void wide_read_row(const struct packed_weight *weight, int64_t channel, unaligned_f32 *out)

@@ -10,6 +10,7 @@
 #define GEMM_FORMATS_COMMON_WIDE_H
 
 #include "daemon/gemm/packed_weight.h"
+#include "daemon/gemm/tiles/prefetcher.h"
 
 #define WIDE_CHUNK_ELEMENTS INT64_C(64)
 #define DECODED_ELEMENTS INT64_C(32)
@@ -23,11 +24,40 @@ typedef void decode_function(const struct packed_weight *weight, int64_t panel, 
  * would not pay. The call is the f32 kernel's, but that `w` is still the stored slice. */
 typedef bool fused_function(const struct kernel_call *call, const struct call_site *site);
 
-/* Each by the instruction set of its vectors. */
+/* What lasts from one chunk of a slice to the next. */
+struct rounding {
+    _Alignas(LINE_BYTES) char memo[5 * LINE_BYTES]; /* the format's own; zeroes at first */
+    const struct packed_weight *weight;
+    int64_t panel;
+    struct prefetcher prefetcher;
+};
+
+/* Rounds the same values to a chunk of a bf16 panel, in which subnormals may become zero. It may
+ * use AVX512-VBMI and AVX512-BF16, which every real AMX core has. It spreads the QUARTERS of a
+ * chunk's prefetches among its work, since all at once they would stall it. */
+typedef void round_function(struct rounding *rounding, int64_t first, char *restrict chunk);
+
+/* The arrays go by the instruction set of their vectors. Only `decode` is needed. */
 struct decoder {
     decode_function *decode[ISA_AMX];
-    fused_function *fused[ISA_AMX]; /* may be NULL */
+    fused_function *fused[ISA_AMX];
+    round_function *round;
+
+    /* If set, a weight without groups is decoded *bare*, without the scales that this returns for a
+     * panel. They multiply the sums instead, which saves work and a rounding. */
+    const float *(*channel_scales)(const struct packed_weight *weight, int64_t panel);
 };
+
+/* For a format that has them all, from tiles/decoding.h, with names that start with `prefix`. */
+#define DEFINE_TUNED_DECODER(name, portable, prefix, its_channel_scales)                           \
+    decode_function prefix##_decode_avx2, prefix##_decode_avx512bw;                                \
+    fused_function prefix##_fused_avx2, prefix##_fused_avx512bw;                                   \
+    round_function prefix##_round_avx512vbmi;                                                      \
+    static const struct decoder name = {                                                           \
+        {portable, prefix##_decode_avx2, prefix##_decode_avx512bw},                                \
+        {NULL, prefix##_fused_avx2, prefix##_fused_avx512bw},                                      \
+        prefix##_round_avx512vbmi,                                                                 \
+        its_channel_scales}
 
 #define DECODE_WITH(name, function, instructions)                                                  \
     __attribute__((target(instructions))) static void name(                                        \
@@ -41,26 +71,27 @@ struct decoder {
 #define DEFINE_DECODER(name, function)                                                             \
     DECODE_WITH(name##_portable, function, "sse2")                                                 \
     DECODE_WITH(name##_avx2, function, "avx2")                                                     \
-    DECODE_WITH(name##_avx512f, function, "avx512f")                                               \
-    static const struct decoder name = {.decode = {name##_portable, name##_avx2, name##_avx512f}}
+    DECODE_WITH(name##_avx512bw, function, "avx512bw")                                             \
+    static const struct decoder name = {.decode = {name##_portable, name##_avx2, name##_avx512bw}}
 
 /* The initialiser of a format's wide method, which goes last in its list. */
 #define WIDE_METHOD(its_format)                                                                    \
     {                                                                                              \
         .format = (its_format), .takes = wide_takes, .a_packer = &a_for_wide,                      \
-        .kernels = wide_kernels, .multiply = wide_multiply,                                        \
+        .kernels = wide_kernels, .multiply = wide_multiply, .skip_finish = wide_skip_finish,       \
     }
 
 bool wide_takes(const struct packed_weight *weight, amxgemm_dtype a_dtype);
 extern const struct a_packer a_for_wide;
 extern const struct kernel *const wide_kernels[];
 void wide_multiply(struct kernel_call *call, const struct call_site *site);
+bool wide_skip_finish(const struct packed_weight *weight, const struct row_group *group,
+                      struct span panels, struct direct_c *direct);
 
 /* A format's read_row, by way of its decoder. */
 void wide_read_row(const struct packed_weight *weight, int64_t channel, unaligned_f32 *out);
 
-/* Rounds decoded values to a chunk of a bf16 panel. Subnormals may become zero. */
-typedef void round_function(uint32_t *restrict words, const float *restrict values);
-round_function round_decoded_portable, round_decoded_avx512bf16;
+/* From what a decode_function writes to what a round_function does. */
+void round_decoded_avx512vbmi(char *restrict chunk, const float *restrict values);
 
 #endif

@@ -4,6 +4,7 @@
  * One value a thousand times the rest would round its whole step to zero. So such *outliers* are
  * taken out first, to be multiplied in f32. They are found by rank, since a mean would itself be
  * swamped by several of them, or in a short row. */
+#include "daemon/gemm/formats/common/convert.h"
 #include "daemon/gemm/formats/common/quantise.h"
 
 #include <assert.h>
@@ -175,8 +176,10 @@ static void quantise_slice(const struct a_slice *slice)
     assert(slice->chunks.first * CHUNK_BYTES % MAX_STEP == 0); /* or windows would move with kc */
     for (int64_t first = slice->chunks.first * CHUNK_BYTES; first < end; first += MAX_STEP) {
         struct window window;
-        quantise_window(&window, slice->source + first * number_bytes(slice->group->a_dtype),
-                        slice->group, smaller(weight->k - first, MAX_STEP), weight->step);
+        char room[MAX_STEP * sizeof(float)];
+        const struct span given = {first, smaller(weight->k - first, MAX_STEP)};
+        quantise_window(&window, a_elements(slice, given, room), slice->group, given.count,
+                        weight->step);
         store_outliers(outliers, &window, first);
         int64_t elements = smaller(end - first, MAX_STEP);
         for (int64_t at = 0, step = 0; at < elements; at += weight->step)

@@ -6,11 +6,17 @@
 #include "daemon/gemm/formats/s4/levels.h"
 
 extern const struct format s4_format;
-extern const struct kernel q4_32x32_amx, q4_12x32_avx512vnni, q4_8x32_avx512bw, q4_4x32_avx2,
-    q4_4x32_portable;
+extern const struct kernel q4_32x32_amx, q4_12x32_avx512vnni, q4_8x32_avx512bw, q4_6x32_avxvnni,
+    q4_4x32_avx2, q4_4x32_portable;
 
 static const struct kernel *const kernels[] = {
-    &q4_32x32_amx, &q4_12x32_avx512vnni, &q4_8x32_avx512bw, &q4_4x32_avx2, &q4_4x32_portable, NULL,
+    &q4_32x32_amx,
+    &q4_12x32_avx512vnni,
+    &q4_8x32_avx512bw,
+    &q4_6x32_avxvnni,
+    &q4_4x32_avx2,
+    &q4_4x32_portable,
+    NULL,
 };
 
 static const struct method method = {
@@ -51,13 +57,13 @@ static void read_row(const struct packed_weight *weight, int64_t channel, unalig
     scales_read_row(weight, channel, out, W_BITS, level_of);
 }
 
-static ALWAYS_INLINE void decode(const struct packed_weight *weight, int64_t panel, int64_t first,
-                                 float values[restrict DECODED_ELEMENTS][NR])
+static void decode(const struct packed_weight *weight, int64_t panel, int64_t first,
+                   float values[restrict DECODED_ELEMENTS][NR])
 {
     scales_decode(weight, panel, first, values, W_BITS, level_of);
 }
 
-DEFINE_DECODER(decoder, decode);
+DEFINE_TUNED_DECODER(decoder, decode, s4, NULL);
 static const struct method wide = WIDE_METHOD(&s4_format);
 
 const struct format s4_format = {

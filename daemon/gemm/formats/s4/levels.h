@@ -8,10 +8,11 @@
 #define W_BITS 4
 #define LEVEL_OFFSET 8
 #define UNPACK_LEVELS(w, part) ((w) >> 4 * (part)&0x0F0F0F0F)
+#define LEVEL_SHIFT(element) ((element) % 4 * 8 + ((element)&4))
 
 static inline int32_t level_of(uint32_t word, int element)
 {
-    return (int32_t)(word >> (element % 4 * 8 + (element & 4)) & 15) - LEVEL_OFFSET;
+    return (int32_t)(word >> LEVEL_SHIFT(element) & 15) - LEVEL_OFFSET;
 }
 
 #endif

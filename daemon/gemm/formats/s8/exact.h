@@ -44,8 +44,8 @@ static ALWAYS_INLINE void apply_records(const struct summed_row *row, unaligned_
     int32_t a_sum = sum_a(row);
     bool bare = row->target.group->c_dtype == AMXGEMM_S32;
     for (int64_t at = 0; at < row->columns; at += NR, sums += NR) {
-        const struct scale_record record =
-            *scales_record(row->a->weight, (row->first_column + at) / NR, 0);
+        const struct scale_record record = *(const struct scale_record *)scales_stored(
+            row->a->weight, (row->first_column + at) / NR, 0);
         for (int i = 0; bare && i < NR; i++)
             sums[i] -= (uint32_t)a_sum * (uint32_t)record.zero_points[i];
         for (int i = 0; !bare && i < NR; i++) {

@@ -24,11 +24,17 @@ static bool is_byte(amxgemm_dtype dtype)
 
 /* ---- Exact ---- */
 
-extern const struct kernel s8_32x32_amx, s8_12x32_avx512vnni, s8_12x32_avx512bw, s8_6x32_avx2,
-    s8_4x32_portable;
+extern const struct kernel s8_32x32_amx, s8_12x32_avx512vnni, s8_12x32_avx512bw, s8_6x32_avxvnni,
+    s8_6x32_avx2, s8_4x32_portable;
 
 static const struct kernel *const exact_kernels[] = {
-    &s8_32x32_amx, &s8_12x32_avx512vnni, &s8_12x32_avx512bw, &s8_6x32_avx2, &s8_4x32_portable, NULL,
+    &s8_32x32_amx,
+    &s8_12x32_avx512vnni,
+    &s8_12x32_avx512bw,
+    &s8_6x32_avxvnni,
+    &s8_6x32_avx2,
+    &s8_4x32_portable,
+    NULL,
 };
 
 static bool takes_exactly(const struct packed_weight *weight, amxgemm_dtype a_dtype)
@@ -61,7 +67,7 @@ static ALWAYS_INLINE uint32_t split_word(uint32_t word, int plane)
     return word >> 8 * plane & 0x00FF00FF;
 }
 
-static void pack_a(const struct a_slice *slice)
+static ALWAYS_INLINE void pack_a(const struct a_slice *slice)
 {
     if (slice->a->plan->kernel->planes == 2)
         convert_slice(slice, make_unsigned, split_word);
@@ -69,8 +75,10 @@ static void pack_a(const struct a_slice *slice)
         convert_slice(slice, make_unsigned, NULL);
 }
 
+WITH_THE_KERNELS_VECTORS(pack_with_vectors, pack_a)
+
 static const struct a_packer a_as_u8 = {
-    .pack = pack_a, .chunk_cycles = CONVERT_CHUNK_CYCLES, .dtype = AMXGEMM_U8};
+    .pack = pack_with_vectors, .chunk_cycles = CONVERT_CHUNK_CYCLES, .dtype = AMXGEMM_U8};
 
 /* If all there is to do is to take out A's excess, the accumulators can start without it. */
 static bool skip_finish(const struct packed_weight *weight, const struct row_group *group,
@@ -100,11 +108,17 @@ static const struct method exact = {
 
 /* ---- In steps ---- */
 
-extern const struct kernel q8_32x32_amx, q8_12x32_avx512vnni, q8_12x32_avx512bw, q8_6x32_avx2,
-    q8_4x32_portable;
+extern const struct kernel q8_32x32_amx, q8_12x32_avx512vnni, q8_12x32_avx512bw, q8_6x32_avxvnni,
+    q8_6x32_avx2, q8_4x32_portable;
 
 static const struct kernel *const quantised_kernels[] = {
-    &q8_32x32_amx, &q8_12x32_avx512vnni, &q8_12x32_avx512bw, &q8_6x32_avx2, &q8_4x32_portable, NULL,
+    &q8_32x32_amx,
+    &q8_12x32_avx512vnni,
+    &q8_12x32_avx512bw,
+    &q8_6x32_avxvnni,
+    &q8_6x32_avx2,
+    &q8_4x32_portable,
+    NULL,
 };
 
 /* Those with two planes. */
@@ -143,7 +157,7 @@ static const struct method grouped = {
 static void lay_out(struct packed_weight *weight)
 {
     scales_lay_out(weight);
-    weight->trailer_bytes = weight->panels * NR * (int64_t)sizeof(int32_t);
+    weight->trailer_bytes += weight->panels * NR * (int64_t)sizeof(int32_t);
 }
 
 /* Sums the packed copy rather than the source, which a client could change under us. */
@@ -175,13 +189,13 @@ static void read_row(const struct packed_weight *weight, int64_t channel, unalig
     scales_read_row(weight, channel, out, W_BITS, level_of);
 }
 
-static ALWAYS_INLINE void decode(const struct packed_weight *weight, int64_t panel, int64_t first,
-                                 float values[restrict DECODED_ELEMENTS][NR])
+static void decode(const struct packed_weight *weight, int64_t panel, int64_t first,
+                   float values[restrict DECODED_ELEMENTS][NR])
 {
     scales_decode(weight, panel, first, values, W_BITS, level_of);
 }
 
-DEFINE_DECODER(decoder, decode);
+DEFINE_TUNED_DECODER(decoder, decode, s8, NULL);
 static const struct method wide = WIDE_METHOD(&s8_format);
 
 const struct format s8_format = {

@@ -7,6 +7,7 @@
 #define W_BITS 8
 #define LEVEL_OFFSET 0
 #define UNPACK_LEVELS(w, part) (w)
+#define LEVEL_SHIFT(element) ((element) % 4 * 8)
 
 /* The even or the odd levels of a vector, sign-extended to 16 bits. */
 #define WIDEN_LEVELS(w, plane)                                                                     \
@@ -14,7 +15,7 @@
 
 static inline int32_t level_of(uint32_t word, int element)
 {
-    return (int32_t)(word << (24 - element % 4 * 8)) >> 24;
+    return (int32_t)(word << (24 - LEVEL_SHIFT(element))) >> 24;
 }
 
 #endif
