@@ -1,4 +1,8 @@
-"""Measures what each stored type costs in perplexity, and fails if that is over its bound."""
+"""Measures what each stored type costs in perplexity, and how much of that is its arithmetic.
+
+It fails if the arithmetic adds 1% to that of f32 on the same stored values, or if our s4 weights
+are worse than plainly rounded ones.
+"""
 
 import hashlib
 import math
@@ -16,15 +20,10 @@ from transformers.pytorch_utils import Conv1D
 import amxgemm
 import amxgemm.torch
 
-# The stored type, its group size, and the most that it may add to its reference's perplexity.
-CASES: list[tuple[amxgemm.DType, int, float]] = [
-    ("f32", 0, 0.0001),
-    ("bf16", 0, 0.01),
-    ("s8", 0, 0.03),
-    ("s8", 32, 0.03),
-    ("s4", 32, 0),
-    ("s4", 128, 0),
-]
+# Stored types, with any group size.
+CASES = "f32 bf16 fp8 fp8:128 s8 s8:32 s4:32 s4:128 q8_0 q4_0 q6_k q4_k"
+MOST_FOR_ARITHMETIC = 0.01
+K_TYPE_BLOCK = 256
 
 
 def perplexity(model: PreTrainedModel, windows: torch.Tensor) -> float:
@@ -55,10 +54,47 @@ def four_bit_reference(name: str, group_size: int) -> PreTrainedModel:
     return model
 
 
+def shared_model(
+    name: str, store_as: amxgemm.DType, group_size: int, activation_bits: int | None
+) -> PreTrainedModel:
+    """For a K type, matrices that are no whole number of its blocks stay as they are."""
+    model = common.load(name)
+    misfits = [
+        path
+        for path, module in model.named_modules()
+        if isinstance(module, torch.nn.Linear | torch.nn.Embedding)
+        and store_as.endswith("_k")
+        and module.weight.shape[1] % K_TYPE_BLOCK
+    ]
+    return amxgemm.torch.share(
+        model,
+        "model",
+        store_as=store_as,
+        group_size=group_size,
+        activation_bits=activation_bits,
+        exclude=misfits,
+    )
+
+
+def with_stored_values(name: str, shared: PreTrainedModel) -> tuple[PreTrainedModel, set[int]]:
+    """Plain PyTorch on the values that the daemon holds, and the precisions that it gave them."""
+    model, client, precisions = common.load(name), amxgemm.connect(), set()
+    for path, module in model.named_modules():
+        stored = getattr(getattr(shared.get_submodule(path), "weight", None), "stored", None)
+        if stored:
+            values = torch.from_numpy(client.read_rows(stored, np.arange(stored.n)))
+            module.weight.detach().copy_(values.T if isinstance(module, Conv1D) else values)
+            precisions.add(stored.activation_bits)
+    return model, precisions - {0}
+
+
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("text", type=Path)
     parser.add_argument("--windows", type=int, default=8, help=f"of {common.WINDOW} tokens each")
+    parser.add_argument("--cases", nargs="+", default=CASES.split(), metavar="TYPE[:GROUP]")
+    parser.add_argument("--activation-bits", type=int, help="by default, the daemon's choice")
+    parser.add_argument("--isa", default="auto")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
 
@@ -66,23 +102,27 @@ def main() -> None:
     digest = hashlib.sha256(arguments.text.read_bytes()).hexdigest()
     print(f"{windows.numel()} tokens of {arguments.text.name}, whose SHA-256 starts {digest[:16]}")
 
-    plain = perplexity(common.load(arguments.model), windows)
-    print(f"plain PyTorch: {plain:.3f}")
-    print("stored  group  perplexity  reference  change   bound")
+    print(f"plain PyTorch: {perplexity(common.load(arguments.model), windows):.3f}")
+    print("stored   bits of A  perplexity  with f32 arithmetic  change")
     missed = []
-    for store_as, group_size, bound in CASES:
-        with serving.daemon():
-            model = common.load(arguments.model)
-            amxgemm.torch.share(model, "model", store_as=store_as, group_size=group_size)
+    for case in arguments.cases:
+        store_as, _, group = case.partition(":")
+        group_size = int(group or 0)
+        with serving.daemon("--isa", arguments.isa):
+            model = shared_model(arguments.model, store_as, group_size, arguments.activation_bits)
             ours = perplexity(model, windows)
-        reference = plain
-        if store_as == "s4":
-            reference = perplexity(four_bit_reference(arguments.model, group_size), windows)
+            model, precisions = with_stored_values(arguments.model, model)
+        reference = perplexity(model, windows)
+        bits = ", ".join(map(str, sorted(precisions)))
         change = ours / reference - 1
-        row = f"{store_as:6} {group_size:6} {ours:11.3f} {reference:10.3f}"
-        print(f"{row} {change:+7.2%} {bound:7.2%}", flush=True)
-        if not change <= bound:
-            missed.append((store_as, group_size))
+        print(f"{case:8} {bits:>9} {ours:11.3f} {reference:20.3f} {change:+7.2%}", flush=True)
+        if not change <= MOST_FOR_ARITHMETIC:
+            missed.append(case)
+        if store_as == "s4" and group_size:
+            rounded = perplexity(four_bit_reference(arguments.model, group_size), windows)
+            print(f"{'  plainly rounded':30} {rounded:20.3f}", flush=True)
+            if not ours <= rounded:
+                missed.append(f"{case}, against plain rounding")
     if missed:
         sys.exit(f"Over the bound: {missed}")
 

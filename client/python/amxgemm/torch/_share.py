@@ -3,7 +3,7 @@
 import contextlib
 import copy
 from collections.abc import Collection
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from torch import Tensor, nn
 
@@ -20,12 +20,23 @@ from ._tensor import from_bytes, to_bytes
 Model = TypeVar("Model", bound=nn.Module)
 
 
+class _Options(NamedTuple):
+    store_as: DType | None = None
+    group_size: int = 0
+    activation_bits: int | None = None
+
+    def record(self) -> dict[str, str]:
+        bits = {"activation_bits": str(self.activation_bits)} if self.activation_bits else {}
+        return {"store_as": str(self.store_as), "group_size": str(self.group_size), **bits}
+
+
 def share(
     model: Model,
     name: str,
     *,
     store_as: DType | None = None,
     group_size: int | None = None,
+    activation_bits: int | None = None,
     exclude: Collection[str] = (),
     client: Client | None = None,
 ) -> Model:
@@ -35,9 +46,9 @@ def share(
     get ExistsError if their model or options differ. A model on the meta device gets all of its
     values from the daemon. The model is changed in place, only on success, and returned.
 
-    `store_as` and `group_size` are those of `Client.register`, for the weights that are multiplied.
-    `exclude` has glob patterns for modules to leave alone. Each thread that runs the model connects
-    as `client` did, or by default as `amxgemm.connect()` does.
+    `store_as`, `group_size` and `activation_bits` are those of `Client.register`, for the weights
+    that are multiplied. `exclude` has glob patterns for modules to leave alone. Each thread that
+    runs the model connects as `client` did, or by default as `amxgemm.connect()` does.
     """
     if not name:
         raise InvalidError("the name is empty")
@@ -47,7 +58,8 @@ def share(
     if group_size is None:
         group_size = default_group_size(store_as)
     shelf = Shelf(client or connect(), name)
-    weights = _find_or_store(shelf, entries, origin_of(model), store_as, group_size)
+    options = _Options(store_as, group_size, activation_bits)
+    weights = _find_or_store(shelf, entries, origin_of(model), options)
     _attach(shelf, entries, weights)
     entries.clear()  # the last references to the model's own weights
     libc.malloc_trim(0)  # or glibc would keep the memory of all but the largest
@@ -64,11 +76,7 @@ def unshare(name: str, *, client: Client | None = None) -> None:
 
 
 def _find_or_store(
-    shelf: Shelf,
-    entries: list[Entry],
-    origin: dict[str, str],
-    store_as: DType | None,
-    group_size: int,
+    shelf: Shelf, entries: list[Entry], origin: dict[str, str], options: _Options
 ) -> dict[str, WeightInfo]:
     has_all_values = not any(entry.tensor.is_meta for entry in entries)
     if not has_all_values and not shelf.has(SEAL):
@@ -77,7 +85,7 @@ def _find_or_store(
             " share a model that has its weights first"
         )
     claim = {
-        "options": {"store_as": str(store_as), "group_size": str(group_size)},
+        "options": options.record(),
         "tensors": {entry.path: entry.describe() for entry in entries},
     }
     was_free = not shelf.has(CLAIM)
@@ -87,7 +95,7 @@ def _find_or_store(
     try:
         for entry in entries:
             if not entry.tensor.is_meta:
-                _store(shelf, entry, store_as, group_size)
+                _store(shelf, entry, options)
     except ExistsError:
         raise
     except Error:
@@ -105,18 +113,17 @@ def _find_or_store(
     return weights
 
 
-def _store(shelf: Shelf, entry: Entry, store_as: DType | None, group_size: int) -> None:
+def _store(shelf: Shelf, entry: Entry, options: _Options) -> None:
     """If the tensor is there already, this only compares hashes."""
     if not entry.is_multiplied:  # a table that is only read gains no speed from losing precision
-        store_as, group_size = None, 0
+        options = _Options()
     try:
         if entry.layout:
             shelf.client.register(
                 entry.tensor.detach().contiguous(),
                 shelf.name_of(entry.path),
                 layout=entry.layout,
-                store_as=store_as,
-                group_size=group_size,
+                **options._asdict(),
             )
         else:
             shelf.put_bytes(entry.path, to_bytes(entry.tensor))
