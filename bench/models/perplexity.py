@@ -21,7 +21,7 @@ import amxgemm
 import amxgemm.torch
 
 # Stored types, with any group size.
-CASES = "f32 bf16 fp8 fp8:128 s8 s8:32 s4:32 s4:128 q8_0 q4_0 q6_k q4_k"
+CASES = "f32 bf16 fp8 fp8:128 s8 s8:32 s4:32 s4:128 q6_k q4_k"
 MOST_FOR_ARITHMETIC = 0.01
 K_TYPE_BLOCK = 256
 

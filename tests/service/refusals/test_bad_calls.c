@@ -24,8 +24,8 @@ static void a_bad_weight_is_not_registered(void **state)
         DESC(store_as, 99, INVALID, "store_as 99 is not a type"),
         DESC(flags, 8, UNSUPPORTED, "flags 0x8"),
         DESC(flags, 0x80000000, UNSUPPORTED, "flags 0x80000000"),
-        DESC(group_size, 32, INVALID, "group_size 32 needs a dtype or store_as of s8 or s4"),
-        DESC(scales, WILD_POINTER, INVALID, "scales are for s8 and s4 data"),
+        DESC(group_size, 32, INVALID, "group_size 32 needs a dtype or store_as of s8, s4 or fp8"),
+        DESC(scales, WILD_POINTER, INVALID, "scales are for s8, s4 and fp8 data"),
         DESC(zero_points, WILD_POINTER, INVALID, "zero_points are for s8 and s4 data"),
     };
     const struct service *service = *state;
@@ -159,7 +159,7 @@ static void weight_structs_may_come_from_a_later_header(void **state)
     desc.known.struct_size = sizeof desc;
 
     amxgemm_weight_id id;
-    assert_fails(amxgemm_register(service->client, &desc.known, &id), UNSUPPORTED, "offset 88");
+    assert_fails(amxgemm_register(service->client, &desc.known, &id), UNSUPPORTED, "offset 104");
     desc.appended = 0;
     assert_ok(amxgemm_register(service->client, &desc.known, &id));
     assert_ok(amxgemm_lookup(service->client, "w", &info.known));

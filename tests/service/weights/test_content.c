@@ -69,6 +69,7 @@ static void check_what_counts(struct service *service, amxgemm_dtype dtype)
     changed[1].zero_points = NULL;
     changed[2].group_size = 192; /* as many groups as before */
     changed[3].store_as = AMXGEMM_F32;
+    changed[3].activation_bits = 0;
     for (size_t i = 0; i < COUNT(changed); i++)
         assert_differs(client, changed[i]);
 
