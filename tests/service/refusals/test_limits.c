@@ -81,6 +81,29 @@ static void weights_and_their_bytes_are_limited(void **state)
     check_weights(*state, "weight-bytes=600K", "266240 more would be 184320 over the limit");
 }
 
+/* Each connection that looks a transient weight up holds it. */
+static void holds_are_limited(void **state)
+{
+    struct service *service = *state;
+    limit(service, "holds=2");
+    struct matrix w = matrix_create(AMXGEMM_F32, SMALL_N, SMALL_K, 0, 0);
+    amxgemm_weight_desc desc = desc_of("w", &w, AMXGEMM_NK);
+    desc.flags = AMXGEMM_TRANSIENT;
+    amxgemm_weight_id id = register_desc(service->client, desc);
+    amxgemm_client *second = daemon_connect(&service->daemon);
+    amxgemm_client *third = daemon_connect(&service->daemon);
+    look_up(second, "w");
+
+    amxgemm_weight_info info = amxgemm_weight_info_init();
+    assert_fails(amxgemm_lookup(third, "w", &info), LIMIT, "has 2 holds on weights");
+    assert_others_are_served(service);
+    assert_ok(amxgemm_unregister(second, id));
+    look_up(third, "w");
+    amxgemm_disconnect(second);
+    amxgemm_disconnect(third);
+    matrix_destroy(&w);
+}
+
 static void unfinished_ops_are_limited_over_all_connections(void **state)
 {
     struct service *service = *state;
@@ -133,6 +156,7 @@ int main(void)
         SERVICE_TEST(connections_are_limited),
         SERVICE_TEST(blocks_and_their_bytes_are_limited),
         SERVICE_TEST(weights_and_their_bytes_are_limited),
+        SERVICE_TEST(holds_are_limited),
         SERVICE_TEST(unfinished_ops_are_limited_over_all_connections),
         SERVICE_TEST(a_list_that_could_never_fit_is_told_so),
         SERVICE_TEST(a_client_needs_no_descriptor_for_each_block),
