@@ -15,7 +15,8 @@
  * and AVX-VNNI, without which oneDNN does not use AMX. These are not emulated.
  *
  * Each thread has its own tiles. A new thread or forked child inherits the permission but, unlike
- * on hardware, no configuration. On a CPU that has AMX the library does nothing at all. */
+ * on hardware, no configuration. On a CPU that has AMX the library does nothing at all,
+ * unless TILES_EMULATE is set. */
 #ifndef EMULATOR_EMULATOR_H
 #define EMULATOR_EMULATOR_H
 
@@ -24,6 +25,11 @@
 #include <stdint.h>
 
 /* Settings: environment variables, read once as the program starts. */
+
+/* "always": emulate on a CPU that has AMX too. There the CPU still runs LDTILECFG, STTILECFG and
+ * TILERELEASE, so the counters of configurations, releases and configured threads stay 0, and
+ * loading the same configuration again does not clear the tiles. TILES_CPUID has no effect. */
+#define TILES_EMULATE "TILES_EMULATE"
 
 /* A path. The file, created if need be, holds a struct tile_counters and is mapped shared. Every
  * process adds to what it finds there. Without it, each process counts for itself. */
@@ -56,10 +62,10 @@ struct tile_counters {
 
 /* Find these two with dlsym(RTLD_DEFAULT, ...). Any thread may call them. */
 
-/* Valid for the life of the process. NULL on a CPU that has AMX. */
+/* Valid for the life of the process. NULL if the emulator is idle. */
 const struct tile_counters *tile_emulator_counters(void);
 
-/* Whether the emulator has added AMX to CPUID. */
+/* Whether the emulator is at work, and CPUID shows AMX. */
 bool tile_emulator_advertises(void);
 
 #endif

@@ -22,6 +22,7 @@ $(EMULATOR): $(EMULATOR_OBJECTS)
 
 $(EMULATOR_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(EMULATOR_RIG) $(call objects_in,tests/support)
 	$(call link,-lcmocka -lm $(if $(filter %onednn,$@),-ldnnl))
+$(BUILD)/tests/emulator/test_instructions: $(BUILD)/obj/tests/emulator/multiply_avx2.o
 
 .PHONY: emulator test-emulator
 emulator: $(EMULATOR)

@@ -167,3 +167,15 @@ void instruction_execute(const struct instruction *instruction)
         instruction_refuse(instruction, SIGILL, "%s is \"illegal\"", TILES_FAULT);
     actions[instruction->operation](instruction);
 }
+
+void instruction_execute_under(const struct instruction *instruction, struct configuration *held)
+{
+    const struct configuration *wanted = held ? held : &no_configuration;
+    if (memcmp(wanted, &thread.configuration, sizeof *wanted) != 0) {
+        thread.configuration = *wanted;
+        memset(thread.tiles, 0, sizeof thread.tiles);
+    }
+    instruction_execute(instruction);
+    if (held)
+        held->start_row = thread.configuration.start_row;
+}

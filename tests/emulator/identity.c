@@ -103,8 +103,9 @@ static struct answer answer_with_amx(uint32_t leaf, uint32_t subleaf)
     return answer;
 }
 
-static bool emulate_cpuid(greg_t *registers, const siginfo_t *fault)
+static bool emulate_cpuid(mcontext_t *context, const siginfo_t *fault)
 {
+    greg_t *registers = context->gregs;
     /* After a page fault, as opposed to a protection fault, the code may not be readable. */
     uint8_t *code = pointer_to(registers[REG_RIP]);
     if (fault->si_code != SI_KERNEL || code[0] != cpuid_opcode[0] || code[1] != cpuid_opcode[1])

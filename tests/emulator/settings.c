@@ -43,6 +43,14 @@ static const char *value_of(const char *name)
     return value ? value : "";
 }
 
+bool settings_insist(void)
+{
+    const char *when = value_of(TILES_EMULATE);
+    if (*when && strcmp(when, "always") != 0)
+        die_of(SIGABRT, "%s is \"%s\", not always", TILES_EMULATE, when);
+    return *when;
+}
+
 void settings_read(void)
 {
     static struct tile_counters private_counters;

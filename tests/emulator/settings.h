@@ -16,6 +16,9 @@ struct settings {
 /* All zero until settings_read, and constant after it. */
 extern struct settings settings;
 
+/* Whether to emulate even on a CPU that has AMX. It needs no settings_read. */
+bool settings_insist(void);
+
 /* Ends the process if a setting makes no sense, so that no test passes by a misspelling. */
 void settings_read(void);
 

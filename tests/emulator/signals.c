@@ -66,9 +66,9 @@ static void pass_to_program(int number, siginfo_t *info, void *context)
 
 static void on_signal(int number, siginfo_t *info, void *context)
 {
-    greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+    ucontext_t *interrupted = context;
     int saved_errno = errno;
-    bool handled = is_fault(info) && claims[number].handler(registers, info);
+    bool handled = is_fault(info) && claims[number].handler(&interrupted->uc_mcontext, info);
     errno = saved_errno;
     if (!handled)
         pass_to_program(number, info, context);

@@ -8,7 +8,7 @@
 #include <ucontext.h>
 
 /* Does the work of the instruction that faulted and moves past it, or returns false. */
-typedef bool fault_handler(greg_t *registers, const siginfo_t *fault);
+typedef bool fault_handler(mcontext_t *context, const siginfo_t *fault);
 
 /* From now on the handler sees each such fault first, and the program only those it declines. Call
  * it before there are threads. */

@@ -1,4 +1,5 @@
 /* Each tile instruction gives what plain C gives. On a CPU with AMX, this tests the plain C. */
+#include "tests/emulator/multiply.h"
 #include "tests/emulator/rig.h"
 #include "tests/support/check.h"
 #include "tests/support/random.h"
@@ -308,6 +309,68 @@ static void bf16_multiplies_round_and_flush_alike_whatever_mxcsr_says(void **sta
     }
 }
 
+/* The emulator's own arithmetic, called directly. */
+static union tile emulated_sums(const struct problem *problem, bool is_bf16)
+{
+    union tile sums = problem->c;
+    const struct multiplication tiles = {&sums, &problem->a, &problem->b, problem->m, problem->k};
+    if (is_bf16)
+        multiply_bf16(&tiles);
+    else
+        multiply_bytes(&tiles, false, true);
+
+    union tile visible = zeros;
+    for (int row = 0; row < problem->m; row++)
+        memcpy(visible.bytes[row], sums.bytes[row], problem->n * CELL_BYTES);
+    return visible;
+}
+
+/* Which of several NaNs a sum passes on is the one thing that the emulator does not copy. */
+static union tile with_one_nan(union tile tile)
+{
+    for (int row = 0; row < TILE_ROWS; row++)
+        for (int cell = 0; cell < ROW_CELLS; cell++)
+            if (isnan(tile.floats[row][cell]))
+                tile.floats[row][cell] = NAN;
+    return tile;
+}
+
+/* Products about as large as the old sums, anywhere from underflow to overflow. */
+static void balance_exponents(struct problem *problem, struct random *random)
+{
+    const int bias = 127, greatest = 248;
+    int c = random_between(random, 0, greatest);
+    int a = (c + bias) / 2 - random_between(random, 0, 7);
+    confine_exponents(&problem->a, a);
+    confine_exponents(&problem->b, (c + bias) / 2);
+    confine_exponents(&problem->c, c);
+}
+
+static void the_emulator_multiplies_as_silicon_does(void **state)
+{
+    (void)state;
+    if (emulator_counters())
+        skip_because("this CPU has no AMX to compare the emulator with");
+    struct random random = random_seeded(7);
+    for (int round = 0; round < 10 * ROUNDS; round++) {
+        struct problem problem = random_problem(&random);
+        if (round % 4 != 0)
+            balance_exponents(&problem, &random);
+        load_problem(&problem);
+        MULTIPLY(tdpbusd, 0, 1, 2);
+        union tile emulated = emulated_sums(&problem, false);
+        assert_tmm0_holds(&emulated);
+
+        union tile real = zeros;
+        load_problem(&problem);
+        MULTIPLY(tdpbf16ps, 0, 1, 2);
+        STORE(0, &real, ROW_BYTES);
+        real = with_one_nan(real);
+        emulated = with_one_nan(emulated_sums(&problem, true));
+        assert_memory_equal(&real, &emulated, sizeof real);
+    }
+}
+
 static int ask_permission(void **state)
 {
     (void)state;
@@ -325,6 +388,7 @@ int main(void)
         cmocka_unit_test(a_configuration_is_found_by_every_form_of_address),
         cmocka_unit_test(byte_multiplies_are_exact_and_wrap_around),
         cmocka_unit_test(bf16_multiplies_round_and_flush_alike_whatever_mxcsr_says),
+        cmocka_unit_test(the_emulator_multiplies_as_silicon_does),
     };
     return cmocka_run_group_tests(tests, ask_permission, NULL);
 }

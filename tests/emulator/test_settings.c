@@ -63,13 +63,13 @@ struct setting {
 static void become_probe(const void *argument)
 {
     const struct setting *setting = argument;
+    setenv(TILES_EMULATE, "always", true);
     setenv(setting->name, setting->value, true);
     execl("/proc/self/exe", "test_settings", "probe", NULL);
 }
 
 static void assert_probe(struct setting setting, int signal_number, const char *output)
 {
-    skip_unless_emulated();
     struct outcome outcome = run_in_child(become_probe, &setting);
     assert_contains(outcome.output, output);
     assert_int_equal(outcome.signal, signal_number);
@@ -89,12 +89,14 @@ static void tiles_misbehave_as_told(void **state)
     (void)state;
     assert_probe((struct setting){TILES_FAULT, "wrong"}, 0, "sums 1 and 1");
     assert_probe((struct setting){TILES_FAULT, "illegal"}, SIGILL,
-                 "errno 0, permitted 1; tile emulator: LDTILECFG");
+                 emulator_counters() ? "errno 0, permitted 1; tile emulator: LDTILECFG"
+                                     : "errno 0, permitted 1; tile emulator: TDPBSSD");
 }
 
 static void tiles_work_without_cpuid(void **state)
 {
     (void)state;
+    skip_unless_emulated();
     assert_probe((struct setting){TILES_CPUID, "off"}, 0,
                  "cpuid 0, advertised 0; supported 1, permitted 0; errno 0, permitted 1; sums 0");
 }
@@ -109,7 +111,6 @@ static void cpuid_shows_amx_exactly_when_advertised(void **state)
 static void processes_add_to_one_file_of_counters(void **state)
 {
     (void)state;
-    skip_unless_emulated();
     int file = memfd_create("counters", 0);
     require(file >= 0);
     char path[PATH_BYTES];
@@ -131,6 +132,7 @@ static void a_senseless_setting_stops_the_program(void **state)
     assert_probe((struct setting){TILES_PERMISSION_ERRNO, "EPERM"}, SIGABRT, "not an errno");
     assert_probe((struct setting){TILES_FAULT, "worng"}, SIGABRT, "not wrong or illegal");
     assert_probe((struct setting){TILES_CPUID, "no"}, SIGABRT, "not off");
+    assert_probe((struct setting){TILES_EMULATE, "yes"}, SIGABRT, "not always");
 }
 
 int main(int count, char **arguments)

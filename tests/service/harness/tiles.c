@@ -22,6 +22,12 @@ void tiles_preload(void)
     setenv("ASAN_OPTIONS", "verify_asan_link_order=0", 1);
 }
 
+void tiles_emulate(void)
+{
+    tiles_preload();
+    setenv(TILES_EMULATE, "always", 1);
+}
+
 bool tiles_are_real(void)
 {
     const unsigned amx_tile = 1U << 24;

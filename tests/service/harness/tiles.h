@@ -7,6 +7,9 @@
 /* For daemon_setup.before_exec. */
 void tiles_preload(void);
 
+/* Likewise, but the emulator's in either case, so that they can be counted and broken. */
+void tiles_emulate(void);
+
 bool tiles_are_real(void);
 
 /* Whether a preloaded daemon finds AMX in CPUID, as --isa auto and oneDNN need. */

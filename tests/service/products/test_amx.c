@@ -21,12 +21,10 @@ struct counts {
 
 static struct daemon_setup emulated(const char *isa, const char *setting)
 {
-    if (tiles_are_real())
-        skip_because("this CPU's AMX is real, so it can be neither counted nor broken");
     return (struct daemon_setup){
         .flags = {"--isa", isa, "--backend", "native", "--threads", "3", "--autotune-rounds", "0"},
         .environment = {setting},
-        .before_exec = tiles_preload,
+        .before_exec = tiles_emulate,
     };
 }
 
@@ -140,6 +138,8 @@ static void small_integer_work_stays_off_the_tiles_but_bf16_never_does(void **st
 static void idle_threads_release_their_tiles(void **state)
 {
     struct service *service = *state;
+    if (tiles_are_real())
+        skip_because("this CPU configures its tiles itself, unseen by the emulator");
     const struct tile_counters *counters = start_counting(service);
     assert_eventually(counters->configured_threads == 0);
     struct counts counts =
@@ -171,6 +171,8 @@ static void amx_is_the_default_where_cpuid_shows_it(void **state)
 static void without_it_in_cpuid_only_the_flag_turns_it_on(void **state)
 {
     struct service *service = *state;
+    if (tiles_are_real())
+        skip_because("this CPU's AMX cannot be hidden");
     service_restart(service, emulated("auto", TILES_CPUID "=off"));
     assert_reports(&service->daemon, "cpu", "this CPU has no AMX");
     service_restart(service, emulated("amx", TILES_CPUID "=off"));
