@@ -284,7 +284,7 @@ static struct block *take_waiting(struct memory *memory, uint64_t tag)
     struct block *block;
     connection_lock(memory->connection);
     TAILQ_FOREACH (block, &memory->blocks, link)
-        if (block->user == tag)
+        if (block->user == tag) /* NOLINT(clang-analyzer-unix.Malloc): it misreads TAILQ_REMOVE */
             break;
     memory->awaiting_calls -= block != NULL;
     connection_unlock(memory->connection);

@@ -42,33 +42,36 @@ void staging_close(struct staging *staging)
     }
 }
 
-/* Takes out an idle chunk that is of no more use, or that the more recent ones leave no room for.
- */
-static struct chunk *take_surplus(struct staging *staging, size_t max_idle_bytes)
+/* Takes out the idle chunks that are of no more use, or that more recent ones leave no room for. */
+static void take_surplus(struct staging *staging, size_t max_idle_bytes, struct chunk_list *surplus)
 {
     size_t idle_bytes = 0;
     int idle_chunks = 0;
-    struct chunk *chunk;
     connection_lock(staging->memory->connection);
-    TAILQ_FOREACH (chunk, &staging->chunks, link) {
+    for (struct chunk *chunk = TAILQ_FIRST(&staging->chunks), *next; chunk; chunk = next) {
+        next = TAILQ_NEXT(chunk, link);
         if (chunk->leases > 0)
             continue;
-        idle_bytes += size_of(chunk);
-        if (idle_bytes > max_idle_bytes || ++idle_chunks > MAX_IDLE_CHUNKS ||
+        if (idle_bytes + size_of(chunk) > max_idle_bytes || idle_chunks == MAX_IDLE_CHUNKS ||
             chunk->block->is_exposed || *state_of(chunk) == CACHE_EVICTED) {
             TAILQ_REMOVE(&staging->chunks, chunk, link);
-            break;
+            TAILQ_INSERT_TAIL(surplus, chunk, link);
+        } else {
+            idle_bytes += size_of(chunk);
+            idle_chunks++;
         }
     }
     connection_unlock(staging->memory->connection);
-    return chunk;
 }
 
 /* Returns whether it freed any. */
 static bool trim(struct staging *staging, size_t max_idle_bytes)
 {
-    bool freed = false;
-    for (struct chunk *chunk; (chunk = take_surplus(staging, max_idle_bytes)); freed = true) {
+    struct chunk_list surplus = TAILQ_HEAD_INITIALIZER(surplus);
+    take_surplus(staging, max_idle_bytes, &surplus);
+    bool freed = !TAILQ_EMPTY(&surplus);
+    for (struct chunk *chunk = TAILQ_FIRST(&surplus), *next; chunk; chunk = next) {
+        next = TAILQ_NEXT(chunk, link);
         memory_free_block(staging->memory, chunk->block);
         free(chunk);
     }

@@ -31,9 +31,8 @@ static const struct form {
     request_handler *handler;
     size_t body_bytes;
     enum tail tail;
-    size_t first_body_bytes; /* in the release that brought the type, if the body has grown since */
 } forms[WIRE_TYPE_END] = {
-    [WIRE_HELLO] = {"hello", handle_hello, sizeof(struct wire_hello), NO_TAIL, 8},
+    [WIRE_HELLO] = {"hello", handle_hello, sizeof(struct wire_hello), NO_TAIL},
     [WIRE_DETACH] = {"detach", handle_detach, sizeof(uint64_t), NO_TAIL},
     [WIRE_STRIP] = {"strip", handle_strip, sizeof(struct wire_strip), NO_TAIL},
     [WIRE_ABANDON] = {"abandon", handle_abandon, sizeof(uint64_t), NO_TAIL},
@@ -50,7 +49,7 @@ static const struct form {
     [WIRE_RING] = {"ring", handle_ring, 0, NO_TAIL},
     [WIRE_BELL] = {"bell", handle_bell, 0, NO_TAIL},
     [WIRE_HASH] = {"hash", handle_hash, sizeof(struct wire_hash), NO_TAIL},
-    [WIRE_ATTACH] = {"attach", handle_attach, sizeof(struct wire_attach), NO_TAIL, 24},
+    [WIRE_ATTACH] = {"attach", handle_attach, sizeof(struct wire_attach), NO_TAIL},
     [WIRE_RESUBMIT] = {"resubmit", handle_resubmit, sizeof(struct wire_resubmit), OPS},
     [WIRE_HOLD] = {"hold", handle_hold, sizeof(uint64_t), NO_TAIL},
     [WIRE_DROP] = {"drop", handle_drop, sizeof(uint64_t), NO_TAIL},
@@ -59,6 +58,13 @@ static const struct form {
     [WIRE_RELEASE] = {"release", handle_release, sizeof(uint64_t), NO_TAIL},
     [WIRE_REGISTER] = {"register", handle_register, sizeof(struct wire_register), NAME},
     [WIRE_LIFELINE] = {"lifeline", handle_lifeline, 0, NO_TAIL},
+};
+
+/* In the release that brought the type, for the bodies that grow. */
+static const size_t first_body_bytes[WIRE_TYPE_END] = {
+    [WIRE_HELLO] = 8,
+    [WIRE_ATTACH] = 24,
+    [WIRE_REGISTER] = 48,
 };
 
 const char *request_type_name(enum wire_type type)
@@ -84,7 +90,8 @@ static bool take_contents(struct request *request, const struct form *form, void
                           char *packet, size_t bytes, struct failure *failure)
 {
     const struct wire_header *header = (const struct wire_header *)packet;
-    size_t least_bytes = form->first_body_bytes ? form->first_body_bytes : form->body_bytes;
+    size_t first_bytes = first_body_bytes[form - forms];
+    size_t least_bytes = first_bytes ? first_bytes : form->body_bytes;
     size_t body_bytes = header->body_bytes ? header->body_bytes : least_bytes;
     size_t tail_offset = sizeof *header + body_bytes;
     size_t item_bytes = tails[form->tail].item_bytes;
@@ -120,7 +127,8 @@ static bool run_handler(request_handler *handler, const struct request *request,
     return true;
 }
 
-static bool dispatch(struct request *request, char *packet, size_t bytes, struct failure *failure)
+static bool dispatch(struct request *request, void *body, char *packet, size_t bytes,
+                     struct failure *failure)
 {
     const struct wire_header *header = (const struct wire_header *)packet;
     if (bytes < sizeof *header)
@@ -137,7 +145,6 @@ static bool dispatch(struct request *request, char *packet, size_t bytes, struct
 
     const struct form *form = &forms[header->type];
     request->connection->server->requests[header->type]++;
-    alignas(uint64_t) char body[MAX_BODY_BYTES];
     return take_contents(request, form, body, packet, bytes, failure) &&
            run_handler(form->handler, request, failure);
 }
@@ -145,10 +152,11 @@ static bool dispatch(struct request *request, char *packet, size_t bytes, struct
 void request_handle(struct connection *connection, char *packet, size_t bytes,
                     const struct wire_envelope *envelope)
 {
+    alignas(uint64_t) char body[MAX_BODY_BYTES];
     struct request request = {
         .connection = connection, .tenant = &connection->tenant, .envelope = envelope};
     struct failure failure = {0};
-    if (!dispatch(&request, packet, bytes, &failure))
+    if (!dispatch(&request, body, packet, bytes, &failure))
         connection_refuse(connection, request.tag, &failure);
 }
 
