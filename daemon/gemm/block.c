@@ -10,6 +10,8 @@
 #include "daemon/gemm/epilogue.h"
 #include "daemon/gemm/tiles/prefetcher.h"
 
+#define C_ROWS_AHEAD 2
+
 /* A place in the three outer loops. */
 struct place {
     int64_t l2_first_chunk;
@@ -17,14 +19,14 @@ struct place {
     int64_t chunk;
 };
 
-/* A lone tile takes a compressed weight a panel at a time, and so reads it in order. */
+/* A lone tile takes a compressed weight a panel at a time, and so reads it in order. For AMX, the
+ * plain copy of one panel is all that stays in L1. */
 static int64_t panels_at(struct place place, const struct block_work *work)
 {
     const struct plan *plan = work->a->plan;
-    bool decodes_alone = work->a->weight->format->is_compressed &&
-                         plan->kernel->multiply_compressed && work->block.rows.count <= plan->mr;
-    return smaller(decodes_alone ? 1 : plan->kernel->call_panels,
-                   work->block.panels.count - place.panel);
+    bool decodes = work->a->weight->format->is_compressed && plan->kernel->multiply_compressed;
+    bool singly = decodes && (work->block.rows.count <= plan->mr || plan->kernel->isa == ISA_AMX);
+    return smaller(singly ? 1 : plan->kernel->call_panels, work->block.panels.count - place.panel);
 }
 
 static struct place place_after(struct place place, const struct block_work *work,
@@ -68,6 +70,22 @@ static struct prefetch_range prefetch_at(struct place place, const struct block_
     const struct byte_range second = w_at(place, 1, work);
     return (struct prefetch_range){first.data, second.data - first.data,
                                    larger(first.bytes, second.bytes), policy};
+}
+
+/* Each panel's call takes its share of the same slice of A in the next l2_kc. */
+static struct prefetch_range prefetch_a_at(struct place place, int64_t end_chunk,
+                                           const struct block_work *work)
+{
+    const struct plan *plan = work->a->plan;
+    const int64_t first = place.chunk + plan->l2_kc;
+    if (!work->a->data || first >= end_chunk)
+        return (struct prefetch_range){0};
+    const char *from = packed_a_slice(work->a, work->block.rows, first);
+    const char *to =
+        packed_a_slice(work->a, work->block.rows, smaller(first + plan->kc, end_chunk));
+    const int64_t share = (to - from) / work->block.panels.count;
+    const int64_t half = panels_at(place, work) * share / 2;
+    return (struct prefetch_range){from + place.panel * share, half, half, plan->prefetch};
 }
 
 static void call_kernel(struct kernel_call *call, struct place place, struct place next,
@@ -123,6 +141,7 @@ static void multiply(const struct block_work *work, struct span chunks, struct d
         call.upcoming = next.chunk < end && plan->prefetch.streams > 0
                             ? prefetch_at(next, work)
                             : (struct prefetch_range){.first = call.w};
+        call.upcoming_a = prefetch_a_at(place, end, work);
         call_kernel(&call, place, next.chunk < end ? next : place, work);
     }
     method_leave_modes(modes);
@@ -147,13 +166,16 @@ static bool find_direct_c(const struct block_work *work, struct direct_c *direct
             plan->method->skip_finish(work->a->weight, group, block->panels, direct));
 }
 
-/* C is seldom in the cache, and can be on its way during the arithmetic. */
+/* C is seldom in the cache, and a later row can be on its way while this one is written. */
 static void prefetch_c(const struct summed_row *row)
 {
-    const char *c = epilogue_c(row);
-    const int64_t bytes = row->columns * number_bytes(row->target.group->c_dtype);
+    const struct row_group *group = row->target.group;
+    if (row->target.row + C_ROWS_AHEAD >= group->rows)
+        return;
+    const char *c = epilogue_c(row) + C_ROWS_AHEAD * group->c_stride_bytes;
+    const int64_t bytes = row->columns * number_bytes(group->c_dtype);
     for (int64_t at = 0; at < bytes; at += LINE_BYTES)
-        __builtin_prefetch(c + at, 1, PREFETCH_TO_L2);
+        prefetch_to_write(c + at);
 }
 
 static void store(const struct block_work *work)
@@ -171,7 +193,8 @@ static void store(const struct block_work *work)
         row.row = block->rows.first + i;
         row.target = row_cursor_skip(row.target, i == 0 ? block->rows.first : 1);
         row.accumulators = work->accumulators + i * ACCUMULATOR_ROW_BYTES;
-        prefetch_c(&row);
+        if (i + C_ROWS_AHEAD < block->rows.count)
+            prefetch_c(&row);
         if (kernel->finish_row)
             kernel->finish_row(&row);
         epilogue(&row);

@@ -12,11 +12,11 @@ const char *compression_name(enum compression compression)
     return names[compression];
 }
 
-/* It is measured to win with our AVX-512 kernels, and not with AVX2. AMX has not been timed. */
+/* It is measured to win with our AVX-512 and AMX kernels, and not with AVX2. */
 struct compression_policy compression_policy_for(enum compression asked,
                                                  const struct toolkit *toolkit)
 {
-    bool can_win = toolkit->isa == ISA_AVX512 && toolkit->backend != BACKEND_ONEDNN;
+    bool can_win = toolkit->isa >= ISA_AVX512 && toolkit->backend != BACKEND_ONEDNN;
     return (struct compression_policy){
         .when = asked == COMPRESSION_AUTO && !can_win ? COMPRESSION_OFF : asked,
         .cache_bytes = toolkit->machine.cpu.l3_bytes,

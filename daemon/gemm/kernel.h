@@ -48,11 +48,11 @@ struct kernel_steps {
 };
 
 struct prefetch_policy {
-    int64_t streams; /* FEW_STREAMS or MANY_STREAMS; or 0, to leave it to the hardware */
+    int64_t streams; /* places in the weight at once; or 0, to leave it to the hardware */
     int64_t cache;   /* 1 or 2: the level that a vector kernel prefetches to */
 };
 
-/* What the next call will read of the weight, in two halves. Only prefetch from it. */
+/* What a later call will read, in two halves. Only prefetch from it. */
 struct prefetch_range {
     const char *first;
     int64_t to_second_half, half_bytes;
@@ -81,7 +81,8 @@ struct kernel_call {
     int64_t c_stride_bytes;
     const char *initial; /* unless NULL, one row that all start from, instead of `accumulators` */
 
-    struct prefetch_range upcoming;
+    struct prefetch_range upcoming;   /* the next call's part of the weight */
+    struct prefetch_range upcoming_a; /* this call's share of the packed A that comes next */
     struct kernel_steps steps;
 };
 
@@ -140,6 +141,7 @@ struct kernel {
 
     /* For the planner: what a row takes, for one chunk of one panel, on a Xeon at its peak. */
     int64_t row_cycles;
+    int64_t step_cycles; /* and for each step of one panel, if it scales */
 
     /* For a kernel whose code is generated; else NULL. `acquire` returns NULL if it can multiply
      * tiles of this shape until the matching `release`, or else a fixed text that says why not. */

@@ -7,6 +7,17 @@
 /* Beyond this, a copy is cheap beside the arithmetic, and spares the caches A's strides. */
 #define MAX_IN_PLACE_PANELS 64
 
+/* Each panel reads a block's A again. AMX does so at half speed if its rows straddle lines, or if
+ * their stride is such a power of two that they crowd a few sets of L2. */
+static bool is_quick_to_reread(const struct plan *plan, const struct row_group *group)
+{
+    if (plan->kernel->isa != ISA_AMX || plan->panels <= 2 || plan->m <= plan->kernel->row_unit)
+        return true;
+    const int64_t power_of_two = group->a_stride_bytes & -group->a_stride_bytes;
+    return ((uintptr_t)group->a | (uintptr_t)group->a_stride_bytes) % CHUNK_BYTES == 0 &&
+           power_of_two <= MIB / plan_mc(plan);
+}
+
 bool packed_a_stays_in_place(const struct packed_a *a)
 {
     const struct plan *plan = a->plan;
@@ -15,7 +26,7 @@ bool packed_a_stays_in_place(const struct packed_a *a)
                         plan->kernel->planes == 1 &&
                         a->weight->k % a->weight->format->chunk_elements == 0;
     return plan->panels <= MAX_IN_PLACE_PANELS && plan_can_use_strides(plan) && is_as_packed &&
-           group->rows == plan->m && group->a_stride_bytes > 0;
+           group->rows == plan->m && group->a_stride_bytes > 0 && is_quick_to_reread(plan, group);
 }
 
 int64_t packed_a_row_bytes(const struct method *method, const struct kernel *kernel,

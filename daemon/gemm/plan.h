@@ -21,6 +21,7 @@ struct plan {
     const struct method *method;
     const struct kernel *kernel;
     int64_t m, panels, chunks; /* the job's size */
+    int64_t step;              /* the weight's, in elements; or 0 */
 
     int64_t mr;
     int64_t kc;

@@ -19,8 +19,7 @@
 #define BLOCK_CYCLES 400.0     /* to claim a block and start its loops */
 #define HAND_OFF_CYCLES 4000.0 /* to bring other threads in, and hear back from them */
 
-/* To check the tile configuration and fill and drain AMX's pipeline. It is an estimate, as are the
- * AMX kernels' row_cycles: none has been timed. At this value, a lone 16 x 32 x 64 goes to VNNI. */
+/* To check the tile configuration and fill and drain AMX's pipeline. */
 #define AMX_START_CYCLES 300
 
 /* What a kernel reads of a row of packed A. */
@@ -29,10 +28,18 @@ static int64_t row_bytes(const struct plan *plan, int64_t chunks)
     return chunks * (plan->kernel->planes * CHUNK_BYTES + plan->method->a_packer->side_chunk_bytes);
 }
 
+/* What a row takes, for one chunk of one panel. */
+static double row_cycles(const struct kernel *kernel, int64_t step)
+{
+    return (double)kernel->row_cycles +
+           (step ? (double)(kernel->step_cycles * CHUNK_BYTES) / (double)step : 0);
+}
+
 static double block_cycles(const struct plan *plan, double rows, double panels, double chunks)
 {
     const struct kernel *kernel = plan->kernel;
-    double arithmetic = fmax(rows, kernel->row_unit) * panels * chunks * kernel->row_cycles;
+    double arithmetic =
+        fmax(rows, kernel->row_unit) * panels * chunks * row_cycles(kernel, plan->step);
     double chunk_fetch = plan->method->format->panel_chunk_bytes / MEMORY_BYTES_PER_CYCLE;
     double first_slice = fmin(chunks, plan->kc) * chunk_fetch; /* not prefetched */
     double other_slices = panels * chunks * chunk_fetch - first_slice;
@@ -150,8 +157,8 @@ static void search_rows(struct search *search, struct plan plan, const struct re
         plan.m_blocks = count;
         int64_t rows = plan_mc(&plan);
         int64_t slices = larger(recipe->a_bytes / (rows * slice_bytes), 1);
-        /* AMX keeps a slice of the weight in L1, and would gain nothing from going on along K. */
-        plan.l2_kc = (plan.kernel->isa == ISA_AMX ? 1 : slices) * plan.kc;
+        /* AMX prefetches the next slice of A, which takes the room. For one tile that is little. */
+        plan.l2_kc = (plan.kernel->isa == ISA_AMX && rows > plan.mr ? 1 : slices) * plan.kc;
         plan.packed_m_blocks = plan.m <= packed_rows ? count : even_part(count, packed_rows / rows);
         search_columns(search, plan, recipe->nc);
         if (count == most)
@@ -178,6 +185,7 @@ struct plan planner_plan(const struct recipe *recipe, const struct packed_weight
         .m = m,
         .panels = weight->panels,
         .chunks = weight->chunks,
+        .step = weight->step,
         .mr = choose_mr(recipe, m, packed_rows),
         .kc = recipe->kc,
     };
@@ -196,13 +204,14 @@ static int64_t choose_kc(const struct kernel *kernel, const struct packed_weight
     if (!kernel->any_kc)
         return kernel->kc;
     /* A K only a little longer than a slice is better done in one, if its panel stays in L1.
-     * That is measured to hold at 40 KiB of 48, and not at 48. */
+     * That is measured to hold at 40 KiB of 48, and not at 48. A kernel that widens its slice takes
+     * more than the panel's bytes, and says so by a shorter kc. */
     int64_t resident_chunks = smaller(machine->cpu.l1_bytes * 5 / 6 / PANEL_CHUNK_BYTES, MAX_KC);
-    if (chunks <= resident_chunks)
+    if (chunks <= smaller(resident_chunks, kernel->kc * 5 / 4))
         return chunks;
     /* Each slice prefetches as much of the next as it is long itself, so they are best equal. */
     return round_up(even_part(chunks, kernel->kc),
-                    FIXED_KC_ELEMENTS / weight->format->chunk_elements);
+                    smaller(FIXED_KC_ELEMENTS / weight->format->chunk_elements, kernel->kc));
 }
 
 struct recipe planner_recipe(const struct method *method, const struct kernel *kernel,
@@ -226,6 +235,6 @@ int64_t planner_arithmetic_cycles(const struct kernel *kernel, const struct pack
     /* Beyond these sizes the answer no longer changes, and the product cannot overflow. */
     int64_t rows = round_up(smaller(m, MIB), kernel->row_unit);
     int64_t panel_chunks = smaller(weight->panels * weight->chunks, MIB);
-    return rows * panel_chunks * kernel->row_cycles +
+    return (int64_t)((double)(rows * panel_chunks) * row_cycles(kernel, weight->step)) +
            (kernel->isa == ISA_AMX ? AMX_START_CYCLES : 0);
 }

@@ -1,6 +1,8 @@
 /* Each limit here is where the measured gain ends, on the processor that the style is named for. */
 #include "daemon/gemm/prefetch.h"
 
+#include "daemon/gemm/tiles/trickle.h"
+
 /* A kernel that does little but read in order is followed by the hardware's prefetcher, and asking
  * as well only slows it. This is the most rows for which that holds. */
 static int64_t unaided_rows(enum read_style style, const struct kernel *kernel, bool is_compressed)
@@ -35,6 +37,8 @@ struct prefetch_policy prefetch_choose(enum read_style style, const struct forma
     bool can_prefetch = kernel->isa != ISA_PORTABLE && !is_generated;
     if (!can_prefetch || rows <= unaided_rows(style, kernel, format->is_compressed))
         return (struct prefetch_policy){0};
+    if (kernel->isa == ISA_AMX) /* which has one way; see trickle.h */
+        return (struct prefetch_policy){.streams = TRICKLE_STREAMS, .cache = 2};
     return (struct prefetch_policy){
         .streams = style == READ_MANY_STREAMS ? MANY_STREAMS : FEW_STREAMS,
         .cache = rows <= l2_rows(style, format) ? 2 : 1,

@@ -156,15 +156,24 @@ static void merged_groups_get_the_bits_they_would_alone(void **state)
 static void operands_used_in_place_give_the_bits_of_copied_ones(void **state)
 {
     const struct rig *rig = *state;
-    const int64_t shapes[][3] = {
-        {16, 64, 32}, {48, 1280, 96}, {29, 1088, 64}, {320, 128, 70}, {32, 4096, 576}};
+    const struct {
+        int64_t m, k, n, lda, misalignment;
+        bool slows_amx;
+    } shapes[] = {
+        {16, 64, 32, 67, 3, false},     {48, 1280, 96, 1344, 0, false},
+        {48, 1280, 96, 1344, 16, true}, {48, 1280, 96, 1281, 0, true},
+        {48, 64, 96, 65536, 0, true},   {29, 1088, 64, 1088, 0, false},
+        {320, 128, 50, 131, 7, false},  {32, 4096, 576, 4096, 0, false},
+    };
     struct types types = rig_types(rig);
     types.a = rig->method->a_packer->dtype;
     struct random random = random_seeded(13);
     for (size_t i = 0; i < COUNT(shapes); i++) {
-        int64_t m = shapes[i][0];
-        struct matrix a = matrix_random(&random, types.a, m, shapes[i][1]);
-        struct matrix w = matrix_random(&random, types.w, shapes[i][2], a.columns);
+        int64_t m = shapes[i].m;
+        struct matrix a =
+            matrix_create(types.a, m, shapes[i].k, shapes[i].lda, shapes[i].misalignment);
+        matrix_randomise(&a, &random);
+        struct matrix w = matrix_random(&random, types.w, shapes[i].n, a.columns);
         struct matrix copied = matrix_create(types.c, m, w.rows, 0, 0);
         struct matrix direct = matrix_create(types.c, m, w.rows, w.rows + 3, 1);
         struct rig_weight weight = rig_pack(rig, &w, w.rows);
@@ -185,8 +194,9 @@ static void operands_used_in_place_give_the_bits_of_copied_ones(void **state)
         runner_run(rig->engine, rig->pool, &job, 1, NULL);
         engine_finish(rig->engine, &job, 1);
         const struct kernel *kernel = job.choice.plan.kernel;
-        assert_int_equal(job.a.data == NULL,
-                         kernel->takes_strides && kernel->planes == 1 && m % kernel->row_unit == 0);
+        assert_int_equal(job.a.data == NULL, kernel->takes_strides && kernel->planes == 1 &&
+                                                 m % kernel->row_unit == 0 &&
+                                                 !(kernel->isa == ISA_AMX && shapes[i].slows_amx));
 
         assert_true(product_is_right(&(struct product){&a, &w, &direct, .alpha = 1}));
         assert_true(matrix_has_same_bits(&copied, &direct));

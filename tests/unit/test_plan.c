@@ -27,8 +27,11 @@ static void assert_fits(const struct plan *plan, struct workspace_limits limits)
     assert_in_range(plan_nc(plan), 1, MAX_NC);
     assert_in_range(plan->kc, 1, MAX_KC);
     assert_true(kernel->any_kc || plan->kc == kernel->kc);
-    assert_true(plan->l2_kc >= plan->chunks ||
-                plan->l2_kc % (512 / plan->method->format->chunk_elements) == 0);
+    /* A slice is whole parcels, or for a kernel that scales, whole steps. */
+    int64_t unit = kernel->step_cycles > 0 ? 256 : 512;
+    assert_true(plan->kc >= plan->chunks ||
+                plan->kc * plan->method->format->chunk_elements % unit == 0);
+    assert_int_equal(plan->l2_kc % plan->kc, 0);
     /* A tile that the kernel rounds up would spoil the sums of the next. */
     assert_true(plan->mr % kernel->row_unit == 0 || plan_mc(plan) <= plan->mr);
 

@@ -2,7 +2,7 @@
 #ifndef GEMM_TILES_AMX_REGISTERS_H
 #define GEMM_TILES_AMX_REGISTERS_H
 
-#include "daemon/gemm/tiles/prefetcher.h"
+#include "daemon/gemm/tiles/trickle.h"
 #include "daemon/platform/tiles.h"
 
 enum {
@@ -17,6 +17,24 @@ enum {
 };
 
 #define MR (2 * TILE_HEIGHT)
+
+/* These two act on a pair of tiles, which is a panel wide. */
+#define BEGIN_ACC(left, right, earlier, stride, accumulate)                                        \
+    do {                                                                                           \
+        if (accumulate) {                                                                          \
+            TILE_STREAM(left, earlier, stride);                                                    \
+            TILE_STREAM(right, (earlier) + TILE_ROW_BYTES, stride);                                \
+        } else {                                                                                   \
+            TILE_ZERO(left);                                                                       \
+            TILE_ZERO(right);                                                                      \
+        }                                                                                          \
+    } while (0)
+
+#define STORE_ACC(left, right, out, stride)                                                        \
+    do {                                                                                           \
+        TILE_STORE(left, out, stride);                                                             \
+        TILE_STORE(right, (out) + TILE_ROW_BYTES, stride);                                         \
+    } while (0)
 
 /* Defines `name` to run an inline function with AVX-512 if there is any. A hypervisor or an
  * emulator may offer AMX alone. */

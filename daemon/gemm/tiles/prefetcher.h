@@ -53,6 +53,12 @@ static ALWAYS_INLINE void prefetch_line(const char *address, const enum prefetch
         __builtin_prefetch(address, 0, PREFETCH_TO_L2);
 }
 
+/* __builtin_prefetch would need a compiler flag for this. CPUs that lack it do nothing. */
+static ALWAYS_INLINE void prefetch_to_write(const char *address)
+{
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
+}
+
 static ALWAYS_INLINE void prefetch_quarter_to(struct prefetcher *prefetcher,
                                               const enum prefetch_level level)
 {

@@ -1,5 +1,7 @@
 /* The scaled AMX kernel, which needs what scaled.h does: 32 x 32 as in amx.h, but after each step
- * the products leave their tiles to be scaled by vector code, during the next step.
+ * the products leave their tiles to be scaled by vector code, during the next step. Beside the
+ * tiles a core does one floating vector operation a cycle, so with steps under 256 the scaling sets
+ * the pace.
  *
  * A tile multiplies a whole chunk of bytes. So a slice of narrower levels is first widened into L1,
  * once for all the rows. And where a step is only half a chunk, a chunk is laid out there as
@@ -22,7 +24,6 @@
 struct slice {
     const char *w;
     int64_t chunk_bytes;
-    int64_t halves_per_multiply;
 };
 
 static ALWAYS_INLINE void widen_half(uint32_t *restrict to, const uint32_t *restrict from)
@@ -39,88 +40,172 @@ static ALWAYS_INLINE void widen_half(uint32_t *restrict to, const uint32_t *rest
     }
 }
 
-static ALWAYS_INLINE struct slice prepare_slice(const struct kernel_call *call, char *room)
+static ALWAYS_INLINE struct slice widen_slice(const struct kernel_call *call, char *room,
+                                              struct trickle *trickle)
 {
-    bool by_halves = call->steps.words == HALF_WORDS;
-    if (W_BITS == 8 && !by_halves)
-        return (struct slice){call->w, PANEL_CHUNK_BYTES, 2};
+    const bool by_halves = call->steps.words == HALF_WORDS;
     char *to = room;
     for (int64_t half = 0; half < 2 * call->chunks; half++, to += WIDE_HALF_BYTES) {
         if (by_halves && half % 2 == 1)
             to = (char *)memset(to, 0, WIDE_HALF_BYTES) + WIDE_HALF_BYTES;
         widen_half((uint32_t *)to, (const uint32_t *)(call->w + half * HALF_BYTES));
+        trickle_step(trickle);
     }
-    return (struct slice){room, (by_halves ? 3 : 2) * WIDE_HALF_BYTES, by_halves ? 1 : 2};
+    return (struct slice){room, (by_halves ? 3 : 2) * WIDE_HALF_BYTES};
 }
 
-static ALWAYS_INLINE void multiply_chunk(const char *a, const char *w, bool lower_half)
+/* ---- Scaling ---- */
+
+/* A step of a tile whose products are in memory, and not yet added to the accumulators. */
+struct backlog {
+    int64_t rows;
+    const int32_t *products;
+    char *accumulators;
+    const struct step_factors *factors;
+    int64_t factors_per_row;
+    const float *scales, *zero_points;
+};
+
+struct backlog_room {
+    alignas(LINE_BYTES) int32_t products[MR][NR];
+    float scales[NR], zero_points[NR];
+};
+
+static ALWAYS_INLINE struct backlog store_step(const struct kernel_call *call, int64_t step,
+                                               struct span rows, struct backlog_room *room)
+{
+    const struct scale_record *record = take_record(call, step);
+#pragma GCC ivdep
+    for (int i = 0; i < NR; i++) {
+        room->scales[i] = record->scales[i];
+        room->zero_points[i] = (float)(record->zero_points[i] + W_OFFSET);
+    }
+    TILE_STORE(ACC0, &room->products[0][0], PANEL_WORD_BYTES);
+    TILE_STORE(ACC1, &room->products[0][NR / 2], PANEL_WORD_BYTES);
+    if (rows.count > TILE_HEIGHT) {
+        TILE_STORE(ACC2, &room->products[TILE_HEIGHT][0], PANEL_WORD_BYTES);
+        TILE_STORE(ACC3, &room->products[TILE_HEIGHT][NR / 2], PANEL_WORD_BYTES);
+    }
+    return (struct backlog){
+        .rows = rows.count,
+        .products = room->products[0],
+        .accumulators = call->accumulators + rows.first * ACCUMULATOR_ROW_BYTES,
+        .factors = factors_of(call, rows.first, step),
+        .factors_per_row = call->steps.factors_per_row,
+        .scales = room->scales,
+        .zero_points = room->zero_points,
+    };
+}
+
+/* ADD_STEP in one operation less: the correction is exact, so fusing it changes no bit. */
+static ALWAYS_INLINE void add_rows(struct backlog *backlog, int64_t count)
+{
+    for (; count > 0; count--) {
+        const struct step_factors factors = *backlog->factors;
+        float *totals = (float *)backlog->accumulators;
+#pragma GCC ivdep
+        for (int i = 0; i < NR; i++)
+            totals[i] +=
+                __builtin_fmaf(-backlog->zero_points[i], factors.sum, (float)backlog->products[i]) *
+                (backlog->scales[i] * factors.scale);
+        backlog->products += NR;
+        backlog->accumulators += ACCUMULATOR_ROW_BYTES;
+        backlog->factors += backlog->factors_per_row;
+    }
+}
+
+/* ---- Multiplying ---- */
+
+/* After each multiply it adds a `share` of the backlog's rows. */
+static ALWAYS_INLINE void multiply_chunk(const char *a, const char *w, const bool lower_half,
+                                         struct backlog *backlog, const int64_t share)
 {
     TILE_STREAM(A0, a, CHUNK_BYTES);
     TILE_LOAD(W0, w, PANEL_WORD_BYTES);
     MULTIPLY(ACC0, A0, W0);
+    add_rows(backlog, share);
     TILE_LOAD(W1, w + TILE_ROW_BYTES, PANEL_WORD_BYTES);
     MULTIPLY(ACC1, A0, W1);
-    if (lower_half) {
-        TILE_STREAM(A1, a + TILE_HEIGHT * CHUNK_BYTES, CHUNK_BYTES);
-        MULTIPLY(ACC2, A1, W0);
-        MULTIPLY(ACC3, A1, W1);
+    add_rows(backlog, share);
+    if (!lower_half)
+        return;
+    TILE_STREAM(A1, a + TILE_HEIGHT * CHUNK_BYTES, CHUNK_BYTES);
+    MULTIPLY(ACC2, A1, W0);
+    add_rows(backlog, share);
+    MULTIPLY(ACC3, A1, W1);
+    add_rows(backlog, share);
+}
+
+/* A long step of a full tile, after another. The core overlaps vector work with a multiply only if
+ * it comes in pieces this small, with little else between them. */
+static ALWAYS_INLINE void multiply_overlapped(const char *a, const char *w, struct backlog *backlog,
+                                              struct trickles *trickles, const int64_t chunks)
+{
+#pragma GCC unroll 4
+    for (int64_t chunk = 0; chunk < chunks; chunk++) {
+        multiply_chunk(a + chunk * MR * CHUNK_BYTES, w + chunk * PANEL_CHUNK_BYTES, true, backlog,
+                       MR / chunks / 4);
+        trickle_step(&trickles->w);
+        trickle_step(&trickles->a);
     }
 }
 
-static ALWAYS_INLINE void clear_products(bool lower_half)
+/* Multiplies some halves of a tile's A, from zero, and adds the backlog. */
+static ALWAYS_INLINE void multiply_step(const char *a, int64_t rows, struct slice slice,
+                                        struct span halves, struct backlog backlog,
+                                        struct trickles *trickles)
 {
     TILE_ZERO(ACC0);
     TILE_ZERO(ACC1);
-    if (lower_half) {
-        TILE_ZERO(ACC2);
-        TILE_ZERO(ACC3);
-    }
-}
+    TILE_ZERO(ACC2);
+    TILE_ZERO(ACC3);
+    a += halves.first / 2 * rows * CHUNK_BYTES;
+    const char *w = slice.w + halves.first / 2 * slice.chunk_bytes;
+    w += halves.first % 2 * WIDE_HALF_BYTES;
 
-static ALWAYS_INLINE void store_products(int32_t products[][NR], bool lower_half)
-{
-    TILE_STORE(ACC0, &products[0][0], PANEL_WORD_BYTES);
-    TILE_STORE(ACC1, &products[0][NR / 2], PANEL_WORD_BYTES);
-    if (lower_half) {
-        TILE_STORE(ACC2, &products[TILE_HEIGHT][0], PANEL_WORD_BYTES);
-        TILE_STORE(ACC3, &products[TILE_HEIGHT][NR / 2], PANEL_WORD_BYTES);
-    }
-}
-
-static ALWAYS_INLINE void multiply_tile(const struct kernel_call *call, struct slice slice,
-                                        int64_t first_row, struct prefetcher *prefetcher)
-{
-    const int64_t rows = smaller(call->mr, call->rows - first_row);
-    const int64_t halves = 2 * call->chunks;
-    const char *a = call->a + first_row * call->chunks * CHUNK_BYTES;
-    alignas(LINE_BYTES) int32_t products[MR][NR];
-
-    int64_t step = 0;
-    for (int64_t half = 0; half < halves; step++) {
-        clear_products(rows > TILE_HEIGHT);
-        for (int64_t end = smaller(half + call->steps.words / HALF_WORDS, halves); half < end;
-             half += slice.halves_per_multiply) {
-            multiply_chunk(a + half / 2 * rows * CHUNK_BYTES,
-                           slice.w + half / 2 * slice.chunk_bytes + half % 2 * WIDE_HALF_BYTES,
-                           rows > TILE_HEIGHT);
-            prefetch_chunk_to(prefetcher, PREFETCH_TO_L2);
+    const bool is_steady = rows == MR && backlog.rows == MR;
+    if (is_steady && halves.count == 8) {
+        multiply_overlapped(a, w, &backlog, trickles, 4);
+    } else if (is_steady && halves.count == 4) {
+        multiply_overlapped(a, w, &backlog, trickles, 2);
+    } else {
+        for (int64_t chunk = 0; 2 * chunk < halves.count; chunk++) {
+            multiply_chunk(a + chunk * rows * CHUNK_BYTES, w + chunk * PANEL_CHUNK_BYTES,
+                           rows > TILE_HEIGHT, &backlog, 0);
+            trickle_step(&trickles->w);
+            trickle_step(&trickles->a);
         }
-        if (step > 0)
-            add_step(call, step - 1, first_row, rows, products[0]);
-        store_products(products, rows > TILE_HEIGHT);
+        add_rows(&backlog, backlog.rows);
     }
-    add_step(call, step - 1, first_row, rows, products[0]);
 }
 
 static ALWAYS_INLINE void multiply_slice(const struct kernel_call *call)
 {
+    const int64_t halves = 2 * call->chunks, step_halves = call->steps.words / HALF_WORDS;
+    const bool is_widened = W_BITS < 8 || step_halves == 1;
+    const int64_t multiplies = call_tiles(call) * (step_halves == 1 ? halves : call->chunks);
+    struct trickles trickles = {
+        trickle_start(&call->upcoming, multiplies + (is_widened ? halves : 0)),
+        trickle_start(&call->upcoming_a, multiplies),
+    };
     alignas(LINE_BYTES) char room[MAX_KC * 3 * WIDE_HALF_BYTES];
-    struct slice slice = prepare_slice(call, room);
+    const struct slice slice = is_widened ? widen_slice(call, room, &trickles.w)
+                                          : (struct slice){call->w, PANEL_CHUNK_BYTES};
     begin_accumulators(call, 0, call->rows);
-    int64_t multiplies = 2 * call->chunks / slice.halves_per_multiply;
-    struct prefetcher prefetcher = prefetcher_start(&call->upcoming, call_tiles(call) * multiplies);
-    for (int64_t row = 0; row < call->rows; row += call->mr)
-        multiply_tile(call, slice, row, &prefetcher);
+
+    struct backlog_room backlog_room;
+    struct backlog backlog = {0};
+    for (int64_t first_row = 0; first_row < call->rows; first_row += call->mr) {
+        const struct span rows = {first_row, smaller(call->mr, call->rows - first_row)};
+        const char *a = call->a + first_row * call->chunks * CHUNK_BYTES;
+        for (int64_t half = 0, step = 0; half < halves; half += step_halves, step++) {
+            multiply_step(a, rows.count, slice,
+                          (struct span){half, smaller(step_halves, halves - half)}, backlog,
+                          &trickles);
+            backlog = store_step(call, step, rows, &backlog_room);
+        }
+    }
+    add_rows(&backlog, backlog.rows);
 }
 
 WITH_WIDEST_VECTORS(multiply_with_vectors, multiply_slice, struct kernel_call)
@@ -135,10 +220,10 @@ static void scaled_amx_multiply(const struct kernel_call *call)
     multiply_with_vectors(call);
 }
 
-/* A slice of 8 chunks takes at most 24 KiB of L1. Scaling is estimated to double a row's cycles. */
+/* The less that is widened at once, the more of that the multiplies hide. */
 #define SCALED_AMX_TILE_FIELDS                                                                     \
     .multiply = scaled_amx_multiply, .finish_row = scaled_amx_finish_row, .isa = ISA_AMX,          \
-    .features = CPU_AMX, .mr = MR, .row_unit = TILE_HEIGHT, .call_panels = 1, .kc = 8,             \
-    .any_kc = true, .planes = 1, .row_cycles = 4
+    .features = CPU_AMX, .mr = MR, .row_unit = TILE_HEIGHT, .call_panels = 1,                      \
+    .kc = W_BITS < 8 ? 4 : 8, .any_kc = true, .planes = 1, .row_cycles = 2, .step_cycles = 11
 
 #endif

@@ -145,6 +145,7 @@ static ALWAYS_INLINE void multiply_subtile(const struct kernel_call *call, const
 }
 
 #define SCALED_VECTOR_TILE_FIELDS                                                                  \
-    REGISTER_TILE_FIELDS, .finish_row = add_outliers, .kc = MAX_KC, .any_kc = true
+    REGISTER_TILE_FIELDS, .finish_row = add_outliers, .kc = MAX_KC, .any_kc = true,                \
+                          .step_cycles = 8 * 512 / VECTOR_BITS
 
 #endif

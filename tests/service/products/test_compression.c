@@ -109,7 +109,7 @@ static int64_t l3_bytes(void)
     return 1024 * strtol(text, NULL, 10);
 }
 
-static void by_default_it_is_for_large_weights_beyond_the_cache_on_avx512(void **state)
+static void by_default_it_is_for_large_weights_beyond_the_cache_on_avx512_and_amx(void **state)
 {
     struct service *service = *state;
     struct matrix w = matrix_random(&service->random, AMXGEMM_BF16, 1024, 512);
@@ -124,11 +124,12 @@ static void by_default_it_is_for_large_weights_beyond_the_cache_on_avx512(void *
     register_matrix(service->client, "large", &w);
     register_matrix(service->client, "small", &half);
     json_t *status = daemon_status(&service->daemon);
-    bool on_avx512 = strcmp(json_string_value(json_object_get(status, "isa")), "avx512") == 0;
+    const char *isa = json_string_value(json_object_get(status, "isa"));
+    bool gains = strcmp(isa, "avx512") == 0 || strcmp(isa, "amx") == 0;
     assert_string_equal(json_string_value(json_object_get(status, "compress")),
-                        on_avx512 ? "auto" : "off");
+                        gains ? "auto" : "off");
     json_decref(status);
-    assert_int_equal(is_compressed(service, "large"), on_avx512);
+    assert_int_equal(is_compressed(service, "large"), gains);
     assert_false(is_compressed(service, "small") || is_compressed(service, "ballast"));
 
     restart_with_flag(service, "--isa", "portable");
@@ -143,7 +144,7 @@ int main(void)
         MANAGED_TEST(both_kinds_give_the_same_bits_and_outlive_a_change_of_flag),
         MANAGED_TEST(a_weight_that_would_save_little_is_kept_plain),
         MANAGED_TEST(the_budget_is_charged_only_what_is_kept),
-        MANAGED_TEST(by_default_it_is_for_large_weights_beyond_the_cache_on_avx512),
+        MANAGED_TEST(by_default_it_is_for_large_weights_beyond_the_cache_on_avx512_and_amx),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -58,16 +58,23 @@ static struct prefetch_range take_share(struct prefetch_range *upcoming, int64_t
     return share;
 }
 
-static void decode_panel(struct kernel_call *call, int64_t panel, struct parcel parcel, char *copy)
+/* The first tile of rows, against one parcel, which starts so many chunks into the call's slice. */
+static void decode_parcel(struct kernel_call *call, int64_t panel, int64_t chunk,
+                          struct parcel parcel, char *copy)
 {
     struct kernel_call first = *call;
     first.rows = smaller(call->rows, call->mr);
     first.panels = 1;
+    first.chunks = parcel.plain_bytes / PANEL_CHUNK_BYTES;
+    first.a += chunk * tile_at(call, 0, (int)call->kernel->planes).a_chunk_bytes;
     first.w = parcel.data;
     first.accumulators += panel * PANEL_WORD_BYTES;
-    first.c = call->c ? call->c + panel * PANEL_WORD_BYTES : NULL;
-    int64_t tiles_left = call->panels * call_tiles(call) - panel;
-    first.upcoming = take_share(&call->upcoming, call->upcoming.half_bytes / tiles_left);
+    first.accumulate |= chunk > 0;
+    bool is_last = chunk + first.chunks == call->chunks;
+    first.c = call->c && is_last ? call->c + panel * PANEL_WORD_BYTES : NULL;
+    int64_t chunks_left = (call->panels * call_tiles(call) - panel) * call->chunks - chunk;
+    first.upcoming =
+        take_share(&call->upcoming, call->upcoming.half_bytes * first.chunks / chunks_left);
 
     bool is_shared = first.rows < call->rows;
     if (!parcel_is_plain(parcel)) {
@@ -100,7 +107,7 @@ static void multiply(struct kernel_call *call, const struct call_site *site)
                 bf16_parcel(site->a->weight, site->panel + i, site->chunk + done);
             char *copy = site->scratch + i * rest.panel_stride_bytes + done * PANEL_CHUNK_BYTES;
             if (kernel->multiply_compressed)
-                decode_panel(&rest, i, parcel, copy);
+                decode_parcel(&rest, i, done, parcel, copy);
             else
                 expand_select(kernel->isa)(copy, parcel);
         }
