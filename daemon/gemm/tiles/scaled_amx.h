@@ -72,10 +72,9 @@ struct backlog_room {
 };
 
 static ALWAYS_INLINE struct backlog store_step(const struct kernel_call *call, int64_t step,
-                                               struct span rows, struct backlog_room *room)
+                                               struct span rows, struct backlog_room *restrict room)
 {
     const struct scale_record *record = take_record(call, step);
-#pragma GCC ivdep
     for (int i = 0; i < NR; i++) {
         room->scales[i] = record->scales[i];
         room->zero_points[i] = (float)(record->zero_points[i] + W_OFFSET);
@@ -98,16 +97,20 @@ static ALWAYS_INLINE struct backlog store_step(const struct kernel_call *call, i
 }
 
 /* ADD_STEP in one operation less: the correction is exact, so fusing it changes no bit. */
+static ALWAYS_INLINE void add_row(float *restrict totals, const struct backlog *backlog)
+{
+    const struct step_factors factors = *backlog->factors;
+    for (int i = 0; i < NR; i++) {
+        float sum =
+            __builtin_fmaf(-backlog->zero_points[i], factors.sum, (float)backlog->products[i]);
+        totals[i] += sum * (backlog->scales[i] * factors.scale);
+    }
+}
+
 static ALWAYS_INLINE void add_rows(struct backlog *backlog, int64_t count)
 {
     for (; count > 0; count--) {
-        const struct step_factors factors = *backlog->factors;
-        float *totals = (float *)backlog->accumulators;
-#pragma GCC ivdep
-        for (int i = 0; i < NR; i++)
-            totals[i] +=
-                __builtin_fmaf(-backlog->zero_points[i], factors.sum, (float)backlog->products[i]) *
-                (backlog->scales[i] * factors.scale);
+        add_row((float *)backlog->accumulators, backlog);
         backlog->products += NR;
         backlog->accumulators += ACCUMULATOR_ROW_BYTES;
         backlog->factors += backlog->factors_per_row;
