@@ -136,24 +136,6 @@ WITH_THE_KERNELS_VECTORS(pack_with_vectors, pack_a)
 const struct a_packer a_for_wide = {.pack = pack_with_vectors,
                                     .chunk_cycles = 3 * CONVERT_CHUNK_CYCLES};
 
-/* These two act on a pair of tiles, which is a panel wide. */
-#define BEGIN_ACC(left, right, earlier, stride, accumulate)                                        \
-    do {                                                                                           \
-        if (accumulate) {                                                                          \
-            TILE_LOAD(left, earlier, stride);                                                      \
-            TILE_LOAD(right, (earlier) + TILE_ROW_BYTES, stride);                                  \
-        } else {                                                                                   \
-            TILE_ZERO(left);                                                                       \
-            TILE_ZERO(right);                                                                      \
-        }                                                                                          \
-    } while (0)
-
-#define STORE_ACC(left, right, out, stride)                                                        \
-    do {                                                                                           \
-        TILE_STORE(left, out, stride);                                                             \
-        TILE_STORE(right, (out) + TILE_ROW_BYTES, stride);                                         \
-    } while (0)
-
 /* ---- With vectors ---- */
 
 /* Beyond k, the values must be zeroes: A's own would make a NaN of an infinity. */
