@@ -4,7 +4,7 @@
 #                           narrow also times the engine alone, on one thread
 #   SUITE=awkward           speed on odd sizes, strides of 4 KiB, and BERT's and Llama's layers
 #   SUITE=cycles|tuning|memory   operations a cycle, the autotuner, registering and sharing
-#   SUITE=quantised|fusion  f16, int8 and int4 weights against bf16; the cost of bias and GELU
+#   SUITE=quantised|fusion  f16 and quantised weights against bf16; the cost of bias and GELU
 #   SUITE=crowd|lone        many clients, or one, decoding through a model against oneDNN
 #   SUITE=scaling           time and memory with ten times the M, the weights or the clients
 #   SUITE=transport|fairness|idle    ring against socket, small beside large, CPU time at rest

@@ -11,23 +11,21 @@ enum {
     CHECKED_CHANNELS = 16
 };
 
-enum {
-    BF16,
-    F16,
-    INT8,
-    INT4,
-    FORMATS
-};
-
+/* The first is the baseline. Their names are the type, any group size, and the bits of A. */
 static const struct {
     const char *name;
     amxgemm_dtype store_as;
-    int64_t group_size;
-} formats[FORMATS] = {
-    [BF16] = {"bf16", AMXGEMM_BF16, 0},
-    [F16] = {"f16", AMXGEMM_F16, 0},
-    [INT8] = {"int8", AMXGEMM_S8, 0},
-    [INT4] = {"int4", AMXGEMM_S4, 128},
+    int64_t group_size, activation_bits;
+} formats[] = {
+    {"bf16", AMXGEMM_BF16, 0, 0},       {"f16", AMXGEMM_F16, 0, 0},
+    {"fp8", AMXGEMM_F8_E4M3, 0, 0},     {"s8/8", AMXGEMM_S8, 0, 8},
+    {"s8/16", AMXGEMM_S8, 0, 16},       {"s4:128/8", AMXGEMM_S4, 128, 8},
+    {"s4:128/16", AMXGEMM_S4, 128, 16}, {"s4:32/8", AMXGEMM_S4, 32, 8},
+    {"s4:32/16", AMXGEMM_S4, 32, 16},
+};
+
+enum {
+    FORMATS = sizeof formats / sizeof *formats
 };
 
 /* Against the weight as it is stored. Quantising A, which is within 1, errs by about 0.002 of the
@@ -70,15 +68,13 @@ static json_t *compare(const struct bench *bench, struct service *service,
 
     json_t *row = bench_shape_row(workload);
     printf("%5ld %6ld %6ld", workload->m, workload->k, workload->n);
-    for (int format = BF16 + 1; format < FORMATS; format++) {
-        double ratio = median_ratio(seconds[BF16], seconds[format], bench->pairs);
-        printf(" %7.2fx", ratio);
+    for (int format = 1; format < FORMATS; format++) {
+        double ratio = median_ratio(seconds[0], seconds[format], bench->pairs);
+        printf(" %8.2fx", ratio);
         json_object_set_new(row, formats[format].name, json_real(ratio));
     }
-    double four_over_eight = median_ratio(seconds[INT8], seconds[INT4], bench->pairs);
-    double gops = workload_operations(workload) / median_of(seconds[BF16], bench->pairs) * 1e-9;
-    printf(" %14.2fx %11.1f\n", four_over_eight, gops);
-    json_object_set_new(row, "int4_over_int8", json_real(four_over_eight));
+    double gops = workload_operations(workload) / median_of(seconds[0], bench->pairs) * 1e-9;
+    printf(" %11.1f\n", gops);
     json_object_set_new(row, "bf16_gops", json_real(gops));
     return row;
 }
@@ -92,6 +88,7 @@ static void register_formats(const struct service *service, const struct workloa
         desc.name = NULL;
         desc.store_as = formats[format].store_as;
         desc.group_size = formats[format].group_size;
+        desc.activation_bits = formats[format].activation_bits;
         MUST(amxgemm_register(service->client, &desc, &weights[format]));
     }
     mapping_close(&values);
@@ -99,19 +96,23 @@ static void register_formats(const struct service *service, const struct workloa
 
 void bench_quantised(const struct bench *bench)
 {
+    const int64_t heights[] = {1, 8, 32, bench->quick ? 0 : 512, 0};
     struct service service;
     service_start(&service, bench);
-    printf("\nspeed over bf16's, with int4 in groups of 128; medians of %d rounds\n"
-           "%5s %6s %6s %8s %8s %8s %15s %11s\n",
-           bench->pairs, "M", "K", "N", "f16", "int8", "int4", "int4 over int8", "bf16 Gop/s");
+    printf("\nspeed over bf16's, by type:group/bits of A; medians of %d rounds\n%5s %6s %6s",
+           bench->pairs, "M", "K", "N");
+    for (int format = 1; format < FORMATS; format++)
+        printf(" %9s", formats[format].name);
+    printf(" %11s\n", "bf16 Gop/s");
     json_t *rows = json_array();
     for (const int64_t(*layer)[2] = bench_layers(bench); (*layer)[0]; layer++) {
         struct workload workload = bench_shape(bench, 1, (*layer)[0], (*layer)[1]);
         amxgemm_weight_id weights[FORMATS];
         register_formats(&service, &workload, weights);
-        json_array_append_new(rows, compare(bench, &service, &workload, weights));
-        workload.m = bench->quick ? 32 : 512;
-        json_array_append_new(rows, compare(bench, &service, &workload, weights));
+        for (const int64_t *m = heights; *m; m++) {
+            workload.m = *m;
+            json_array_append_new(rows, compare(bench, &service, &workload, weights));
+        }
         for (int format = 0; format < FORMATS; format++)
             MUST(amxgemm_unregister(service.client, weights[format]));
     }

@@ -96,3 +96,25 @@ def test_ready_quantised_groups(client, whole, is_s4):
     )
     group = np.arange(71) // 32
     assert_array_equal(client.read_rows(weight, range(6)), (q - zeros[:, group]) * scales[:, group])
+
+
+def test_scattered_groups(client, whole):
+    q, scales = whole(6, 96, dtype=np.int8), whole(6, 3)
+    group = np.arange(96, dtype=np.int32) % 3
+    weight = client.register(q, group_size=32, scales=scales, group_index=group)
+    assert_array_equal(client.read_rows(weight, range(6)), q * scales[:, group])
+
+
+@pytest.mark.parametrize(("bits", "is_exact"), [(8, False), (16, True)])
+def test_activation_bits(client, whole, bits, is_exact):
+    q, a = whole(6, 64, dtype=np.int8), whole(2, 64)
+    weight = client.register(q, "w", activation_bits=bits)
+    assert client.lookup("w").activation_bits == bits
+    assert np.array_equal(client.matmul(weight, a), a @ q.T) == is_exact
+
+
+def test_fp8_from_its_bytes(client):
+    codes, scales = np.array([[0x38, 0xC4, 0x01, 0x7E]], np.uint8), np.array([3], np.float32)
+    weight = client.register(codes, bytes_of="fp8", scales=scales)
+    assert weight.dtype == "fp8"
+    assert_array_equal(client.read_rows(weight, 0), [3, -9, 3 / 512, 3 * 448])

@@ -87,12 +87,13 @@ static ALWAYS_INLINE void multiply_rows(const struct kernel_call *call,
     UNROLLED
     for (int row = 0; row < rows; row++) {
         const float *earlier = (const float *)(tile.earlier + row * tile.earlier_row_bytes);
-        unaligned_f32 *out = (unaligned_f32 *)(tile.out + row * tile.out_row_bytes);
+        char *out = tile.out + row * tile.out_row_bytes;
         UNROLLED
         for (int v = 0; v < PANEL_VECTORS; v++) {
             if (call->accumulate)
                 sums[row][v] = SIMD(loadu_ps)(earlier + v * LANES) + sums[row][v];
-            SIMD(storeu_ps)(out + v * LANES, sums[row][v]);
+            const vector sum = sums[row][v];
+            memcpy(out + v * sizeof sum, &sum, sizeof sum);
         }
     }
 }

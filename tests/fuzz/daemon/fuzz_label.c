@@ -51,12 +51,25 @@ void fuzz_set_up(void)
     world_pool();
 }
 
-/* By the format and not by the daemon's code. Returns 0 for a shape that gets no payload. */
+static int64_t payload_bytes_by_the_daemon(const struct identity *identity)
+{
+    const struct format *format = format_find(identity->dtype);
+    const struct scaling scaling = {identity->encoding / 256, identity->encoding % 256 / 2};
+    if (!format || !format_takes_scaling(format, scaling, identity->k))
+        return 0;
+    int64_t bytes = label_payload_bytes(&(struct label){.identity = *identity});
+    return bytes <= MAX_PAYLOAD_BYTES ? bytes : 0;
+}
+
+/* For the first kinds of weight, by the format and not by the daemon's code. Returns 0 for a shape
+ * that gets no payload. */
 static int64_t payload_bytes_of(const struct identity *identity)
 {
     if (identity->n < 1 || identity->n > MAX_PAYLOAD_BYTES || identity->k < 1 ||
         identity->k > MAX_PAYLOAD_BYTES)
         return 0;
+    if (identity->dtype > AMXGEMM_S4 || identity->encoding % 256 > 7 || identity->experts > 0)
+        return payload_bytes_by_the_daemon(identity);
     bool is_s8 = identity->dtype == AMXGEMM_S8;
     bool is_s4 = identity->dtype == AMXGEMM_S4;
     int64_t row_bytes = round_up(number_row_bytes(identity->dtype, identity->k),
@@ -136,7 +149,7 @@ static void check_is_as_labelled(const struct weight *weight, const struct label
     const struct identity *identity = &weight->content->identity;
     REQUIRE(memcmp(label->magic, "amxgemm", sizeof label->magic) == 0);
     REQUIRE(label->version == (label->compressed_bytes ? 2U : 1U));
-    REQUIRE((identity->encoding & 0x1FF9) == 1);
+    REQUIRE((identity->encoding & 0x1F81) == 1);
     REQUIRE(memcmp(identity, &label->identity, sizeof *identity) == 0);
     REQUIRE(format_find(identity->dtype) && identity->k <= format_find(identity->dtype)->max_k);
     REQUIRE(weight->id == label->id && weight->title.owner == label->owner);
@@ -211,7 +224,7 @@ static struct deposit deposit_of(char slot, amxgemm_weight_id id, amxgemm_dtype 
                   .flags = flags,
                   .id = id,
                   .stamp = slot,
-                  .identity = {33, 5, {1}, dtype, 1},
+                  .identity = {33, 5, {1}, .dtype = dtype, .encoding = 1},
                   .owner = WORLD_USER,
                   .name_bytes = 1,
                   .name = "w"},
@@ -243,6 +256,17 @@ void fuzz_write_seeds(void)
     scaled.label.identity.encoding = 7 + 256 * 32;
     add(NO_FLAW, scaled);
     script_end();
+
+    static const uint32_t later_kinds[][2] = {
+        {AMXGEMM_S4, 63 + 256 * 32}, {AMXGEMM_Q4_K, 1}, {AMXGEMM_F8_E4M3, 11}};
+    for (size_t i = 0; i < COUNT(later_kinds); i++) {
+        struct deposit later = deposit_of('0', 1, later_kinds[i][0], 0);
+        later.label.identity.k = 256;
+        later.label.identity.experts = 2;
+        later.label.identity.encoding = later_kinds[i][1];
+        add(NO_FLAW, later);
+        script_end();
+    }
 
     struct deposit compressed = deposit_of('0', 1, AMXGEMM_BF16, 0);
     compressed.label.version = LABEL_COMPRESSED_VERSION;

@@ -187,14 +187,13 @@ static void seed_products(amxgemm_dtype dtype, amxgemm_dtype a_dtype, amxgemm_dt
 }
 
 /* A weight in groups, and an op with every option, whose inputs all lie under A. */
-static void seed_fusion(amxgemm_dtype dtype, uint32_t group_size, amxgemm_dtype a_dtype)
+static void seed_fusion(amxgemm_dtype dtype, struct scaling scaling, amxgemm_dtype a_dtype)
 {
     const struct wire_matrix start = {SEGMENT, 0, 0};
     REQUEST(FIRST, WIRE_HELLO, struct wire_hello, WIRE_OLDEST_VERSION, WIRE_VERSION, 0);
     REQUEST(FIRST + CLIENTS * BLOCK_MEMFD, WIRE_ATTACH, struct wire_attach, SEGMENT,
             .bytes = CLIENT_BLOCK_BYTES);
-    REQUEST(FIRST, WIRE_REGISTER, struct wire_register, N, 70, dtype, 0, {0},
-            {group_size, SCALING_HAS_SCALES | SCALING_HAS_ZERO_POINTS}, 0);
+    REQUEST(FIRST, WIRE_REGISTER, struct wire_register, N, 70, dtype, 0, {0}, scaling, 0);
     strip(FIRST, 1, 0, N);
     act(SETTLE, FIRST);
     request(FIRST, WIRE_SUBMIT);
@@ -318,8 +317,13 @@ void fuzz_write_seeds(void)
     seed_products(AMXGEMM_BF16, AMXGEMM_F16, AMXGEMM_F32);
     seed_products(AMXGEMM_S8, AMXGEMM_U8, AMXGEMM_S32);
     seed_products(AMXGEMM_F16, AMXGEMM_BF16, AMXGEMM_BF16);
-    seed_fusion(AMXGEMM_S4, 32, AMXGEMM_BF16);
-    seed_fusion(AMXGEMM_S8, 0, AMXGEMM_U8);
+    const uint32_t both = SCALING_HAS_SCALES | SCALING_HAS_ZERO_POINTS;
+    seed_fusion(AMXGEMM_F8_E4M3, (struct scaling){32, SCALING_HAS_SCALES}, AMXGEMM_F32);
+    seed_fusion(AMXGEMM_S4, (struct scaling){32, both | SCALING_REORDERED | SCALING_F16_SCALES},
+                AMXGEMM_BF16);
+    seed_fusion(AMXGEMM_S8, (struct scaling){64, SCALING_REORDERED | SCALING_WIDE_A}, AMXGEMM_F32);
+    seed_fusion(AMXGEMM_S4, (struct scaling){32, both}, AMXGEMM_BF16);
+    seed_fusion(AMXGEMM_S8, (struct scaling){0, both}, AMXGEMM_U8);
     seed_stages();
     seed_long_ops();
     seed_uploads();

@@ -134,6 +134,7 @@ def test_threads_and_copies():
         (torch.float16, None, 0, 0.003),
         (torch.float32, "bf16", 0, 0.02),
         (torch.float32, "s8", 0, 0.04),
+        (torch.float32, "fp8", 0, 0.15),
         (torch.bfloat16, "s4", 32, 0.3),
     ],
 )
@@ -145,6 +146,13 @@ def test_types(client, dtype, store_as, group_size, error):
     stored = client.lookup("m/2.weight")
     assert stored.dtype == (store_as or {torch.bfloat16: "bf16", torch.float16: "f16"}[dtype])
     assert stored.group_size == group_size
+
+
+def test_the_precision_of_activations_is_one_of_the_options(client):
+    share(perceptron(), "m", store_as="s8", activation_bits=16)
+    assert client.lookup("m/2.weight").activation_bits == 16
+    with pytest.raises(amxgemm.ExistsError, match="activation_bits is 16 there, and 8 here"):
+        share(perceptron(), "m", store_as="s8", activation_bits=8)
 
 
 def test_s4_has_groups_of_32_unless_told_otherwise(client):

@@ -233,6 +233,69 @@ static void so_do_its_scaled_weights(void **state)
     }
 }
 
+/* s4 in groups of 32, with bf16 scales and no zero points, whose inputs are stored backwards. */
+static size_t pack_short_and_reordered(char *payload, const struct matrix *w)
+{
+    size_t padded = round_up(K, 64);
+    size_t panel_bytes = 32 * padded / 2 + 64 * padded / 32;
+    size_t panels = round_up(N, 32) / 32;
+    for (size_t j = 0; j < N; j++) {
+        char *panel = payload + j / 32 * panel_bytes;
+        for (size_t i = 0; i < K; i++) {
+            float scale = scale_at(j, i / 32);
+            memcpy(panel + 32 * padded / 2 + i / 32 * 64 + j % 32 * 2, (char *)&scale + 2, 2);
+            char *byte = &panel[i / 8 * 128 + j % 32 * 4 + i % 4];
+            *byte = (char)(*byte | (integer_at(j, i) + 8) << (i & 4));
+            PUT(payload, panels * panel_bytes + 4 * i, uint32_t, K - 1 - i);
+            matrix_set(w, (int64_t)j, K - 1 - (int64_t)i, (float)integer_at(j, i) * scale);
+        }
+    }
+    return panels * panel_bytes + sizeof(uint32_t) * K;
+}
+
+/* In groups of 128. Its codes are the eight from 1 to 1.875, of either sign. */
+static size_t pack_fp8(char *payload, const struct matrix *w)
+{
+    size_t padded = round_up(K, 64);
+    size_t panel_bytes = 32 * padded + round_up(K, 128);
+    for (size_t j = 0; j < N; j++) {
+        char *panel = payload + j / 32 * panel_bytes;
+        for (size_t i = 0; i < K; i++) {
+            int eighths = integer_at(j, i) & 7;
+            bool is_negative = integer_at(j, i) < 0;
+            panel[i / 2 * 64 + j % 32 * 2 + i % 2] = (char)(is_negative << 7 | 7 << 3 | eighths);
+            PUT(panel, 32 * padded + i / 128 * 128 + j % 32 * 4, float, 256 * scale_at(j, i / 128));
+            matrix_set(w, (int64_t)j, (int64_t)i,
+                       (is_negative ? -1 : 1) * (1 + eighths / 8.0) * scale_at(j, i / 128));
+        }
+    }
+    return round_up(N, 32) / 32 * panel_bytes;
+}
+
+static void and_those_with_16_bit_activations(void **state)
+{
+    struct service *service = *state;
+    for (int is_fp8 = 0; is_fp8 < 2; is_fp8++) {
+        char name = (char)('p' + is_fp8);
+        struct matrix w = matrix_create(AMXGEMM_F32, N, K, 0, 0);
+        struct matrix a = matrix_random(&service->random, AMXGEMM_BF16, 2, K);
+        struct matrix c = matrix_create(AMXGEMM_F32, a.rows, N, 0, 0);
+        size_t bytes = (is_fp8 ? pack_fp8 : pack_short_and_reordered)(file + LABEL_BYTES, &w);
+        uint32_t encoding = 1 + 2 + 8 + (is_fp8 ? 256 * 128 : 16 + 64 + 256 * 32);
+        restart_with(service,
+                     build(1, bytes, is_fp8 ? AMXGEMM_F8_E4M3 : AMXGEMM_S4, encoding, name, name),
+                     name);
+
+        assert_int_equal(look_up(service->client, (char[]){name, '\0'}).activation_bits, 16);
+        amxgemm_op op = op_of(name, &a, &c);
+        assert_ok(amxgemm_matmul(service->client, &op));
+        assert_true(product_is_right(&(struct product){&a, &w, &c, .alpha = 1}));
+        matrix_destroy(&w);
+        matrix_destroy(&a);
+        matrix_destroy(&c);
+    }
+}
+
 static void version_2_opens_whole(void **state)
 {
     struct service *service = *state;
@@ -251,6 +314,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         MANAGED_TEST(version_1_opens_whole),
         MANAGED_TEST(so_do_its_scaled_weights),
+        MANAGED_TEST(and_those_with_16_bit_activations),
         MANAGED_TEST(version_2_opens_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

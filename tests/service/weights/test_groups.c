@@ -127,7 +127,7 @@ static void scattered_groups_give_the_bits_of_sorted_ones(void **state)
     struct random *random = &service->random;
     for (int i = 0; i < 8; i++) {
         int32_t group_index[1111] = {0};
-        int32_t order[COUNT(group_index)];
+        int32_t order[COUNT(group_index)] = {0};
         struct weight_kind kind = {integer_weights[i % 2], i % 3 ? 128 : 32, true, true};
         struct known_weight w = known_weight_create(random, kind, N, COUNT(order) - i);
         round_scales(&w, i < 4 ? AMXGEMM_F16 : AMXGEMM_F32);
