@@ -16,6 +16,8 @@
 #   ONEDNN=prefix           compare with the oneDNN in prefix/include and prefix/lib
 #   PEERS=prefix            adds SUITE=peers: oneDNN against the oneMKL and OpenBLAS in prefix/lib
 #                           (if OpenBLAS names an older core than yours, set OPENBLAS_CORETYPE)
+#   GGML=prefix             adds SUITE=ggml: GGUF's block types against the ggml in prefix/include
+#                           and prefix/lib, built for this CPU; FORMAT=q4_k runs one of them
 #   COMPRESS=auto|on|off    the daemon's --compress
 #   ISA=name BACKEND=name THREADS=n PAIRS=n SEED=n
 # It prints a table, and writes the same as JSON to $(BUILD)/bench/results.json. If gemma or
@@ -25,7 +27,7 @@
 # make amx-report           the tests and the benchmark, as $(BUILD)/amx-report.md; same options
 
 BENCH_SHARED := $(patsubst %,$(BUILD)/obj/bench/harness/%.o,histogram worker workload) \
-	$(BUILD)/obj/daemon/platform/mapping.o
+	$(BUILD)/obj/daemon/platform/mapping.o $(BUILD)/obj/proto/blocks.o
 BENCH_OBJECTS := $(call objects_in,bench bench/harness bench/suites tests/manager)
 
 $(BUILD)/bench/bench: $(BENCH_OBJECTS) $(BUILD)/obj/daemon/sched/runner.o $(ENGINE_OBJECTS) \
@@ -52,14 +54,24 @@ $(BLAS_PEERS): $(BUILD)/bench/%_peer: $(BUILD)/obj/bench/peers/%.o \
 		{ echo "PEERS=$(PEERS) has no lib/lib$(BLAS_LIBRARY_$*).so" >&2; exit 1; }
 	$(call link,-L$(PEERS)/lib -Xlinker -rpath=$(abspath $(PEERS))/lib -l$(BLAS_LIBRARY_$*) -lm)
 
+# And for GGML.
+.PHONY: $(BUILD)/bench/ggml_peer
+$(BUILD)/bench/ggml_peer: bench/peers/ggml.c $(BENCH_SHARED)
+	@test -e $(GGML)/lib/libggml-cpu.so || \
+		{ echo "GGML=$(GGML) has no lib/libggml-cpu.so" >&2; exit 1; }
+	$(call link,$(C_DIALECT) $(INCLUDES) $(WARNINGS) $< -isystem $(GGML)/include -L$(GGML)/lib \
+		-Xlinker -rpath=$(abspath $(GGML))/lib -lggml-cpu -lggml-base -lm)
+
 BENCH_FLAGS = $(if $(QUICK),--quick) $(addprefix --suite=,$(SUITE)) $(addprefix --shape=,$(SHAPE)) \
 	$(addprefix --type=,$(TYPE)) $(addprefix --isa=,$(ISA)) $(addprefix --threads=,$(THREADS)) \
 	$(addprefix --pairs=,$(PAIRS)) $(addprefix --backend=,$(BACKEND)) $(addprefix --seed=,$(SEED)) \
 	$(addprefix --clients=,$(CLIENTS)) $(addprefix --weights=,$(WEIGHTS)) \
-	$(addprefix --compress=,$(COMPRESS)) $(if $(PEERS),--peers)
+	$(addprefix --compress=,$(COMPRESS)) $(if $(PEERS),--peers) $(if $(GGML),--ggml) \
+	$(addprefix --format=,$(FORMAT))
 
 .PHONY: amx-report bench bench-chart bench-programs
-bench-programs: all $(BUILD)/bench/bench $(BUILD)/bench/onednn_peer $(if $(PEERS),$(BLAS_PEERS))
+bench-programs: all $(BUILD)/bench/bench $(BUILD)/bench/onednn_peer $(if $(PEERS),$(BLAS_PEERS)) \
+	$(if $(GGML),$(BUILD)/bench/ggml_peer)
 
 bench:
 	@.ci/packages install build

@@ -7,6 +7,7 @@
 #include "daemon/platform/memory.h"
 #include "daemon/platform/placement.h"
 #include "daemon/platform/topology.h"
+#include "proto/dtype.h"
 
 #include <getopt.h>
 #include <limits.h>
@@ -40,6 +41,7 @@ static const struct suite {
     {"peers", bench_peers, NULL, true, DEFAULT_PAIRS},
     {"cycles", bench_cycles, "u8s8", false, DEFAULT_PAIRS},
     {"quantised", bench_quantised, "bf16", false, 5},
+    {"ggml", bench_ggml, NULL, false, 5},
     {"fusion", bench_fusion, "u8s8", true, DEFAULT_PAIRS},
     {"tuning", bench_tuning, NULL, false, DEFAULT_PAIRS},
     {"crowd", bench_crowd, "bf16", true, 5},
@@ -133,6 +135,11 @@ static void parse_option(struct bench *bench, int letter, const char *value)
         bench->quick = true;
     } else if (letter == 'l') {
         bench->has_peers = true;
+    } else if (letter == 'g') {
+        bench->has_ggml = true;
+    } else if (letter == 'f') {
+        if (!(bench->format = dtype_from_name(value)))
+            die("FORMAT %s is not a type", value);
     } else if (letter == 's') {
         bench->named_suites |= suite_bit(find_suite(value));
     } else if (letter == 'y') {
@@ -173,7 +180,8 @@ static struct bench parse_arguments(int argc, char **argv)
         {"pairs", required_argument, NULL, 'p'},    {"backend", required_argument, NULL, 'b'},
         {"seed", required_argument, NULL, 'r'},     {"clients", required_argument, NULL, 'c'},
         {"weights", required_argument, NULL, 'w'},  {"peers", no_argument, NULL, 'l'},
-        {"compress", required_argument, NULL, 'z'}, {0},
+        {"compress", required_argument, NULL, 'z'}, {"ggml", no_argument, NULL, 'g'},
+        {"format", required_argument, NULL, 'f'},   {0},
     };
     struct bench bench = {.isa_flag = "auto", .backend = BACKEND_AUTO, .seed = 1};
     for (int letter; (letter = getopt_long(argc, argv, "", known, NULL)) != -1;)

@@ -42,14 +42,6 @@ static void take_six_bit_subs(uint8_t *subs, const uint8_t *from)
     }
 }
 
-static const uint8_t *scales_in(const uint8_t *block, amxgemm_dtype dtype)
-{
-    return block + (dtype == AMXGEMM_Q2_K   ? 80
-                    : dtype == AMXGEMM_Q3_K ? 108
-                    : dtype == AMXGEMM_Q6_K ? 208
-                                            : 0);
-}
-
 static void take_plain(struct block_parts *parts, amxgemm_dtype dtype, const uint8_t *block)
 {
     const struct scheme *scheme = scheme_of(dtype);
@@ -68,7 +60,7 @@ static void take_plain(struct block_parts *parts, amxgemm_dtype dtype, const uin
 
 static void take_super(struct block_parts *parts, amxgemm_dtype dtype, const uint8_t *block)
 {
-    *parts = (struct block_parts){.scales = scales_in(block, dtype)};
+    *parts = (struct block_parts){.scales = block + block_scales_offset(dtype)};
     switch (dtype) {
     case AMXGEMM_Q2_K:
         take_runs(parts->subs, block, 1, 16, 4, 0);
@@ -111,7 +103,7 @@ int64_t blocks_find_bad_scale(const char *from, amxgemm_dtype dtype, int64_t cou
 {
     const struct scheme *scheme = scheme_of(dtype);
     const struct number_block size = number_block(dtype);
-    const uint8_t *scales = scales_in((const uint8_t *)from, dtype);
+    const uint8_t *scales = (const uint8_t *)from + block_scales_offset(dtype);
     for (int64_t at = 0; at < count; at += size.elements, scales += size.bytes) {
         const unaligned_u16 *halves = (const unaligned_u16 *)scales;
         if (scheme->has_exponents

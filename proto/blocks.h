@@ -94,9 +94,18 @@ static inline float scheme_value(const struct scheme *scheme, struct scale_field
                          : value + fields.minimum;
 }
 
+/* Where one of ggml's blocks has its scale, and then any minimum. */
+static inline int64_t block_scales_offset(amxgemm_dtype dtype)
+{
+    return dtype == AMXGEMM_Q2_K   ? 80
+           : dtype == AMXGEMM_Q3_K ? 108
+           : dtype == AMXGEMM_Q6_K ? 208
+                                   : 0;
+}
+
 /* One of ggml's blocks, with a byte for each code. */
 struct block_parts {
-    const uint8_t *scales;        /* in the block; and then any minimum */
+    const uint8_t *scales;        /* in the block */
     uint8_t subs[2 * MAX_GROUPS]; /* the codes of the sub-scales, and then of any sub-minima */
     uint8_t codes[SUPER_ELEMENTS];
 };

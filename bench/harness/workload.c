@@ -3,7 +3,7 @@
 
 #include "bench/harness/die.h"
 #include "daemon/platform/clock.h"
-#include "proto/number.h"
+#include "proto/blocks.h"
 
 #include <math.h>
 
@@ -35,7 +35,7 @@ int64_t workload_a_bytes(const struct workload *workload)
 
 int64_t workload_w_bytes(const struct workload *workload)
 {
-    return workload->n * workload->k * number_bytes(workload->w);
+    return workload->n * number_row_bytes(workload->w, workload->k);
 }
 
 int64_t workload_c_bytes(const struct workload *workload)
@@ -60,11 +60,16 @@ static inline float round_to_bf16(float value)
     return f32_from_bf16(bf16_from_f32(value));
 }
 
+static inline int32_t bits_at(uint64_t position)
+{
+    uint64_t mixed = position * 0x9E3779B97F4A7C15;
+    return (int32_t)((mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9 >> 32);
+}
+
 /* All bits vary, as they do in a model: plainer values would draw less power and clock higher. */
 static inline float value_at(amxgemm_dtype dtype, uint64_t position)
 {
-    uint64_t mixed = position * 0x9E3779B97F4A7C15;
-    int32_t bits = (int32_t)((mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9 >> 32);
+    int32_t bits = bits_at(position);
     if (dtype == AMXGEMM_S8 || dtype == AMXGEMM_U8)
         return (float)((bits >> 24) + (dtype == AMXGEMM_U8 ? 128 : 0));
     float value = (float)bits * 0x1p-31F;
@@ -103,17 +108,62 @@ void workload_fill_a(const struct workload *workload, void *a)
          value_at);
 }
 
+/* One of ggml's blocks, from the position of its first element: any bits, with modest scales. */
+static void fill_block(char *block, amxgemm_dtype dtype, uint64_t position)
+{
+    const int64_t bytes = number_block(dtype).bytes;
+    for (int64_t at = 0; at < bytes; at += 4)
+        *(unaligned_u32 *)(block + smaller(at, bytes - 4)) = bits_at(position + at / 2);
+    char *scales = block + block_scales_offset(dtype);
+    if (scheme_of(dtype)->has_exponents)
+        *scales = (char)(118 + (*scales & 3));
+    for (int i = 0; !scheme_of(dtype)->has_exponents && i <= scheme_of(dtype)->has_minima; i++)
+        ((unaligned_u16 *)scales)[i] = 0x1000 | (((unaligned_u16 *)scales)[i] & 0x7FF);
+}
+
 struct mapping workload_create_w(const struct workload *workload)
 {
     struct mapping w = workload_allocate(workload_w_bytes(workload));
-    fill(w.base, workload->w, workload->n * workload->k, W_SEED + workload->w_offset, weight_at);
+    const uint64_t seed = W_SEED + workload->w_offset;
+    const int64_t count = workload->n * workload->k;
+    if (!number_is_in_blocks(workload->w)) {
+        fill(w.base, workload->w, count, seed, weight_at);
+        return w;
+    }
+    const struct number_block size = number_block(workload->w);
+    for (int64_t i = 0; i < count / size.elements; i++)
+        fill_block(w.base + i * size.bytes, workload->w, seed + i * size.elements);
     return w;
+}
+
+/* Quantising an A that is within 1 errs by about 0.002 of the channel's length, and a product is
+ * about 0.6 of it. */
+static bool is_near_block_product(const struct workload *workload, uint64_t a_row, uint64_t w_row,
+                                  float actual)
+{
+    const int64_t elements = number_block(workload->w).elements;
+    double sum = 0;
+    double squares = 0;
+    for (int64_t first = 0; first < workload->k; first += elements) {
+        char block[SUPER_ELEMENTS];
+        float w[SUPER_ELEMENTS];
+        fill_block(block, workload->w, w_row + first);
+        blocks_widen(w, block, workload->w, elements);
+        for (int64_t p = 0; p < elements; p++) {
+            sum += (double)value_at(workload->a, a_row + first + p) * w[p];
+            squares += (double)w[p] * w[p];
+        }
+    }
+    return fabs(actual - sum) < 0.02 * sqrt(squares);
 }
 
 static bool check_element(const struct workload *workload, const void *c, int64_t i, int64_t j)
 {
     uint64_t a_row = A_SEED + workload->a_offset + i * workload_lda(workload);
     uint64_t w_row = W_SEED + workload->w_offset + j * workload->k;
+    int64_t at = i * workload_ldc(workload) + j;
+    if (number_is_in_blocks(workload->w))
+        return is_near_block_product(workload, a_row, w_row, ((const float *)c)[at]);
     double sum = 0;
     double magnitude = 0;
     for (int64_t p = 0; p < workload->k; p++) {
@@ -121,7 +171,6 @@ static bool check_element(const struct workload *workload, const void *c, int64_
         sum += term;
         magnitude += fabs(term);
     }
-    int64_t at = i * workload_ldc(workload) + j;
     if (workload->c == AMXGEMM_S32)
         return ((const int32_t *)c)[at] == sum;
     return fabs(((const float *)c)[at] - sum) <= 0x1p-20 * magnitude;
