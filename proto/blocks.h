@@ -27,8 +27,8 @@ struct code_bits {
 
 struct scheme {
     struct code_bits bits;
-    int offset;          /* a level plus this is unsigned; without a table, it is the code */
     const int8_t *table; /* NULL, or the level of each of 16 codes */
+    int offset;          /* a level plus this is unsigned; without a table, it is the code */
     bool has_minima;
     bool has_exponents; /* a scale is a byte e, for 2^(e - 128) */
 
@@ -55,7 +55,7 @@ static inline const struct scheme *scheme_of(amxgemm_dtype dtype)
         [AMXGEMM_Q5_K] = {{4, 1}, .has_minima = true, .group = 32, .sub_bits = {4, 2}},
         [AMXGEMM_Q6_K] = {{4, 2}, .offset = 32, .group = 16, .sub_bits = {8, 0}, .sub_offset = 128},
         [AMXGEMM_IQ4_NL] = {{4, 0}, .offset = 128, .table = iq4},
-        [AMXGEMM_IQ4_XS] = {{4, 0}, 128, iq4, .group = 32, .sub_bits = {8, 0}, .sub_offset = 32},
+        [AMXGEMM_IQ4_XS] = {{4, 0}, iq4, 128, .group = 32, .sub_bits = {8, 0}, .sub_offset = 32},
         [AMXGEMM_MXFP4] = {{4, 0}, .offset = 12, .table = fp4, .has_exponents = true},
     };
     return &schemes[dtype];

@@ -35,10 +35,10 @@ static void assert_fits(const struct plan *plan, struct workspace_limits limits)
     /* A tile that the kernel rounds up would spoil the sums of the next. */
     assert_true(plan->mr % kernel->row_unit == 0 || plan_mc(plan) <= plan->mr);
 
+    const int64_t row_bytes =
+        plan->chunks * (kernel->planes * CHUNK_BYTES + plan->method->a_packer->side_chunk_bytes);
     for (int64_t packed = 0; packed * plan->packed_m_blocks < plan->m_blocks; packed++)
-        assert_in_range(plan_packed_rows(plan, packed).count * plan->chunks * kernel->planes *
-                            CHUNK_BYTES,
-                        1, limits.packed_a_bytes);
+        assert_in_range(plan_packed_rows(plan, packed).count * row_bytes, 1, limits.packed_a_bytes);
     assert_true(plan->k_parts == 1 ||
                 (plan->method->is_exact &&
                  plan_blocks(plan) * plan->k_parts * plan_part_bytes(plan) <= limits.parts_bytes));
@@ -97,13 +97,23 @@ static void check_partitions(const struct method *method, int threads, struct ra
     }
 }
 
+/* Methods that share their kernels are planned alike, so one of them will do. */
+static bool is_first_with_its_kernels(size_t index)
+{
+    for (size_t i = 0; i < index; i++)
+        if (method_at(i)->kernels == method_at(index)->kernels)
+            return false;
+    return true;
+}
+
 static void partitions_are_exact_and_even_for_1_to_128_threads(void **state)
 {
     (void)state;
     struct random random = random_seeded(31);
     for (int threads = 1; threads <= 128; threads++)
         for (size_t i = 0; method_at(i); i++)
-            check_partitions(method_at(i), threads, &random);
+            if (is_first_with_its_kernels(i))
+                check_partitions(method_at(i), threads, &random);
 }
 
 /* The busy share of the threads' time, if each takes the next block as soon as it is free. */
@@ -149,7 +159,8 @@ static void model_layers_keep_1_to_128_threads_busy(void **state)
 {
     (void)state;
     for (size_t i = 0; method_at(i); i++)
-        check_model_layers(method_at(i));
+        if (is_first_with_its_kernels(i))
+            check_model_layers(method_at(i));
 }
 
 static void the_split_follows_the_shape(void **state)

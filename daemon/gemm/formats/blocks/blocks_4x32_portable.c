@@ -5,13 +5,12 @@
 #include <math.h>
 
 #define MR 4
-#define RUN INT64_C(16) /* the least that shares a scale */
 
 /* A window of one column. */
 struct column {
     int64_t elements;
     int8_t levels[SUPER_ELEMENTS];
-    struct scale_fields fields[SUPER_ELEMENTS / RUN];
+    struct scale_fields fields[SUPER_ELEMENTS / LEAST_GROUP];
 };
 
 static int32_t sum_products(const struct column *w, const struct a_window *a, int64_t first,
@@ -23,35 +22,31 @@ static int32_t sum_products(const struct column *w, const struct a_window *a, in
     return sum;
 }
 
-static float add_whole(float sum, const struct scheme *scheme, const struct column *w,
-                       const struct a_window *a)
+static float total_as_a_whole(const struct scheme *scheme, const struct column *w,
+                              const struct a_window *a)
 {
     int32_t products = 0;
     int32_t minima = 0;
     for (int64_t group = 0, at = 0; at < SUPER_ELEMENTS; group++, at += scheme->group) {
-        products += w->fields[at / RUN].sub_scale * sum_products(w, a, at, scheme->group);
-        minima += w->fields[at / RUN].sub_minimum * a->sums[group];
+        products += w->fields[at / LEAST_GROUP].sub_scale * sum_products(w, a, at, scheme->group);
+        minima += w->fields[at / LEAST_GROUP].sub_minimum * a->sums[group];
     }
-    float total = (float)products * w->fields->scale;
-    if (scheme->has_minima)
-        total = fmaf(-(float)minima, w->fields->minimum, total);
-    return fmaf(total, a->scales[0], sum);
+    const float total = (float)products * w->fields->scale;
+    return scheme->has_minima ? fmaf(-(float)minima, w->fields->minimum, total) : total;
 }
 
-static float add_by_blocks(float sum, const struct scheme *scheme, const struct column *w,
-                           const struct a_window *a)
+static float total_by_blocks(const struct scheme *scheme, const struct column *w,
+                             const struct a_window *a)
 {
-    const int centre = scheme_centre(scheme);
-    for (int64_t block = 0, at = 0; at < w->elements; block++, at += BLOCK_ELEMENTS) {
-        const struct scale_fields *fields = &w->fields[at / RUN];
+    float total = 0;
+    for (int64_t at = 0; at < w->elements; at += BLOCK_ELEMENTS) {
+        const struct scale_fields *fields = &w->fields[at / LEAST_GROUP];
         float scale = scheme->group ? fields->scale * (float)fields->sub_scale : fields->scale;
-        int32_t products = sum_products(w, a, at, BLOCK_ELEMENTS) - centre * a->sums[block];
-        sum = fmaf((float)products * scale, a->scales[block], sum);
+        total = fmaf((float)sum_products(w, a, at, BLOCK_ELEMENTS), scale, total);
     }
-    for (int64_t block = 0; scheme->has_minima && block < w->elements / BLOCK_ELEMENTS; block++)
-        sum = fmaf(scheme_value(scheme, w->fields[block * BLOCK_ELEMENTS / RUN], centre),
-                   a->scales[block] * (float)a->sums[block], sum);
-    return sum;
+    for (int64_t at = 0; scheme->has_minima && at < w->elements; at += BLOCK_ELEMENTS)
+        total = fmaf(a->sums[at / BLOCK_ELEMENTS], w->fields[at / LEAST_GROUP].minimum, total);
+    return total;
 }
 
 static void multiply_column(const struct kernel_call *call, int64_t chunk, int64_t column)
@@ -63,18 +58,19 @@ static void multiply_column(const struct kernel_call *call, int64_t chunk, int64
     struct column w = {.elements = smaller(call->chunks - chunk, WINDOW_CHUNKS) * CHUNK_BYTES};
     for (int64_t i = 0; i < w.elements; i++)
         w.levels[i] = (int8_t)scheme_level(scheme, call->w, first + i, column);
-    for (int64_t i = 0; i < w.elements; i += RUN)
-        w.fields[i / RUN] = scheme_fields(scheme, call->w, first + i, column);
+    for (int64_t i = 0; i < w.elements; i += LEAST_GROUP)
+        w.fields[i / LEAST_GROUP] = scheme_fields(scheme, call->w, first + i, column);
 
     for (int64_t row = 0; row < call->rows; row++) {
         float *out = (float *)(call->accumulators + row * ACCUMULATOR_ROW_BYTES) + column;
-        float sum = call->accumulate || chunk > 0 ? *out : 0;
-        sum = (scheme_is_summed_whole(scheme) ? add_whole : add_by_blocks)(sum, scheme, &w,
-                                                                           &a.rows[row]);
+        const float total = scheme_is_summed_whole(scheme)
+                                ? total_as_a_whole(scheme, &w, &a.rows[row])
+                                : total_by_blocks(scheme, &w, &a.rows[row]);
+        float sum = fmaf(total, a.rows[row].scale, call->accumulate || chunk > 0 ? *out : 0);
         for (int i = 0; i < a.outlier_counts[row]; i++) {
             const struct outlier outlier = a.outliers[row][i];
-            sum += outlier.value *
-                   scheme_value(scheme, w.fields[outlier.element / RUN], w.levels[outlier.element]);
+            sum += outlier.value * scheme_value(scheme, w.fields[outlier.element / LEAST_GROUP],
+                                                w.levels[outlier.element]);
         }
         *out = sum;
     }

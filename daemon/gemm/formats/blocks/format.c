@@ -1,10 +1,25 @@
 /* The formats of GGUF's block types, which differ only in their schemes. */
 #include "daemon/gemm/formats/blocks/windows.h"
 #include "daemon/gemm/formats/common/floats.h"
+#include "daemon/gemm/formats/common/wide.h"
 
-extern const struct kernel blocks_4x32_portable;
+extern const struct kernel blocks_32x32_amx, blocks_32x32_amx_avx2, blocks_6x32_avx512vnni,
+    blocks_6x32_avxvnni, blocks_4x32_avx2, blocks_4x32_portable;
 
-static const struct kernel *const kernels[] = {&blocks_4x32_portable, NULL};
+static const struct kernel *const kernels[] = {
+    &blocks_32x32_amx,
+    &blocks_32x32_amx_avx2,
+    &blocks_6x32_avx512vnni,
+    &blocks_6x32_avxvnni,
+    &blocks_4x32_avx2,
+    &blocks_4x32_portable,
+    NULL,
+};
+
+static void lay_out(struct packed_weight *weight)
+{
+    weight->step = SUPER_ELEMENTS; /* of A */
+}
 
 static void multiply(struct kernel_call *call, const struct call_site *site)
 {
@@ -12,19 +27,49 @@ static void multiply(struct kernel_call *call, const struct call_site *site)
     call->kernel->multiply(call);
 }
 
-static void read_row(const struct packed_weight *weight, int64_t channel, unaligned_f32 *out)
+/* Some whole blocks of one column, to values that are `stride` apart. */
+static void read_column(const struct packed_weight *weight, int64_t channel, struct span elements,
+                        unaligned_f32 *out, int64_t stride)
 {
     const struct scheme scheme = *scheme_of(weight->format->dtype);
     const char *panel = packed_weight_panel(weight, channel / NR);
     const int64_t run = scheme.group ? scheme.group : BLOCK_ELEMENTS;
-    for (int64_t first = 0; first < weight->k; first += run) {
+    for (int64_t first = elements.first; first < span_end(elements); first += run) {
         const struct scale_fields fields = scheme_fields(&scheme, panel, first, channel % NR);
-        for (int64_t i = first; i < first + run; i++)
-            out[i] = scheme_value(&scheme, fields, scheme_level(&scheme, panel, i, channel % NR));
+        for (int64_t i = first; i < first + run; i++, out += stride)
+            *out = scheme_value(&scheme, fields, scheme_level(&scheme, panel, i, channel % NR));
     }
 }
 
-/* `bytes` is what `elements` of a channel take, as stored. */
+static void read_row(const struct packed_weight *weight, int64_t channel, unaligned_f32 *out)
+{
+    read_column(weight, channel, (struct span){0, weight->k}, out, 1);
+}
+
+decode_function blocks_decode_avx2, blocks_decode_avx512vnni;
+
+static void decode_portable(const struct packed_weight *weight, int64_t panel, int64_t first,
+                            float values[restrict DECODED_ELEMENTS][NR])
+{
+    for (int64_t column = 0; column < NR; column++)
+        read_column(weight, panel * NR + column, (struct span){first, DECODED_ELEMENTS},
+                    (float *)values + column, NR);
+}
+
+static void decode_avx512(const struct packed_weight *weight, int64_t panel, int64_t first,
+                          float values[restrict DECODED_ELEMENTS][NR])
+{
+    if (__builtin_cpu_supports("avx512vnni"))
+        blocks_decode_avx512vnni(weight, panel, first, values);
+    else
+        blocks_decode_avx2(weight, panel, first, values);
+}
+
+static const struct decoder decoder = {
+    .decode = {decode_portable, blocks_decode_avx2, decode_avx512}};
+
+/* `bytes` is what `elements` of a channel take, as stored. MXFP4's blocks of zeroes have a
+ * subnormal scale, which would slow the kernels down a hundredfold. */
 #define DEFINE_FORMAT(name, type, elements, bytes)                                                 \
     extern const struct format name##_format;                                                      \
     static const struct method name##_method = {                                                   \
@@ -33,17 +78,21 @@ static void read_row(const struct packed_weight *weight, int64_t channel, unalig
         .a_packer = &a_in_windows,                                                                 \
         .kernels = kernels,                                                                        \
         .is_same_on_any_isa = true,                                                                \
+        .flushes_subnormals = (type) == AMXGEMM_MXFP4,                                             \
         .multiply = multiply,                                                                      \
     };                                                                                             \
+    static const struct method name##_wide = WIDE_METHOD(&name##_format);                          \
     const struct format name##_format = {                                                          \
         .dtype = (type),                                                                           \
         .chunk_elements = CHUNK_BYTES,                                                             \
         .panel_chunk_bytes = PANEL_CHUNK_BYTES * (bytes) / (elements),                             \
         .max_k = FORMAT_MAX_K,                                                                     \
         .k_multiple = (elements),                                                                  \
+        .lay_out = lay_out,                                                                        \
         .pack = blocks_pack,                                                                       \
         .read_row = read_row,                                                                      \
-        .methods = (const struct method *const[]){&name##_method, NULL},                           \
+        .methods = (const struct method *const[]){&name##_method, &name##_wide, NULL},             \
+        .decoder = &decoder,                                                                       \
     }
 
 DEFINE_FORMAT(q4_0, AMXGEMM_Q4_0, 32, 18);

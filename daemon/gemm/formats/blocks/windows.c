@@ -4,6 +4,7 @@
 #include "daemon/platform/cpu.h"
 
 #include <assert.h>
+#include <emmintrin.h>
 
 _Static_assert(SUPER_ELEMENTS == MAX_STEP, "outliers are found in the same windows");
 
@@ -13,46 +14,44 @@ static int64_t side_bytes(const struct packed_weight *weight)
            (int64_t)(sizeof(struct a_window) + MAX_OUTLIERS * sizeof(struct outlier) + 1);
 }
 
-/* Of the first two elements of each word, and of the last two. */
-struct pair {
-    int32_t first, second;
-};
-
-static ALWAYS_INLINE struct pair sum_pairs(const int16_t *levels, const int count)
+/* Stores 16 levels. Returns four sums of pairs of them, which are a word's first and last in turn.
+ */
+static __m128i store_sixteen(int8_t *to, const int16_t *values)
 {
-    typedef int16_t two_words __attribute__((vector_size(16), aligned(2), may_alias));
-    two_words sums = {0};
-    for (int i = 0; i < count; i += 8)
-        sums += *(const two_words *)(levels + i);
-    return (struct pair){sums[0] + sums[1] + sums[4] + sums[5],
-                         sums[2] + sums[3] + sums[6] + sums[7]};
+    const __m128i low = _mm_loadu_si128((const __m128i_u *)values);
+    const __m128i high = _mm_loadu_si128((const __m128i_u *)(values + 8));
+    _mm_store_si128((__m128i *)to, _mm_packs_epi16(low, high));
+    return _mm_madd_epi16(_mm_add_epi16(low, high), _mm_set1_epi16(1));
 }
 
-static uint32_t start_of(struct pair sums, const struct scheme *scheme, bool has_vnni)
+/* Stores a chunk of levels. Returns a pair of 16-bit sums for each 16 of them. */
+static __m128i store_chunk(int8_t *to, const int16_t *values)
 {
-    int32_t excess = scheme->offset + scheme_centre(scheme);
-    if (has_vnni)
-        return (uint32_t)(-excess * (sums.first + sums.second));
-    excess /= scheme_has_two_digits(scheme) ? 16 : 1; /* it goes with the high digit */
-    return (uint16_t)(-excess * sums.first) | (uint32_t)(-excess * sums.second) << 16;
+    const __m128 first =
+        (__m128)_mm_packs_epi32(store_sixteen(to, values), store_sixteen(to + 16, values + 16));
+    const __m128 second = (__m128)_mm_packs_epi32(store_sixteen(to + 32, values + 32),
+                                                  store_sixteen(to + 48, values + 48));
+    return _mm_add_epi16((__m128i)_mm_shuffle_ps(first, second, _MM_SHUFFLE(2, 0, 2, 0)),
+                         (__m128i)_mm_shuffle_ps(first, second, _MM_SHUFFLE(3, 1, 3, 1)));
 }
 
-static void store_window(struct a_window *restrict to, const struct window *restrict window,
-                         int64_t elements, const struct scheme *scheme, bool has_vnni)
+static void store_window(struct a_window *to, const struct window *window, int64_t chunks,
+                         const struct scheme *scheme, bool has_vnni)
 {
-    for (int64_t i = 0; i < elements; i++)
-        to->levels[i] = (int8_t)window->values[i];
-    for (int64_t i = 0; i < (scheme_is_summed_whole(scheme) ? 1 : elements / BLOCK_ELEMENTS); i++)
-        to->scales[i] = window->factors[i].scale;
+    const bool is_in_sixteens = scheme->group == LEAST_GROUP;
+    const __m128i excess = _mm_set1_epi16((int16_t)-scheme->offset);
+    to->scale = window->factors->scale;
+    for (int64_t i = 0; i < chunks; i++) {
+        __m128i pairs = store_chunk(to->levels + i * CHUNK_BYTES, window->values + i * CHUNK_BYTES);
+        if (!is_in_sixteens)
+            pairs = _mm_add_epi16(pairs, _mm_shuffle_epi32(pairs, _MM_SHUFFLE(2, 3, 0, 1)));
+        ((__m128i *)to->starts)[i] =
+            has_vnni ? _mm_madd_epi16(pairs, excess) : _mm_mullo_epi16(pairs, excess);
 
-    const int run = scheme_run(scheme);
-    memset(to->sums, 0, sizeof to->sums);
-    for (int64_t i = 0, at = 0; at < elements; i++, at += run) {
-        struct pair sums =
-            run == 16 ? sum_pairs(window->values + at, 16) : sum_pairs(window->values + at, 32);
-        int16_t *sum = &to->sums[scheme->group == 16 ? i : at / BLOCK_ELEMENTS];
-        *sum = (int16_t)(*sum + sums.first + sums.second);
-        to->starts[i] = start_of(sums, scheme, has_vnni);
+        __m128i sums = _mm_madd_epi16(pairs, _mm_set1_epi16(1));
+        if (!is_in_sixteens)
+            sums = _mm_shuffle_epi32(sums, _MM_SHUFFLE(2, 0, 2, 0));
+        _mm_storeu_si64(to->sums + i * (is_in_sixteens ? 4 : 2), _mm_packs_epi32(sums, sums));
     }
 }
 
@@ -69,12 +68,11 @@ static void pack_a(const struct a_slice *slice)
         struct window window;
         quantiser_for(kernel)->window(
             &window, slice->source + first * number_bytes(slice->group->a_dtype), slice->group,
-            smaller(weight->k - first, SUPER_ELEMENTS),
-            scheme_is_summed_whole(scheme) ? SUPER_ELEMENTS : BLOCK_ELEMENTS);
+            smaller(weight->k - first, SUPER_ELEMENTS), SUPER_ELEMENTS);
 
         const struct a_windows to = a_windows_at(slice->a, slice->row, chunk);
-        store_window(to.rows, &window, smaller(end - chunk, WINDOW_CHUNKS) * CHUNK_BYTES, scheme,
-                     kernel->features & (CPU_AVX512VNNI));
+        store_window(to.rows, &window, smaller(end - chunk, WINDOW_CHUNKS), scheme,
+                     kernel->features & (CPU_AVX512VNNI | CPU_AVXVNNI));
         *to.outlier_counts = (uint8_t)window.outlier_count;
         memcpy(to.outliers, window.outliers, window.outlier_count * sizeof *window.outliers);
     }

@@ -3,14 +3,15 @@
  * The kernels take a *window* of 256 elements at a time, through every row of a block of C. So A
  * has no tiles, and is kept as [window][row]: the windows, their outliers, and how many those are.
  *
- * Products of levels are summed exactly. With `a` for a scale of A, a window adds to an output
+ * Products of levels are summed exactly, and a window's total is made of them in one of two ways:
  *
- *     by blocks    for each block, fma(products * scale, a, sum);
- *                  then for each block, fma(minimum, a * the sum of A's levels, sum)
- *     as a whole   fma(fma(-minima, minimum, products * scale), a, sum), where the products and
- *                  A's levels have been multiplied by their sub-scales and sub-minima in integers
+ *     by blocks    from zero, for each block, fma(products, scale, total);
+ *                  then for each block, fma(the sum of A's levels, minimum, total)
+ *     as a whole   fma(-minima, minimum, products * scale), where the products and A's levels
+ *                  have been multiplied by their sub-scales and sub-minima in integers
  *
- * and then each of its outliers times the weight's value, in the order of K. */
+ * An output gets fma(total, A's scale, output), and then each of the window's outliers times the
+ * weight's value, in the order of K. */
 #ifndef GEMM_FORMATS_BLOCKS_WINDOWS_H
 #define GEMM_FORMATS_BLOCKS_WINDOWS_H
 
@@ -18,37 +19,21 @@
 #include "daemon/gemm/formats/common/quantise.h"
 
 #define WINDOW_CHUNKS (SUPER_ELEMENTS / CHUNK_BYTES)
+#define LEAST_GROUP (SUPER_ELEMENTS / MAX_GROUPS)
 
-/* A kernel multiplies unsigned weights, a *run* of 16 or 32 elements at a time. It starts each sum
- * from the excess that this will bring, negated. Without VNNI that is a pair of 16-bit sums, which
- * may wrap on the way but end in range; and 8-bit weights are taken as two digits of 4 bits. */
+/* Vector kernels multiply levels plus the scheme's offset, which are unsigned. They start each
+ * group's sum from the excess that this will bring, negated. Without VNNI that is a pair of 16-bit
+ * sums, of the first two elements of each word and of the last two. */
 struct a_window {
-    int8_t levels[SUPER_ELEMENTS];
-    float scales[SUPER_BLOCKS]; /* of each block, or just one */
-    int16_t sums[MAX_GROUPS];   /* of each group's levels, or each block's */
-    uint32_t starts[MAX_GROUPS];
+    _Alignas(CHUNK_BYTES) int8_t levels[SUPER_ELEMENTS];
+    uint32_t starts[MAX_GROUPS]; /* by the group's first element / LEAST_GROUP */
+    int16_t sums[MAX_GROUPS];    /* of each group's levels */
+    float scale;
 };
 
 static ALWAYS_INLINE bool scheme_is_summed_whole(const struct scheme *scheme)
 {
     return scheme->group && !scheme->table;
-}
-
-/* A 16-bit sum holds 16 products of levels up to 16, or 8 of levels up to 32. */
-static ALWAYS_INLINE int scheme_run(const struct scheme *scheme)
-{
-    return scheme_is_summed_whole(scheme) && (scheme->group == 16 || scheme->bits.high) ? 16 : 32;
-}
-
-static ALWAYS_INLINE bool scheme_has_two_digits(const struct scheme *scheme)
-{
-    return scheme->offset == 128;
-}
-
-/* For that range, Q5_1 is multiplied with levels this much lower, and a minimum to match. */
-static ALWAYS_INLINE int scheme_centre(const struct scheme *scheme)
-{
-    return !scheme->group && scheme->has_minima && scheme->bits.high ? 16 : 0;
 }
 
 /* Some rows of one window. */

@@ -1,0 +1,31 @@
+/* Defines the wide method's decode_function named DECODE, after vector.h. */
+#include "daemon/gemm/formats/blocks/vector.h"
+#include "daemon/gemm/formats/common/wide.h"
+
+_Static_assert(DECODED_ELEMENTS == BLOCK_ELEMENTS, "it decodes a block at a time");
+
+decode_function DECODE;
+void DECODE(const struct packed_weight *weight, int64_t panel, int64_t first,
+            float values[restrict DECODED_ELEMENTS][NR])
+{
+    const struct format *format = weight->format;
+    const struct scheme *scheme = scheme_of(format->dtype);
+    const uint32_t start = first % SUPER_ELEMENTS;
+    struct unpacked w;
+    w.bias = scheme->offset;
+    w.gap = 0;
+    UNPACKERS[format->dtype](&w,
+                             packed_weight_panel(weight, panel) +
+                                 (first - start) / CHUNK_BYTES * format->panel_chunk_bytes,
+                             (struct span){start / BLOCK_ELEMENTS, 1});
+    for (uint32_t at = 0; at < BLOCK_ELEMENTS; at += LEAST_GROUP) {
+        for (int v = 0; v < PANEL_VECTORS; v++) {
+            const struct factors factors = factors_at(scheme, &w.scales, v, start + at);
+            const union across *words = w.words + (start + at) / WORD_BYTES;
+            UNROLLED
+            for (uint32_t i = 0; i < LEAST_GROUP; i++)
+                FLOATS(values[at + i])
+            [v] = value_of(factors, INTEGERS(words + i / WORD_BYTES)[v], i % WORD_BYTES);
+        }
+    }
+}

@@ -1,0 +1,283 @@
+/* The block types' vector kernel, which needs what lanes.h does, and MR. It defines `multiply`, and
+ * the table named UNPACKERS.
+ *
+ * A lone row is multiplied as the weight is unpacked, in registers, by a copy of the loop for each
+ * type. For more rows, each window is first unpacked into L1, and all types share the loops.
+ *
+ * Products are summed for a *run* of 16 or 32 elements, and then scaled. Without VNNI those sums
+ * are pairs of 16 bits, which may wrap on the way but end in range: one holds 16 products of levels
+ * up to 16, or 8 of levels up to 32. *Large* levels go straight to 32 bits, at twice the cost. */
+#ifndef GEMM_FORMATS_BLOCKS_VECTOR_H
+#define GEMM_FORMATS_BLOCKS_VECTOR_H
+
+#include "daemon/gemm/formats/blocks/unpack.h"
+
+#define TILE_VECTORS 2
+#define GROUP_WORDS 4 /* of the least group */
+
+static ALWAYS_INLINE bool has_large_levels(const struct scheme *scheme)
+{
+    return !HAS_VNNI &&
+           (scheme->offset == 128 || (!scheme->group && !scheme->offset && scheme->bits.high));
+}
+
+/* Large levels are multiplied with their signs. */
+static ALWAYS_INLINE int bias_of(const struct scheme *scheme)
+{
+    return has_large_levels(scheme) ? scheme->offset : 0;
+}
+
+static ALWAYS_INLINE int run_words(const struct scheme *scheme)
+{
+    const bool is_short =
+        scheme->group == LEAST_GROUP || (!HAS_VNNI && scheme->group && scheme->bits.high);
+    return is_short ? GROUP_WORDS : BLOCK_WORDS;
+}
+
+static ALWAYS_INLINE vector start_run(const struct a_window *a, int64_t word, const bool is_large)
+{
+    return is_large ? (vector){0} : repeat_word(&a->starts[word / GROUP_WORDS]);
+}
+
+static ALWAYS_INLINE vector multiply_add(vector products, vector w, vector a, const bool is_large)
+{
+#ifdef VNNI
+    (void)is_large;
+    __asm__(VNNI "vpdpbusd %2, %1, %0" : "+v"(products) : "v"(w), "v"(a));
+#else
+    if (is_large) {
+        const vector pairs =
+            APPLY(maddubs_epi16, SIMD(abs_epi8)((integers)w), APPLY(sign_epi8, a, w));
+        products = add_pair_products(products, pairs, repeat(0x10001));
+    } else {
+        products = APPLY(add_epi16, products, APPLY(maddubs_epi16, w, a));
+    }
+    __asm__("" : "+v"(products)); /* or GCC reorders the sums, and runs out of registers */
+#endif
+    return products;
+}
+
+/* `total` and `scale` are integers if the type is summed whole, and otherwise floats. */
+static ALWAYS_INLINE vector end_run(vector total, vector products, vector scale,
+                                    const bool is_whole, const bool is_large)
+{
+    if (is_whole)
+        return HAS_VNNI ? total + products * scale : add_pair_products(total, products, scale);
+    if (!HAS_VNNI && !is_large)
+        products = APPLY(madd_epi16, products, repeat(0x10001));
+    return (vector)SIMD(fmadd_ps)(to_floats(products), (floats)scale, (floats)total);
+}
+
+static ALWAYS_INLINE const union across *scales_of_run(const struct scheme *scheme,
+                                                       const struct window_scales *w, uint64_t word)
+{
+    return w->scales + (scheme->group == LEAST_GROUP ? word / GROUP_WORDS : word / BLOCK_WORDS);
+}
+
+/* Adds the totals of the v-th vector of some rows, which are TILE_VECTORS apart, to their outputs.
+ */
+static ALWAYS_INLINE void end_window(const struct window_work *work, const struct scheme *scheme,
+                                     const struct window_scales *w, struct span rows, int v,
+                                     const vector *totals, const int minima_pairs)
+{
+    const struct a_window *a = work->a.rows + rows.first;
+    const struct a_window *end = a + rows.count;
+    char *out = work->accumulators + rows.first * ACCUMULATOR_ROW_BYTES;
+    if (scheme_is_summed_whole(scheme)) {
+        const struct whole_scales scales = whole_scales_at(w, v, minima_pairs);
+        for (; a < end; a++, out += ACCUMULATOR_ROW_BYTES, totals += TILE_VECTORS)
+            add_total(out, v, total_as_a_whole(*totals, &scales, a, minima_pairs), a);
+        return;
+    }
+    const int64_t minima = scheme->has_minima ? work->blocks : 0;
+    for (; a < end; a++, out += ACCUMULATOR_ROW_BYTES, totals += TILE_VECTORS)
+        add_total(out, v, add_block_minima((floats)*totals, w, v, a, minima), a);
+}
+
+/* ---- A lone row ---- */
+
+static ALWAYS_INLINE void multiply_run(vector totals[PANEL_VECTORS], const struct scheme *scheme,
+                                       const struct window_work *work,
+                                       const struct window_scales *scales, int64_t block,
+                                       const int first)
+{
+    const bool is_large = has_large_levels(scheme);
+    const char *list = work->stored + scheme_place(scheme, block).codes;
+    const int8_t *levels = work->a.rows->levels + block * BLOCK_ELEMENTS;
+    const int64_t at = block * BLOCK_WORDS + first;
+    vector products[PANEL_VECTORS];
+    UNROLLED
+    for (int v = 0; v < PANEL_VECTORS; v++)
+        products[v] = start_run(work->a.rows, at, is_large);
+    UNROLLED
+    for (int word = first; word < first + run_words(scheme); word++) {
+        const vector a = repeat_word(levels + word * WORD_BYTES);
+        UNROLLED
+        for (int v = 0; v < PANEL_VECTORS; v++)
+            products[v] = multiply_add(
+                products[v], block_word(scheme, list, word, v, bias_of(scheme)), a, is_large);
+    }
+    UNROLLED
+    for (int v = 0; v < PANEL_VECTORS; v++)
+        totals[v] = end_run(totals[v], products[v], INTEGERS(scales_of_run(scheme, scales, at))[v],
+                            scheme_is_summed_whole(scheme), is_large);
+}
+
+static ALWAYS_INLINE void multiply_row(const struct scheme *scheme, const struct window_work *work,
+                                       const struct window_scales *scales,
+                                       struct lookahead *restrict ahead)
+{
+    vector totals[PANEL_VECTORS] = {0};
+    for (int64_t block = 0; block < work->blocks; block++) {
+        lookahead_step(ahead);
+        multiply_run(totals, scheme, work, scales, block, 0);
+        if (run_words(scheme) < BLOCK_WORDS)
+            multiply_run(totals, scheme, work, scales, block, GROUP_WORDS);
+    }
+    UNROLLED
+    for (int v = 0; v < PANEL_VECTORS; v++)
+        end_window(work, scheme, scales, (struct span){0, 1}, v, &totals[v],
+                   scheme_minima_pairs(scheme));
+}
+
+/* ---- What is compiled for each type ---- */
+
+typedef void row_function(const struct window_work *work, struct window_scales *scales,
+                          struct lookahead *restrict ahead);
+
+#define DEFINE_FUNCTIONS(name, dtype)                                                              \
+    __attribute__((noinline)) static void unpack_scales_##name(                                    \
+        struct window_scales *restrict out, const char *restrict window, struct span blocks)       \
+    {                                                                                              \
+        unpack_scales(out, scheme_of(dtype), window, blocks);                                      \
+    }                                                                                              \
+    static void unpack_##name(struct unpacked *restrict out, const char *restrict window,          \
+                              struct span blocks)                                                  \
+    {                                                                                              \
+        unpack_scales_##name(&out->scales, window, blocks);                                        \
+        unpack_words(out, scheme_of(dtype), window, blocks);                                       \
+    }                                                                                              \
+    static void multiply_row_##name(const struct window_work *work, struct window_scales *scales,  \
+                                    struct lookahead *restrict ahead)                              \
+    {                                                                                              \
+        unpack_scales_##name(scales, work->stored, (struct span){0, work->blocks});                \
+        multiply_row(scheme_of(dtype), work, scales, ahead);                                       \
+    }
+#define UNPACKER(name, dtype) [dtype] = unpack_##name,
+#define ROW_FUNCTION(name, dtype) [dtype] = multiply_row_##name,
+
+EACH_SCHEME(DEFINE_FUNCTIONS)
+unpack_function *const UNPACKERS[] = {EACH_SCHEME(UNPACKER)};
+static row_function *const row_functions[] = {EACH_SCHEME(ROW_FUNCTION)};
+
+/* ---- Tiles ---- */
+
+#define EACH_SUM(i, v)                                                                             \
+    UNROLLED for (int i = 0; (i) < rows; (i)++) UNROLLED for (int v = 0; (v) < TILE_VECTORS; (v)++)
+
+static ALWAYS_INLINE void multiply_group(vector products[MR][TILE_VECTORS], const stored_vector *w,
+                                         const struct a_window *a, int64_t first, const int rows,
+                                         const bool is_large)
+{
+    UNROLLED
+    for (int64_t word = first; word < first + GROUP_WORDS; word++) {
+        EACH_SUM (i, v)
+            products[i][v] = multiply_add(products[i][v], w[word * PANEL_VECTORS + v],
+                                          repeat_word(a[i].levels + word * WORD_BYTES), is_large);
+    }
+}
+
+static ALWAYS_INLINE void multiply_tile(vector out[MR][TILE_VECTORS],
+                                        const struct window_work *work, const struct unpacked *w,
+                                        const struct a_window *a, int first_vector, const int rows,
+                                        const bool is_large)
+{
+    const struct scheme *scheme = work->scheme;
+    const bool is_whole = !is_large && scheme_is_summed_whole(scheme);
+    const int64_t run = run_words(scheme);
+    vector totals[MR][TILE_VECTORS];
+    EACH_SUM (i, v)
+        totals[i][v] = (vector){0};
+    for (int64_t word = 0; word < work->blocks * BLOCK_WORDS;) {
+        const stored_vector *scales = INTEGERS(scales_of_run(scheme, &w->scales, word));
+        vector products[MR][TILE_VECTORS];
+        EACH_SUM (i, v)
+            products[i][v] = start_run(a + i, word, is_large);
+        do {
+            multiply_group(products, INTEGERS(w->words) + first_vector, a, word, rows, is_large);
+            word += GROUP_WORDS;
+        } while (word & (run - 1));
+        if (is_whole) {
+            EACH_SUM (i, v)
+                totals[i][v] =
+                    end_run(totals[i][v], products[i][v], scales[first_vector + v], true, is_large);
+        } else {
+            EACH_SUM (i, v)
+                totals[i][v] = end_run(totals[i][v], products[i][v], scales[first_vector + v],
+                                       false, is_large);
+        }
+    }
+    EACH_SUM (i, v)
+        out[i][v] = totals[i][v];
+}
+
+#define TILE_OF(count)                                                                             \
+    case count:                                                                                    \
+        if ((count) <= MR && has_large_levels(work->scheme))                                       \
+            multiply_tile(totals, work, w, work->a.rows + first_row, first_vector, count, true);   \
+        else if ((count) <= MR)                                                                    \
+            multiply_tile(totals, work, w, work->a.rows + first_row, first_vector, count, false);  \
+        break;
+
+static void multiply_rows(const struct window_work *work, const struct unpacked *w,
+                          int64_t first_row, int64_t rows, int first_vector)
+{
+    vector totals[MR][TILE_VECTORS];
+    for (int64_t i = first_row; i < first_row + rows; i++)
+        for (int at = 0; at < TILE_VECTORS * LANES; at += LINE_BYTES / WORD_BYTES)
+            prefetch_line(work->accumulators + i * ACCUMULATOR_ROW_BYTES +
+                              (first_vector * LANES + at) * WORD_BYTES,
+                          PREFETCH_TO_L1);
+    switch (rows) {
+        TILE_OF(1) TILE_OF(2) TILE_OF(3) TILE_OF(4) TILE_OF(5) TILE_OF(6)
+    }
+    for (int v = 0; v < TILE_VECTORS; v++)
+        WITH_MINIMA_PAIRS(work->scheme, end_window, work, work->scheme, &w->scales,
+                          (struct span){first_row, rows}, first_vector + v, (vector *)totals + v);
+}
+
+static void multiply(const struct kernel_call *call)
+{
+    assert_call(call, MR, 1);
+    const amxgemm_dtype dtype = call->site->a->weight->format->dtype;
+    const int64_t windows = divide_up(call->chunks, WINDOW_CHUNKS);
+    struct lookahead ahead = lookahead_start(
+        call, call->rows == 1 ? 2 * call->chunks
+                              : windows * call_tiles(call) * PANEL_VECTORS / TILE_VECTORS);
+    struct unpacked w;
+    w.bias = bias_of(scheme_of(dtype));
+    w.gap = 0;
+
+    begin_accumulators(call);
+    for (int64_t chunk = 0; chunk < call->chunks; chunk += WINDOW_CHUNKS) {
+        const struct window_work work = window_work_at(call, chunk);
+        if (call->rows == 1)
+            row_functions[dtype](&work, &w.scales, &ahead);
+        if (call->rows == 1 && *work.a.outlier_counts == 0)
+            continue;
+        UNPACKERS[dtype](&w, work.stored, (struct span){0, work.blocks});
+        for (int64_t row = 0; call->rows > 1 && row < call->rows; row += call->mr) {
+            for (int v = 0; v < PANEL_VECTORS; v += TILE_VECTORS) {
+                lookahead_step(&ahead);
+                multiply_rows(&work, &w, row, smaller(call->mr, call->rows - row), v);
+            }
+        }
+        add_outliers(&work, &w);
+    }
+}
+
+/* The fields of struct kernel that follow from this file. */
+#define BLOCKS_VECTOR_FIELDS                                                                       \
+    .multiply = multiply, .mr = MR, .row_unit = 1, .call_panels = 1, .kc = MAX_KC, .any_kc = true
+
+#endif
