@@ -46,6 +46,8 @@ LAYERS = {
     "gptq by channel": (gptq(N, K, group=K), "s4"),
     "gptq with a short last group": (gptq(N, K, group=128), "s4"),
     "gptq without g_idx": (changed(gptq(N, K), g_idx=None), "s4"),
+    "gptq in act-order": (gptq(N, K, act_order=True), "s4"),
+    "gptq in act-order, a short group": (gptq(N, K, 8, 128, act_order=True), "s8"),
     "gptq of 2 bits": (gptq(48, K, 2), "s4"),
     "gptq of 3 bits": (gptq(64, K, 3), "s4"),
     "gptq of 8 bits": (gptq(N, K, 8), "s8"),
@@ -55,6 +57,7 @@ LAYERS = {
     "awq, no config": (replace(awq(N, K), config={}), "s4"),
     "w4a16": (packed(37, K), "s4"),
     "w4a16 with zero points": (packed(37, K, symmetric=False), "s4"),
+    "w4a16 in act-order": (packed(37, K, act_order=True), "s4"),
     "w4a16 by channel, odd k": (packed(37, 71, group=71), "s4"),
     "w2a16 in one word": (packed(3, 8, 2, group=8), "s4"),
     "w6a16": (packed(37, K, 6, symmetric=False), "s8"),
@@ -94,12 +97,36 @@ def test_a_layer_is_one_weight_with_its_values(ctl, tmp_path, case):
     assert_array_equal(ctl.read("f32/up.weight"), layer.values)
 
 
-@pytest.mark.parametrize(
-    "layer", [gptq(N, K, act_order=True), packed(N, K, group=16)], ids=["act-order", "groups of 16"]
-)
-def test_any_groups_can_be_converted(ctl, tmp_path, layer):
+def test_any_groups_can_be_converted(ctl, tmp_path):
+    layer = packed(N, K, group=16)
     ctl.run("load", layer.save(tmp_path), "--store-as=f32")
     assert_array_equal(ctl.read("up.weight"), layer.values)
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [("s4", 0), ("s8", 0), ("s8 --group-size=0", 0.01), ("fp8", 0.03), ("q6_k", 0.03)],
+)
+def test_act_order_is_followed_in_any_type(ctl, tmp_path, options, error):
+    layer = gptq(N, 256, group=64, act_order=True)
+    ctl.run("load", layer.save(tmp_path), "--store-as", *options.split())
+    distance = np.linalg.norm(ctl.read("up.weight") - layer.values)
+    assert distance <= error * np.linalg.norm(layer.values)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        gptq(512, 1024, act_order=True),
+        awq(512, 1024),
+        packed(512, 1024),
+        fp8((512, 1024), (128, 128)),
+    ],
+    ids=["gptq", "awq", "w4a16", "fp8"],
+)
+def test_a_layer_takes_about_the_bytes_of_its_tensors(ctl, tmp_path, layer):
+    ctl.run("load", layer.save(tmp_path))
+    assert ctl.weights()["up.weight"]["packed_bytes"] <= 1.1 * layer.nbytes
 
 
 def test_codes_are_transposed_only_by_converting_them(ctl, tmp_path):
@@ -115,6 +142,22 @@ def test_gptq_may_keep_its_settings_in_a_file_of_its_own(ctl, tmp_path):
     (tmp_path / "quantize_config.json").write_text(json.dumps({"checkpoint_format": "gptq_v2"}))
     ctl.run("load", tmp_path)
     assert_array_equal(ctl.read("up.weight"), layer.values)
+
+
+def test_a_config_may_have_what_python_and_windows_write(ctl, tmp_path):
+    layer = gptq(N, K, version=2)
+    config = {"time_step_limit": [-np.inf, np.inf, np.nan], "quantization_config": layer.config}
+    text = json.dumps(config, indent=2)
+    (layer.save(tmp_path) / "config.json").write_text(text, "utf-8-sig", newline="\r\n")
+    ctl.run("load", tmp_path)
+    assert_array_equal(ctl.read("up.weight"), layer.values)
+
+
+@pytest.mark.parametrize("content", [b"", b'{"quantization_c', "{}".encode("utf-16")])
+def test_an_unreadable_config_stops_only_quantised_matrices(ctl, tmp_path, content):
+    (awq(N, K).save(tmp_path, EMBED) / "config.json").write_bytes(content)
+    assert "config.json may say how to read its codes" in ctl.fail("load", tmp_path)
+    ctl.run("load", tmp_path, "--only=embed.*")
 
 
 def test_scales_may_be_in_another_shard(ctl, tmp_path):
@@ -166,6 +209,7 @@ REFUSED = {
     "another shape": (changed(packed(N, K), weight_shape=np.int64([N, 2**40])), "promises"),
     "no shape": (changed(packed(N, K), weight_shape=None), "no weight_shape"),
     "int8 without scales": (changed(int8(N, K), weight_scale=None), "its scales are missing"),
+    "fp4 in int8": (configured(int8(N, K), quant_method="fp8"), 'I8 codes of the method "fp8"'),
     "too few scales": (changed(int8(N, K), weight_scale=TABLE[0]), "does not fit"),
     "other blocks": (configured(fp8((N, K), (10, 64)), weight_block_size=[16, 64]), "blocks of 16"),
     "fp8 without scales": (foreign(weight=BYTES.view(E4M3)), "its scales are missing"),

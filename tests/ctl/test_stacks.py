@@ -87,6 +87,8 @@ def test_gpt_oss_keeps_its_mxfp4(ctl, tmp_path, separator):
 
 MAKERS = {
     "gptq": lambda seed: gptq(16, 64, seed=seed),
+    "act-order": lambda seed: gptq(16, 64, act_order=True, seed=seed),
+    "act-order in some": lambda seed: gptq(16, 64, act_order=seed % 2, seed=seed),
     "awq": lambda seed: awq(16, 64, seed=seed),
     "w4a16": lambda seed: packed(16, 64, seed=seed),
     "w8a8": lambda seed: int8(16, 64, seed=seed),

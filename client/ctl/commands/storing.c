@@ -31,8 +31,6 @@ bool storing_check(const struct matrix *matrix, const struct options *options,
                        matrix->group_size, SCALING_GROUP_UNIT);
     if ((store_as ? store_as : dtype) == AMXGEMM_F8_E4M3 && options->activation_bits == 8)
         return PROBLEM(problem, "fp8 takes only 16-bit activations; leave out --activation-bits 8");
-    if (matrix->is_reordered && !store_as)
-        return PROBLEM(problem, "its groups are in activation order; add --store-as");
     const int64_t k = transposes ? matrix->n : matrix->k;
     if (number_is_in_blocks(store_as) && k % number_block(store_as).elements != 0)
         return PROBLEM(problem,
@@ -76,8 +74,8 @@ bool storing_read(const struct matrix *matrix, int64_t slice, const struct optio
     /* The library has one set of groups for what it is given and what it stores, and they run along
      * K. So codes that are to be grouped in any other way go to it as floats. */
     const int64_t group_size = group_size_for(values, options);
-    const bool is_regrouped = group_size != values->group_size || values->group_index ||
-                              values->group_size % SCALING_GROUP_UNIT != 0;
+    const bool is_regrouped =
+        group_size != values->group_size || values->group_size % SCALING_GROUP_UNIT != 0;
     const bool expands = values->scales ? transposes || is_regrouped
                                         : transposes && number_is_in_blocks(values->dtype);
     if (store_as && expands && !values_expand(values, problem))
@@ -102,6 +100,7 @@ amxgemm_weight_desc storing_describe(const char *name, const struct values *valu
     desc.group_size = values->group_size;
     desc.scales = values->scales;
     desc.zero_points = values->zero_points;
+    desc.group_index = values->group_index;
     if (!number_is_floating(desc.store_as ? desc.store_as : desc.dtype))
         desc.activation_bits = options->activation_bits;
     desc.flags =

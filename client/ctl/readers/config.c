@@ -7,21 +7,41 @@
 #include <jansson.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
 
-#define SETTINGS "quantization_config"
+/* Python writes these words into some, though JSON lacks them. No value of ours can be one. */
+static void blot(char *text, size_t bytes, const char *word)
+{
+    for (char *at = text; (at = memmem(at, text + bytes - at, word, strlen(word)));) {
+        memset(at, ' ', strlen(word));
+        *at = '0';
+    }
+}
 
-/* NULL if there is none. Even text that cannot be parsed may show that the model is quantised. */
+/* NULL if there is no such file, or it is unreadable. */
 static json_t *read_json(struct config *config, const char *folder, const char *name)
 {
     char path[PATH_MAX];
-    struct bytes file;
-    if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path ||
-        !mapped_file_open(&file, path, &(struct problem){""}))
+    struct bytes file = {0};
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    if (lstat(path, &(struct stat){0}) != 0)
         return NULL;
-    struct bytes text = bytes_trim_start(file);
-    json_t *json = json_loadb(text.start, text.count, JSON_ALLOW_NUL, NULL);
-    config->is_quantised |= !json && memmem(text.start, text.count, SETTINGS, strlen(SETTINGS));
+    json_t *json = NULL;
+    if (mapped_file_open(&file, path, &(struct problem){""})) {
+        const struct bytes text = bytes_trim_start(file);
+        char *copy = malloc(text.count + 1);
+        if (copy) {
+            memcpy(copy, text.start, text.count);
+            blot(copy, text.count, "Infinity");
+            blot(copy, text.count, "NaN");
+            json = json_loadb(copy, text.count, JSON_ALLOW_NUL, NULL);
+        }
+        free(copy);
+    }
     mapped_file_close(file);
+    if (!json)
+        config->unreadable = name;
     return json;
 }
 
@@ -73,7 +93,7 @@ static void take_settings(struct config *config, json_t *settings, const char *m
 static void take_model(struct config *config, const json_t *model)
 {
     take_size(&config->hidden_size, json_object_get(model, "hidden_size"));
-    take_settings(config, json_object_get(model, SETTINGS), NULL);
+    take_settings(config, json_object_get(model, "quantization_config"), NULL);
     take_settings(config, json_object_get(model, "compression_config"), NULL);
 }
 

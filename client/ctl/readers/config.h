@@ -11,6 +11,7 @@ enum {
 
 /* Whatever is not stated is zero or empty. */
 struct config {
+    const char *unreadable; /* the name of a file that is there, but is not JSON */
     bool is_quantised;
     char method[CONFIG_WORD_BYTES]; /* such as "gptq" */
     char format[CONFIG_WORD_BYTES]; /* of the method, such as "gptq_v2", "gemm" or "dense" */
@@ -20,8 +21,7 @@ struct config {
     int64_t hidden_size;
 };
 
-/* A file that is missing or is not JSON states nothing: Python writes Infinity into some, and most
- * checkpoints need none. A scheme that cannot do without one says so. */
+/* Most checkpoints need none of it, so this cannot fail. A scheme that lacks something says so. */
 struct config config_read(const char *folder);
 
 #endif

@@ -37,9 +37,11 @@ static bool check_table(const struct tensor *table, amxgemm_dtype dtype, int64_t
     return true;
 }
 
-static bool check_scales(const struct tensor *scales, struct problem *problem)
+static bool check_scales(const struct matrix *matrix, struct problem *problem)
 {
-    if (scales->is_f64 || !(number_is_floating(scales->dtype) || tensor_is_e8m0(scales)))
+    const struct tensor *scales = matrix->scales;
+    const bool are_exponents = matrix->codes->dtype == AMXGEMM_F8_E4M3 && tensor_is_e8m0(scales);
+    if (!are_exponents && (!number_is_floating(scales->dtype) || scales->is_f64))
         return PROBLEM(problem, "its scales \"%s\" are %s, not F32, F16 or BF16", scales->name,
                        scales->type_name);
     return scales->elements > 0 || PROBLEM(problem, "its scales \"%s\" are empty", scales->name);
@@ -129,6 +131,10 @@ static bool is_all_zero(struct bytes bytes)
 static bool check_bytes(struct matrix *matrix, const struct config *config, struct problem *problem)
 {
     const struct tensor *scales = matrix->scales;
+    /* Some methods keep two 4-bit codes in each I8, under the same names. */
+    if (matrix->codes->dtype == AMXGEMM_S8 && config->method[0] &&
+        strcmp(config->method, "compressed-tensors") != 0 && !strstr(config->method, "int8"))
+        return PROBLEM(problem, "I8 codes of the method \"%s\" are not supported", config->method);
     take_shape(matrix);
     int64_t slices = matrix->slices ? matrix->slices : 1;
     int64_t each = scales->elements / slices;
@@ -235,7 +241,7 @@ static bool find_gptq_version(struct matrix *matrix, const struct config *config
     for (matrix->zero_shortfall = 0; matrix->zero_shortfall <= 1; matrix->zero_shortfall++)
         if (zeros_are_all(matrix, 1 << (matrix->bits - 1)))
             return true;
-    return PROBLEM(problem, "the two versions of GPTQ store zero points differently, and no valid "
+    return PROBLEM(problem, "the two versions of GPTQ store zero points differently, and no "
                             "config.json or quantize_config.json beside it says that it is either");
 }
 
@@ -268,7 +274,7 @@ static bool check_words(struct matrix *matrix, const struct config *config, stru
     if (matrix->codes->dtype != AMXGEMM_S32 || matrix->codes->rank != 2)
         return PROBLEM(problem, "its codes are %" PRId64 "-D %s, not 2-D I32", matrix->codes->rank,
                        matrix->codes->type_name);
-    if (!check_scales(matrix->scales, problem))
+    if (!check_scales(matrix, problem))
         return false;
     if (matrix->scheme == SCHEME_PACKED)
         return check_packed(matrix, config, problem);
@@ -307,10 +313,16 @@ bool matrix_check(struct matrix *matrix, const struct config *config, struct pro
         take_shape(matrix);
         return true;
     }
+    if (config->unreadable)
+        return PROBLEM(
+            problem,
+            "%s may say how to read its codes, but cannot be read as JSON in UTF-8; mend it, "
+            "or download it again",
+            config->unreadable);
     if (!matrix->scales)
         return PROBLEM(problem, "its scales are missing; give the whole model's folder");
     if (matrix->scheme == SCHEME_BYTES)
-        return check_scales(matrix->scales, problem) && check_bytes(matrix, config, problem);
+        return check_scales(matrix, problem) && check_bytes(matrix, config, problem);
     if (matrix->scheme == SCHEME_MXFP4)
         return check_mxfp4(matrix, problem);
     return check_words(matrix, config, problem) && check_group_index(matrix, problem);

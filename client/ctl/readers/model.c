@@ -411,7 +411,8 @@ bool model_read(struct model *model, const struct checkpoint *checkpoint,
                 (struct entry){.tensor = &shard->tensors.items[i], .shard = shard};
 
     struct survey survey = {model, calloc(room, sizeof(struct entry *)), &checkpoint->config,
-                            layout, checkpoint->config.is_quantised};
+                            layout,
+                            checkpoint->config.is_quantised || checkpoint->config.unreadable};
     bool *is_stray = calloc(room, sizeof *is_stray);
     bool is_read = survey.by_name && is_stray && run_survey(&survey, is_stray);
     free(survey.by_name);

@@ -75,12 +75,12 @@ bool tensor_is_i64(const struct tensor *tensor)
 
 bool tensor_is_e8m0(const struct tensor *tensor)
 {
-    return strcmp(tensor->type_name, "F8_E8M0") == 0;
+    return tensor->dtype == AMXGEMM_U8 || strcmp(tensor->type_name, "F8_E8M0") == 0;
 }
 
 float tensor_float(const struct tensor *tensor, int64_t index)
 {
-    if (!tensor->dtype) {
+    if (!number_is_floating(tensor->dtype)) {
         const uint8_t exponent = tensor->data.start[index];
         return exponent == UINT8_MAX ? NAN : ldexpf(1, exponent - INT8_MAX);
     }

@@ -39,7 +39,8 @@ struct tensor_list {
 /* Appends a dimension to the shape. Fails if it is negative or the size no longer fits. */
 bool tensor_add_dimension(struct tensor *tensor, int64_t length, struct problem *problem);
 
-/* Types that the library lacks, and that only tables have. E8M0 is a bare exponent. */
+/* Types that the library lacks, and that only tables have. E8M0 is a bare exponent, which writers
+ * also save as U8. */
 bool tensor_is_i64(const struct tensor *tensor);
 bool tensor_is_e8m0(const struct tensor *tensor);
 
