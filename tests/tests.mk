@@ -156,3 +156,4 @@ test-debian13:
 
 include tests/fuzz/fuzz.mk
 include tests/python/python.mk
+include tests/checkpoints/checkpoints.mk
