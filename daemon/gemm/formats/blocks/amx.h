@@ -22,112 +22,107 @@
 #define SQUARE_VECTORS (16 / LANES) /* in a row */
 #define A_STRIDE_BYTES ((int64_t)sizeof(struct a_window))
 
-struct square {
-    int64_t first_row, rows; /* no rows if there is no such square */
-    int64_t half;            /* of the panel */
-};
-
 /* A tile, once it is stored. */
 struct products {
     _Alignas(LINE_BYTES) int32_t rows[TILE_HEIGHT][16];
 };
 
-static ALWAYS_INLINE struct square square_at(const struct window_work *work, int64_t index)
+/* Some rows of a window, by half of a panel. */
+struct square {
+    const struct a_window *a;
+    char *out; /* the whole panel's accumulators */
+    int64_t rows;
+    int half;
+};
+
+static ALWAYS_INLINE struct square square_at(const struct window_work *work, int64_t row, int half)
 {
-    const int64_t first_row = index / 2 * TILE_HEIGHT;
-    const int64_t rows = index < 0 ? 0 : smaller(work->rows - first_row, TILE_HEIGHT);
-    return (struct square){first_row, larger(rows, 0), index & 1};
+    return (struct square){work->a.rows + row, work->accumulators + row * ACCUMULATOR_ROW_BYTES,
+                           smaller(work->rows - row, TILE_HEIGHT), half};
 }
 
-static ALWAYS_INLINE int64_t squares_in(int64_t rows)
-{
-    return 2 * divide_up(rows, TILE_HEIGHT);
-}
-
-static ALWAYS_INLINE char *accumulators_of(const struct window_work *work, int64_t row)
-{
-    return work->accumulators + row * ACCUMULATOR_ROW_BYTES;
-}
+/* A tile of the weight, for half of the panel. */
+#define LOAD_WORDS(tile, words, half)                                                              \
+    TILE_LOAD(tile, (const char *)(words) + (half)*TILE_ROW_BYTES, PANEL_WORD_BYTES)
 
 /* ---- By blocks ---- */
 
+#define EACH_TOTAL(i, v)                                                                           \
+    UNROLLED for (int v = 0; (v) < SQUARE_VECTORS; (v)++)                                          \
+        UNROLLED for (int i = 0; (i) < rows; (i)++)
+
 static ALWAYS_INLINE void scale_block(floats totals[TILE_HEIGHT][SQUARE_VECTORS],
-                                      const struct products *products, const union across *scales,
-                                      struct square square, const int rows)
+                                      const struct products *products, const floats *scales,
+                                      const int rows)
 {
-    UNROLLED
-    for (int v = 0; v < SQUARE_VECTORS; v++) {
-        const floats scale = FLOATS(scales)[square.half * SQUARE_VECTORS + v];
-        UNROLLED
-        for (int i = 0; i < rows; i++)
-            totals[i][v] =
-                SIMD(fmadd_ps)(to_floats(INTEGERS(products->rows[i])[v]), scale, totals[i][v]);
-    }
+    EACH_TOTAL (i, v)
+        totals[i][v] =
+            SIMD(fmadd_ps)(to_floats(INTEGERS(products->rows[i])[v]), scales[v], totals[i][v]);
 }
 
-#define MULTIPLY_BLOCK(acc, w, words)                                                              \
-    do {                                                                                           \
-        TILE_LOAD(w, (const char *)(words) + next.half * TILE_ROW_BYTES, PANEL_WORD_BYTES);        \
-        TILE_ZERO(acc);                                                                            \
-        TILE_MULTIPLY("tdpbssd", acc, A0, w);                                                      \
-    } while (0)
-
-/* Makes the products of the next square, in place of those of the last, which it scales. */
+/* Makes the products of the next square, if it has rows, in place of those of the last one, which
+ * it scales. That has at most so many `rows`. */
 static ALWAYS_INLINE void step_by_blocks(const struct window_work *work, const struct unpacked *w,
-                                         struct products products[SUPER_BLOCKS], struct square last,
-                                         struct square next, struct lookahead *restrict ahead,
+                                         struct products *products, struct square last,
+                                         struct square next, struct trickle *trickle,
                                          const int rows)
 {
+    const int first_vector = last.half * SQUARE_VECTORS;
+    const floats *scales = FLOATS(w->scales.scales) + first_vector;
+    const union across *words = w->words;
+    const int8_t *levels = next.a->levels;
     floats totals[TILE_HEIGHT][SQUARE_VECTORS];
-    UNROLLED
-    for (int i = 0; i < rows * SQUARE_VECTORS; i++)
-        totals[i / SQUARE_VECTORS][i % SQUARE_VECTORS] = (floats){0};
-    for (int64_t block = 0; block < work->blocks; block += 2) {
-        if (next.rows) {
-            const union across *words = w->words + unpacked_block(block, BLOCK_WORDS);
-            TILE_LOAD(A0, work->a.rows[next.first_row].levels + block * BLOCK_ELEMENTS,
-                      A_STRIDE_BYTES);
-            MULTIPLY_BLOCK(ACC0, W0, words);
-            MULTIPLY_BLOCK(ACC1, W1, words + BLOCK_WORDS);
+    EACH_TOTAL (i, v)
+        totals[i][v] = (floats){0};
+    for (const struct products *end = products + work->blocks; products < end; products += 2) {
+        if (next.rows > 0) {
+            TILE_LOAD(A0, levels, A_STRIDE_BYTES);
+            LOAD_WORDS(W0, words, next.half);
+            TILE_ZERO(ACC0);
+            TILE_MULTIPLY("tdpbssd", ACC0, A0, W0);
+            LOAD_WORDS(W1, words + BLOCK_WORDS, next.half);
+            TILE_ZERO(ACC1);
+            TILE_MULTIPLY("tdpbssd", ACC1, A0, W1);
         }
-        lookahead_step(ahead);
-        scale_block(totals, products + block, w->scales.scales + block, last, rows);
-        scale_block(totals, products + block + 1, w->scales.scales + block + 1, last, rows);
-        if (next.rows) {
-            TILE_STORE(ACC0, products + block, TILE_ROW_BYTES);
-            TILE_STORE(ACC1, products + block + 1, TILE_ROW_BYTES);
-        }
+        trickle_step(trickle);
+        scale_block(totals, products, scales, rows);
+        if (next.rows > 0)
+            TILE_STORE(ACC0, products, TILE_ROW_BYTES);
+        scale_block(totals, products + 1, scales + PANEL_VECTORS, rows);
+        if (next.rows > 0)
+            TILE_STORE(ACC1, products + 1, TILE_ROW_BYTES);
+        levels += CHUNK_BYTES;
+        words += unpacked_block(2, BLOCK_WORDS);
+        scales += (int64_t)2 * PANEL_VECTORS;
     }
 
-    const int64_t minima = work->scheme->has_minima ? work->blocks : 0;
-    const struct a_window *a = work->a.rows + last.first_row;
-    char *out = accumulators_of(work, last.first_row);
-    UNROLLED
-    for (int i = 0; i < rows; i++) {
-        UNROLLED
-        for (int v = 0; v < SQUARE_VECTORS; v++) {
-            const int across = (int)last.half * SQUARE_VECTORS + v;
-            if (i < last.rows)
-                add_total(out + i * ACCUMULATOR_ROW_BYTES, across,
-                          add_block_minima(totals[i][v], &w->scales, across, a + i, minima), a + i);
-        }
+    for (int64_t block = 0; work->scheme->has_minima && block < work->blocks; block++) {
+        EACH_TOTAL (i, v)
+            totals[i][v] =
+                add_block_minimum(totals[i][v], &w->scales, first_vector + v, last.a + i, block);
     }
+    EACH_TOTAL (i, v)
+        if (i < last.rows)
+            add_total(last.out + i * ACCUMULATOR_ROW_BYTES, first_vector + v, totals[i][v],
+                      last.a + i);
 }
 
 static void multiply_by_blocks(const struct window_work *work, const struct unpacked *w,
-                               struct lookahead *restrict ahead)
+                               struct trickle *shared)
 {
+    struct trickle trickle = *shared; /* for the registers to hold */
     struct products products[SUPER_BLOCKS];
-    for (int64_t i = 0; i <= squares_in(work->rows); i++) {
-        const struct square last = square_at(work, i - 1);
-        const struct square next = square_at(work, i);
+    struct square last = square_at(work, 0, 0);
+    step_by_blocks(work, w, products, last, last, &trickle, 0);
+    for (int64_t i = 1; last.rows > 0; i++) {
+        const struct square next = square_at(work, i / 2 * TILE_HEIGHT, (int)(i & 1));
         if (last.rows > TILE_HEIGHT / 2)
-            step_by_blocks(work, w, products, last, next, ahead, TILE_HEIGHT);
-        else if (last.rows > 0)
-            step_by_blocks(work, w, products, last, next, ahead, TILE_HEIGHT / 2);
+            step_by_blocks(work, w, products, last, next, &trickle, TILE_HEIGHT);
         else
-            step_by_blocks(work, w, products, last, next, ahead, 0);
+            step_by_blocks(work, w, products, last, next, &trickle, TILE_HEIGHT / 2);
+        last = next;
     }
+    *shared = trickle;
 }
 
 /* ---- As a whole ---- */
@@ -172,105 +167,151 @@ static ALWAYS_INLINE void keep_multiplier_awake(void)
     TILE_MULTIPLY("tdpbssd", ACC2, A0, W0);
 }
 
-static void split_into_digits(struct digits *restrict out, const struct scheme *scheme,
-                              const struct unpacked *w, struct lookahead *restrict ahead)
+static ALWAYS_INLINE void split_chunk(struct digits *restrict out, const struct scheme *scheme,
+                                      const struct unpacked *w, int64_t chunk, const int bits)
 {
-    for (int64_t i = 0; i < MAX_GROUPS; i++) {
-        const union across *scales = w->scales.scales + (scheme->group == LEAST_GROUP ? i : i / 2);
-        if (i % 4 == 0) {
-            lookahead_step(ahead);
-            keep_multiplier_awake();
-        }
-        for (int v = 0; v < PANEL_VECTORS; v++) {
-            if (low_digit_bits(scheme) == 3)
-                split_group(out, w, 4 * i, v, INTEGERS(scales)[v], 0, 3);
-            else
-                split_group(out, w, 4 * i, v, INTEGERS(scales)[v], scheme->offset, 8);
-        }
+    const int sharing = scheme->group != LEAST_GROUP; /* as a shift */
+    const int offset = scheme->offset;
+    for (int64_t i = 4 * chunk; i < 4 * chunk + 4; i++) {
+        UNROLLED
+        for (int v = 0; v < PANEL_VECTORS; v++)
+            split_group(out, w, 4 * i, v, INTEGERS(w->scales.scales + (i >> sharing))[v], offset,
+                        bits);
     }
 }
 
-/* Four of a square's rows. */
-static ALWAYS_INLINE void scale_digits(const struct window_work *work,
-                                       const struct window_scales *w,
-                                       const struct products products[2], struct square square,
-                                       int64_t first, const int minima_pairs)
+static void split_into_digits(struct digits *restrict out, const struct scheme *scheme,
+                              const struct unpacked *w, struct trickle *trickle)
 {
-    const vector bits = repeat(low_digit_bits(work->scheme));
-    const struct a_window *a = work->a.rows + square.first_row + first;
-    char *out = accumulators_of(work, square.first_row + first);
+    for (int64_t chunk = 0; chunk < WINDOW_CHUNKS; chunk++) {
+        trickle_step(trickle);
+        keep_multiplier_awake();
+        if (low_digit_bits(scheme) == 3)
+            split_chunk(out, scheme, w, chunk, 3);
+        else
+            split_chunk(out, scheme, w, chunk, 8);
+    }
+}
+
+/* What turns the products of a half's digits into its totals. */
+struct digit_scales {
+    struct whole_scales vectors[SQUARE_VECTORS];
+    vector low_bits;
+};
+
+static ALWAYS_INLINE struct digit_scales digit_scales_at(const struct window_work *work,
+                                                         const struct unpacked *w, int half,
+                                                         const int minima_pairs)
+{
+    struct digit_scales scales;
+    scales.low_bits = repeat(low_digit_bits(work->scheme));
+    UNROLLED
+    for (int v = 0; v < SQUARE_VECTORS; v++)
+        scales.vectors[v] = whole_scales_at(&w->scales, half * SQUARE_VECTORS + v, minima_pairs);
+    return scales;
+}
+
+static ALWAYS_INLINE void scale_digits(const struct products products[2],
+                                       const struct digit_scales *scales, struct square square,
+                                       int64_t row, const int minima_pairs)
+{
     UNROLLED
     for (int v = 0; v < SQUARE_VECTORS; v++) {
-        const int across = (int)square.half * SQUARE_VECTORS + v;
-        const struct whole_scales scales = whole_scales_at(w, across, minima_pairs);
-        UNROLLED
-        for (int64_t i = 0; i < 4; i++) {
-            const vector sums = INTEGERS(products[0].rows[first + i])[v] +
-                                APPLY(sllv_epi32, INTEGERS(products[1].rows[first + i])[v], bits);
-            if (first + i < square.rows)
-                add_total(out + i * ACCUMULATOR_ROW_BYTES, across,
-                          total_as_a_whole(sums, &scales, a + i, minima_pairs), a + i);
+        const vector sums = INTEGERS(products[0].rows[row])[v] +
+                            APPLY(sllv_epi32, INTEGERS(products[1].rows[row])[v], scales->low_bits);
+        add_total(square.out + row * ACCUMULATOR_ROW_BYTES, square.half * SQUARE_VECTORS + v,
+                  total_as_a_whole(sums, &scales->vectors[v], square.a + row, minima_pairs),
+                  square.a + row);
+    }
+}
+
+/* Each half of the panel has two tiles of products. The numbers of tiles must be literal. */
+#define ON_LOW_TILE(half, OPERATION, ...)                                                          \
+    if (half)                                                                                      \
+        OPERATION(ACC2, __VA_ARGS__);                                                              \
+    else                                                                                           \
+        OPERATION(ACC0, __VA_ARGS__)
+#define ON_HIGH_TILE(half, OPERATION, ...)                                                         \
+    if (half)                                                                                      \
+        OPERATION(ACC3, __VA_ARGS__);                                                              \
+    else                                                                                           \
+        OPERATION(ACC1, __VA_ARGS__)
+#define MULTIPLY_DIGIT(acc, instruction, w, words)                                                 \
+    do {                                                                                           \
+        if (chunk == 0)                                                                            \
+            TILE_ZERO(acc);                                                                        \
+        LOAD_WORDS(w, (words) + chunk * CHUNK_WORDS, half);                                        \
+        TILE_MULTIPLY(instruction, acc, A0, w);                                                    \
+    } while (0)
+
+static ALWAYS_INLINE void store_digits(struct products products[2][2], const int half)
+{
+    ON_LOW_TILE(half, TILE_STORE, &products[half][0], TILE_ROW_BYTES);
+    ON_HIGH_TILE(half, TILE_STORE, &products[half][1], TILE_ROW_BYTES);
+}
+
+/* Multiplies one square. Meanwhile it stores the products of the square before, and scales those of
+ * the square above, two rows to each multiply. */
+static ALWAYS_INLINE void step_as_a_whole(const struct window_work *work, const struct unpacked *w,
+                                          const struct digits *digits,
+                                          struct products products[2][2], int64_t row,
+                                          const int half, const bool is_top, const int minima_pairs)
+{
+    const int8_t *levels = work->a.rows[row].levels;
+    const struct square above = square_at(work, is_top ? 0 : row - TILE_HEIGHT, half);
+    const struct digit_scales scales = digit_scales_at(work, w, half, minima_pairs);
+    UNROLLED
+    for (int64_t chunk = 0; chunk < WINDOW_CHUNKS; chunk++) {
+        TILE_LOAD(A0, levels + chunk * CHUNK_BYTES, A_STRIDE_BYTES);
+        ON_LOW_TILE(half, MULTIPLY_DIGIT, "tdpbsud", W0, digits->low);
+        if (!is_top) {
+            scale_digits(products[half], &scales, above, 4 * chunk, minima_pairs);
+            scale_digits(products[half], &scales, above, 4 * chunk + 1, minima_pairs);
+        }
+        ON_HIGH_TILE(half, MULTIPLY_DIGIT, "tdpbssd", W1, digits->high);
+        if (chunk == 1 && (half || !is_top))
+            store_digits(products, !half);
+        if (!is_top) {
+            scale_digits(products[half], &scales, above, 4 * chunk + 2, minima_pairs);
+            scale_digits(products[half], &scales, above, 4 * chunk + 3, minima_pairs);
         }
     }
 }
 
-#define MULTIPLY_DIGITS(low_acc, high_acc)                                                         \
-    do {                                                                                           \
-        if (chunk == 0) {                                                                          \
-            TILE_ZERO(low_acc);                                                                    \
-            TILE_ZERO(high_acc);                                                                   \
-        }                                                                                          \
-        TILE_LOAD(A0, a + chunk * CHUNK_BYTES, A_STRIDE_BYTES);                                    \
-        TILE_LOAD(W0, digits->low[chunk * CHUNK_WORDS].integers + 16 * next.half,                  \
-                  PANEL_WORD_BYTES);                                                               \
-        TILE_MULTIPLY("tdpbsud", low_acc, A0, W0);                                                 \
-        TILE_LOAD(W1, digits->high[chunk * CHUNK_WORDS].integers + 16 * next.half,                 \
-                  PANEL_WORD_BYTES);                                                               \
-        TILE_MULTIPLY("tdpbssd", high_acc, A0, W1);                                                \
-    } while (0)
-
-#define STORE_DIGITS(low_acc, high_acc, products)                                                  \
-    do {                                                                                           \
-        TILE_STORE(low_acc, &(products)[0], TILE_ROW_BYTES);                                       \
-        TILE_STORE(high_acc, &(products)[1], TILE_ROW_BYTES);                                      \
-    } while (0)
-
-/* The halves of the panel have their own tiles. One's are stored during the other's multiplies, and
- * scaled during its own next ones. */
 static ALWAYS_INLINE void multiply_digits(const struct window_work *work, const struct unpacked *w,
-                                          const struct digits *digits,
-                                          struct lookahead *restrict ahead, const int minima_pairs)
+                                          const struct digits *digits, struct trickle *trickle,
+                                          const int minima_pairs)
 {
     struct products products[2][2];
-    for (int64_t i = 0; i < squares_in(work->rows) + 2; i++) {
-        const struct square scaled = square_at(work, i - 2);
-        const struct square stored = square_at(work, i - 1);
-        const struct square next = square_at(work, i);
-        const int8_t *a = work->a.rows[next.first_row].levels;
-        for (int64_t chunk = 0; chunk < WINDOW_CHUNKS; chunk++) {
-            if (next.rows && next.half == 0)
-                MULTIPLY_DIGITS(ACC0, ACC1);
-            else if (next.rows)
-                MULTIPLY_DIGITS(ACC2, ACC3);
-            if (chunk == 1 && stored.rows && stored.half == 0)
-                STORE_DIGITS(ACC0, ACC1, products[0]);
-            else if (chunk == 1 && stored.rows)
-                STORE_DIGITS(ACC2, ACC3, products[1]);
-            if (next.rows)
-                lookahead_step(ahead);
-            if (4 * chunk < scaled.rows)
-                scale_digits(work, &w->scales, products[scaled.half], scaled, 4 * chunk,
-                             minima_pairs);
-        }
+    int64_t row = 0;
+    step_as_a_whole(work, w, digits, products, row, 0, true, minima_pairs);
+    trickle_step(trickle);
+    step_as_a_whole(work, w, digits, products, row, 1, true, minima_pairs);
+    trickle_step(trickle);
+    while (row + TILE_HEIGHT < work->rows) {
+        row += TILE_HEIGHT;
+        step_as_a_whole(work, w, digits, products, row, 0, false, minima_pairs);
+        trickle_step(trickle);
+        step_as_a_whole(work, w, digits, products, row, 1, false, minima_pairs);
+        trickle_step(trickle);
+    }
+    store_digits(products, 1);
+    for (int half = 0; half < 2; half++) {
+        const struct square square = square_at(work, row, half);
+        const struct digit_scales scales = digit_scales_at(work, w, half, minima_pairs);
+        for (int64_t i = 0; i < square.rows; i++)
+            scale_digits(products[half], &scales, square, i, minima_pairs);
+        keep_multiplier_awake();
+        trickle_step(trickle);
     }
 }
 
 static void multiply_as_a_whole(const struct window_work *work, const struct unpacked *w,
-                                struct lookahead *restrict ahead)
+                                struct trickle *trickle)
 {
     struct digits digits;
-    split_into_digits(&digits, work->scheme, w, ahead);
-    WITH_MINIMA_PAIRS(work->scheme, multiply_digits, work, w, &digits, ahead);
+    split_into_digits(&digits, work->scheme, w, trickle);
+    WITH_MINIMA_PAIRS(work->scheme, multiply_digits, work, w, &digits, trickle);
 }
 
 static void multiply(const struct kernel_call *call)
@@ -278,7 +319,10 @@ static void multiply(const struct kernel_call *call)
     assert_call(call, MR, 1);
     const amxgemm_dtype dtype = call->site->a->weight->format->dtype;
     const bool is_whole = scheme_is_summed_whole(scheme_of(dtype));
-    struct lookahead ahead = lookahead_start(call, call->chunks * (squares_in(call->rows) + 1));
+    const int64_t squares = 2 * divide_up(call->rows, TILE_HEIGHT);
+    struct trickle trickle = trickle_start(
+        &call->upcoming, is_whole ? call->chunks / WINDOW_CHUNKS * (WINDOW_CHUNKS + squares + 2)
+                                  : call->chunks * (squares + 1));
     struct unpacked w;
     w.bias = is_whole ? 0 : scheme_of(dtype)->offset;
     w.gap = is_whole ? 0 : BLOCK_WORDS;
@@ -290,7 +334,7 @@ static void multiply(const struct kernel_call *call)
     for (int64_t chunk = 0; chunk < call->chunks; chunk += WINDOW_CHUNKS) {
         const struct window_work work = window_work_at(call, chunk);
         UNPACKERS[dtype](&w, work.stored, (struct span){0, work.blocks});
-        (is_whole ? multiply_as_a_whole : multiply_by_blocks)(&work, &w, &ahead);
+        (is_whole ? multiply_as_a_whole : multiply_by_blocks)(&work, &w, &trickle);
         add_outliers(&work, &w);
     }
 }

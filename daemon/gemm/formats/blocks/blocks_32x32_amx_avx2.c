@@ -7,6 +7,7 @@
 const struct kernel blocks_32x32_amx_avx2 = {
     .name = "blocks_32x32_amx_avx2",
     .features = CPU_AMX | CPU_AVX2,
-    .row_cycles = 14,
+    .row_cycles = 18,
+    .decode_cycles = 100,
     BLOCKS_AMX_FIELDS,
 };

@@ -10,6 +10,6 @@ const struct kernel blocks_4x32_avx2 = {
     .name = "blocks_4x32_avx2",
     .isa = ISA_AVX2,
     .features = CPU_AVX2,
-    .row_cycles = 52,
+    .row_cycles = 62,
     BLOCKS_VECTOR_FIELDS,
 };

@@ -11,6 +11,6 @@ const struct kernel blocks_6x32_avx512vnni = {
     .name = "blocks_6x32_avx512vnni",
     .isa = ISA_AVX512,
     .features = CPU_AVX512BW | CPU_AVX512VNNI,
-    .row_cycles = 22,
+    .row_cycles = 28,
     BLOCKS_VECTOR_FIELDS,
 };

@@ -10,6 +10,6 @@ const struct kernel blocks_6x32_avxvnni = {
     .name = "blocks_6x32_avxvnni",
     .isa = ISA_AVX2,
     .features = CPU_AVX2 | CPU_AVXVNNI,
-    .row_cycles = 40,
+    .row_cycles = 50,
     BLOCKS_VECTOR_FIELDS,
 };

@@ -5,7 +5,7 @@
 #define GEMM_FORMATS_BLOCKS_LANES_H
 
 #include "daemon/gemm/formats/blocks/unpacked.h"
-#include "daemon/gemm/tiles/prefetcher.h"
+#include "daemon/gemm/tiles/trickle.h"
 
 typedef int32_t lane;
 
@@ -109,12 +109,10 @@ static ALWAYS_INLINE int scheme_minima_pairs(const struct scheme *scheme)
      : scheme_minima_pairs(scheme) == 4 ? function(__VA_ARGS__, 4)                                 \
                                         : function(__VA_ARGS__, 8))
 
-static ALWAYS_INLINE floats add_block_minima(floats total, const struct window_scales *w, int v,
-                                             const struct a_window *a, int64_t blocks)
+static ALWAYS_INLINE floats add_block_minimum(floats total, const struct window_scales *w, int v,
+                                              const struct a_window *a, int64_t block)
 {
-    for (int64_t i = 0; i < blocks; i++)
-        total = SIMD(fmadd_ps)(SIMD(set1_ps)(a->sums[i]), FLOATS(w->minima + i)[v], total);
-    return total;
+    return SIMD(fmadd_ps)(SIMD(set1_ps)(a->sums[block]), FLOATS(w->minima + block)[v], total);
 }
 
 static ALWAYS_INLINE void add_total(char *out, int v, floats total, const struct a_window *a)
@@ -158,25 +156,6 @@ static ALWAYS_INLINE floats value_of(struct factors factors, vector levels, uint
 }
 
 /* ---- The loop over windows ---- */
-
-/* Prefetches the next call's part of the weight, in order and at an even pace. */
-struct lookahead {
-    const char *line;
-    int64_t credit, bytes, line_price;
-};
-
-static ALWAYS_INLINE struct lookahead lookahead_start(const struct kernel_call *call, int64_t steps)
-{
-    return (struct lookahead){call->upcoming.first, 0, 2 * call->upcoming.half_bytes,
-                              steps * LINE_BYTES};
-}
-
-static ALWAYS_INLINE void lookahead_step(struct lookahead *ahead)
-{
-    for (ahead->credit += ahead->bytes; ahead->credit > 0;
-         ahead->credit -= ahead->line_price, ahead->line += LINE_BYTES)
-        prefetch_line(ahead->line, PREFETCH_TO_L2);
-}
 
 /* One window of a call. */
 struct window_work {

@@ -90,11 +90,29 @@ static ALWAYS_INLINE void end_window(const struct window_work *work, const struc
         return;
     }
     const int64_t minima = scheme->has_minima ? work->blocks : 0;
-    for (; a < end; a++, out += ACCUMULATOR_ROW_BYTES, totals += TILE_VECTORS)
-        add_total(out, v, add_block_minima((floats)*totals, w, v, a, minima), a);
+    for (; a < end; a++, out += ACCUMULATOR_ROW_BYTES, totals += TILE_VECTORS) {
+        floats total = (floats)*totals;
+        for (int64_t block = 0; block < minima; block++)
+            total = add_block_minimum(total, w, v, a, block);
+        add_total(out, v, total, a);
+    }
 }
 
 /* ---- A lone row ---- */
+
+/* A lone row reads panel after panel in order. So it asks for each line a page ahead, and for the
+ * first quarter of each page four pages ahead, which starts the hardware's prefetcher there. That
+ * is as fast as four streams from memory, and a sixth faster from L3. */
+static ALWAYS_INLINE void read_ahead(const char *from, const int64_t bytes)
+{
+    const int64_t page = 4 * KIB;
+    UNROLLED
+    for (int64_t at = 0; at < bytes; at += LINE_BYTES)
+        prefetch_line(from + page + at, PREFETCH_TO_L1);
+    const char *far = from + 4 * page - (int64_t)((uintptr_t)from % page * 3 / 4);
+    prefetch_line(far, PREFETCH_TO_L2);
+    prefetch_line(far + LINE_BYTES, PREFETCH_TO_L2);
+}
 
 static ALWAYS_INLINE void multiply_run(vector totals[PANEL_VECTORS], const struct scheme *scheme,
                                        const struct window_work *work,
@@ -124,12 +142,12 @@ static ALWAYS_INLINE void multiply_run(vector totals[PANEL_VECTORS], const struc
 }
 
 static ALWAYS_INLINE void multiply_row(const struct scheme *scheme, const struct window_work *work,
-                                       const struct window_scales *scales,
-                                       struct lookahead *restrict ahead)
+                                       const struct window_scales *scales)
 {
+    const int64_t block_bytes = scheme_place(scheme, SUPER_BLOCKS).scales / SUPER_BLOCKS;
     vector totals[PANEL_VECTORS] = {0};
     for (int64_t block = 0; block < work->blocks; block++) {
-        lookahead_step(ahead);
+        read_ahead(work->stored + block * block_bytes, block_bytes);
         multiply_run(totals, scheme, work, scales, block, 0);
         if (run_words(scheme) < BLOCK_WORDS)
             multiply_run(totals, scheme, work, scales, block, GROUP_WORDS);
@@ -142,8 +160,7 @@ static ALWAYS_INLINE void multiply_row(const struct scheme *scheme, const struct
 
 /* ---- What is compiled for each type ---- */
 
-typedef void row_function(const struct window_work *work, struct window_scales *scales,
-                          struct lookahead *restrict ahead);
+typedef void row_function(const struct window_work *work, struct window_scales *scales);
 
 #define DEFINE_FUNCTIONS(name, dtype)                                                              \
     __attribute__((noinline)) static void unpack_scales_##name(                                    \
@@ -157,11 +174,10 @@ typedef void row_function(const struct window_work *work, struct window_scales *
         unpack_scales_##name(&out->scales, window, blocks);                                        \
         unpack_words(out, scheme_of(dtype), window, blocks);                                       \
     }                                                                                              \
-    static void multiply_row_##name(const struct window_work *work, struct window_scales *scales,  \
-                                    struct lookahead *restrict ahead)                              \
+    static void multiply_row_##name(const struct window_work *work, struct window_scales *scales)  \
     {                                                                                              \
         unpack_scales_##name(scales, work->stored, (struct span){0, work->blocks});                \
-        multiply_row(scheme_of(dtype), work, scales, ahead);                                       \
+        multiply_row(scheme_of(dtype), work, scales);                                              \
     }
 #define UNPACKER(name, dtype) [dtype] = unpack_##name,
 #define ROW_FUNCTION(name, dtype) [dtype] = multiply_row_##name,
@@ -251,9 +267,8 @@ static void multiply(const struct kernel_call *call)
     assert_call(call, MR, 1);
     const amxgemm_dtype dtype = call->site->a->weight->format->dtype;
     const int64_t windows = divide_up(call->chunks, WINDOW_CHUNKS);
-    struct lookahead ahead = lookahead_start(
-        call, call->rows == 1 ? 2 * call->chunks
-                              : windows * call_tiles(call) * PANEL_VECTORS / TILE_VECTORS);
+    struct trickle trickle =
+        trickle_start(&call->upcoming, windows * call_tiles(call) * PANEL_VECTORS / TILE_VECTORS);
     struct unpacked w;
     w.bias = bias_of(scheme_of(dtype));
     w.gap = 0;
@@ -262,13 +277,13 @@ static void multiply(const struct kernel_call *call)
     for (int64_t chunk = 0; chunk < call->chunks; chunk += WINDOW_CHUNKS) {
         const struct window_work work = window_work_at(call, chunk);
         if (call->rows == 1)
-            row_functions[dtype](&work, &w.scales, &ahead);
+            row_functions[dtype](&work, &w.scales);
         if (call->rows == 1 && *work.a.outlier_counts == 0)
             continue;
         UNPACKERS[dtype](&w, work.stored, (struct span){0, work.blocks});
         for (int64_t row = 0; call->rows > 1 && row < call->rows; row += call->mr) {
             for (int v = 0; v < PANEL_VECTORS; v += TILE_VECTORS) {
-                lookahead_step(&ahead);
+                trickle_step(&trickle);
                 multiply_rows(&work, &w, row, smaller(call->mr, call->rows - row), v);
             }
         }
