@@ -118,3 +118,14 @@ def test_fp8_from_its_bytes(client):
     weight = client.register(codes, bytes_of="fp8", scales=scales)
     assert weight.dtype == "fp8"
     assert_array_equal(client.read_rows(weight, 0), [3, -9, 3 / 512, 3 * 448])
+
+
+def test_a_gguf_type_is_registered_from_its_blocks(client):
+    levels = np.arange(-96, 96, dtype=np.int8).reshape(3, 2, 32)
+    scales = np.full((3, 2, 1), 0.5, np.float16)
+    blocks = np.concatenate([scales.view(np.uint8), levels.view(np.uint8)], axis=2).reshape(3, -1)
+    weight = client.register(blocks, bytes_of="q8_0")
+    assert (weight.n, weight.k, weight.dtype) == (3, 64, "q8_0")
+    assert_array_equal(client.read_rows(weight, range(3)), levels.reshape(3, -1) / 2)
+    with pytest.raises(amxgemm.InvalidError, match="68 bytes is not whole q4_0 blocks of 18"):
+        client.register(blocks, bytes_of="q4_0")

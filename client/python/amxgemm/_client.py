@@ -23,6 +23,16 @@ from ._weight import Weight, WeightInfo
 Like = TypeVar("Like", bound=Array)
 
 
+def elements_in(size: int, dtype: DType) -> int:
+    """Of a row of so many bytes."""
+    if dtype not in c.BLOCKS:
+        raise InvalidError(f"bytes_of is {dtype!r}, and can only be one of {', '.join(c.BLOCKS)}")
+    elements, block_bytes = c.BLOCKS[dtype]
+    if size % block_bytes:
+        raise InvalidError(f"a row of {size} bytes is not whole {dtype} blocks of {block_bytes}")
+    return size // block_bytes * elements
+
+
 def default_group_size(store_as: DType | None) -> int:
     """Sixteen levels are too few for a whole channel."""
     return 32 if store_as == "s4" else 0
@@ -153,6 +163,9 @@ class Client:
         `scales` too; its `data` is float8_e4m3fn, or uint8 with `bytes_of="fp8"`. Where
         groups are scattered, `group_index` has the group of each of the k inputs, as int32.
 
+        With a block type of GGUF, such as `bytes_of="q4_k"`, `data` is uint8, and each row is the
+        blocks of one channel, as the gguf package reads them.
+
         `activation_bits`, 8 or 16, is the precision at which a quantised weight takes a floating
         `a`; by default the daemon chooses. amxgemm.h describes that and the three flags.
         """
@@ -167,11 +180,10 @@ class Client:
                 )
             columns, stride, dtype = s4_columns, 2 * stride, "s4"
         if bytes_of is not None:
-            if bytes_of != "fp8":
-                raise InvalidError(f"bytes_of is {bytes_of!r}, and can only be 'fp8'")
             if dtype != "u8":
                 raise InvalidError(f"bytes_of needs data of u8, not {dtype}")
             dtype = bytes_of
+            columns, stride = elements_in(columns, dtype), elements_in(stride, dtype)
         n, k = (columns, rows) if layout == "kn" else (rows, columns)
         if group_size is None:
             group_size = 0 if dtype == store_as else default_group_size(store_as)

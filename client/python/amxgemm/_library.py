@@ -25,6 +25,14 @@ ACTIVATIONS = {name: i for i, name in enumerate((None, *get_args(Activation)))}
 TRANSPORTS = {name: i for i, name in enumerate((None, *get_args(Transport)))}
 REPLACE, PUBLIC, TRANSIENT = 1, 2, 4
 
+# The types that may be given as plain bytes: the elements of a block, and its bytes.
+BLOCKS: dict[DType, tuple[int, int]] = {
+    "fp8": (1, 1), "mxfp4": (32, 17), "iq4_nl": (32, 18), "iq4_xs": (256, 136),
+    "q4_0": (32, 18), "q4_1": (32, 20), "q5_0": (32, 22), "q5_1": (32, 24), "q8_0": (32, 34),
+    "q2_k": (256, 84), "q3_k": (256, 110), "q4_k": (256, 144), "q5_k": (256, 176),
+    "q6_k": (256, 210),
+}  # fmt: skip
+
 
 class Options(ctypes.Structure):
     _fields_ = [
