@@ -9,6 +9,6 @@ const struct kernel blocks_32x32_amx = {
     .name = "blocks_32x32_amx",
     .features = CPU_AMX | CPU_AVX512BW | CPU_AVX512VNNI,
     .row_cycles = 12,
-    .decode_cycles = 30,
+    .decode_cycles = 80,
     BLOCKS_AMX_FIELDS,
 };

@@ -34,9 +34,9 @@ static ALWAYS_INLINE int run_words(const struct scheme *scheme)
     return is_short ? GROUP_WORDS : BLOCK_WORDS;
 }
 
-static ALWAYS_INLINE vector start_run(const struct a_window *a, int64_t word, const bool is_large)
+static ALWAYS_INLINE vector start_run(const uint32_t *start, const bool is_large)
 {
-    return is_large ? (vector){0} : repeat_word(&a->starts[word / GROUP_WORDS]);
+    return is_large ? (vector){0} : repeat_word(start);
 }
 
 static ALWAYS_INLINE vector multiply_add(vector products, vector w, vector a, const bool is_large)
@@ -114,44 +114,111 @@ static ALWAYS_INLINE void read_ahead(const char *from, const int64_t bytes)
     prefetch_line(far + LINE_BYTES, PREFETCH_TO_L2);
 }
 
+/* Where a block's operands are. */
+struct operands {
+    const char *list;
+    const int8_t *levels;
+    const uint32_t *starts;
+    const union across *scales;
+};
+
+/* Without the barrier, GCC shares an index among them, and each load takes two micro-operations. */
+static ALWAYS_INLINE void next_block(struct operands *at, const struct scheme *scheme)
+{
+    at->list += list_bytes(scheme->bits, BLOCK_WORDS);
+    at->levels += BLOCK_ELEMENTS;
+    at->starts += BLOCK_ELEMENTS / LEAST_GROUP;
+    at->scales += scheme->group == LEAST_GROUP ? 2 : 1;
+    __asm__("" : "+r"(at->list), "+r"(at->levels));
+}
+
+/* The run that starts at this word of a block. A plain type's scales are read from `stored`. */
 static ALWAYS_INLINE void multiply_run(vector totals[PANEL_VECTORS], const struct scheme *scheme,
-                                       const struct window_work *work,
-                                       const struct window_scales *scales, int64_t block,
+                                       const struct operands *at, const char *stored,
                                        const int first)
 {
     const bool is_large = has_large_levels(scheme);
-    const char *list = work->stored + scheme_place(scheme, block).codes;
-    const int8_t *levels = work->a.rows->levels + block * BLOCK_ELEMENTS;
-    const int64_t at = block * BLOCK_WORDS + first;
+    const int end = first + run_words(scheme);
+    const bool saves_shifts =
+        HAS_VNNI && scheme->bits.low == 4 && !scheme->bits.high && !scheme->table;
     vector products[PANEL_VECTORS];
+    vector sixteenfold[PANEL_VECTORS] = {0}; /* of high nibbles, which are left where they are */
     UNROLLED
     for (int v = 0; v < PANEL_VECTORS; v++)
-        products[v] = start_run(work->a.rows, at, is_large);
+        products[v] = start_run(at->starts + first / GROUP_WORDS, is_large);
     UNROLLED
-    for (int word = first; word < first + run_words(scheme); word++) {
-        const vector a = repeat_word(levels + word * WORD_BYTES);
+    for (int word = first; word < end; word++) {
+        const vector a = repeat_word(at->levels + word * WORD_BYTES);
         UNROLLED
-        for (int v = 0; v < PANEL_VECTORS; v++)
-            products[v] = multiply_add(
-                products[v], block_word(scheme, list, word, v, bias_of(scheme)), a, is_large);
+        for (int v = 0; v < PANEL_VECTORS; v++) {
+            if (saves_shifts && word % 2)
+                sixteenfold[v] = multiply_add(
+                    sixteenfold[v], take_bits(at->list + word / 2 * PANEL_WORD_BYTES, v, 4, 4, 4),
+                    a, false);
+            else
+                products[v] = multiply_add(products[v],
+                                           block_word(scheme, at->list, word, v, bias_of(scheme)),
+                                           a, is_large);
+        }
     }
+    const union across *scales = at->scales + (first && scheme->group == LEAST_GROUP);
     UNROLLED
     for (int v = 0; v < PANEL_VECTORS; v++)
-        totals[v] = end_run(totals[v], products[v], INTEGERS(scales_of_run(scheme, scales, at))[v],
-                            scheme_is_summed_whole(scheme), is_large);
+        totals[v] = end_run(
+            totals[v], products[v] + (sixteenfold[v] >> 4),
+            (vector)(scheme->group ? FLOATS(scales)[v] : stored_scales(scheme, stored, 0, v)),
+            scheme_is_summed_whole(scheme), is_large);
 }
 
+static ALWAYS_INLINE int64_t bytes_per_block(const struct scheme *scheme)
+{
+    return scheme_place(scheme, SUPER_BLOCKS).scales / SUPER_BLOCKS;
+}
+
+static ALWAYS_INLINE void multiply_plain_units(vector totals[PANEL_VECTORS],
+                                               const struct scheme *scheme, struct operands at,
+                                               const int8_t *end)
+{
+#pragma GCC unroll 1
+    while (at.levels < end) {
+        const char *unit = at.list;
+        at.list += scheme_header_bytes(scheme);
+        UNROLLED
+        for (int block = 0; block < 2; block++) {
+            read_ahead(unit + block * bytes_per_block(scheme), bytes_per_block(scheme));
+            multiply_run(totals, scheme, &at, unit + block * scheme_scale_bytes(scheme), 0);
+            next_block(&at, scheme);
+        }
+    }
+}
+
+static ALWAYS_INLINE void multiply_grouped_unit(vector totals[PANEL_VECTORS],
+                                                const struct scheme *scheme, struct operands at,
+                                                const int8_t *end)
+{
+    const char *read = at.list;
+    at.list += scheme_header_bytes(scheme);
+#pragma GCC unroll 1
+    for (; at.levels < end; read += bytes_per_block(scheme)) {
+        read_ahead(read, bytes_per_block(scheme));
+        multiply_run(totals, scheme, &at, NULL, 0);
+        if (run_words(scheme) < BLOCK_WORDS)
+            multiply_run(totals, scheme, &at, NULL, GROUP_WORDS);
+        next_block(&at, scheme);
+    }
+}
+
+/* Any sub-scales and minima have been unpacked into `scales`. */
 static ALWAYS_INLINE void multiply_row(const struct scheme *scheme, const struct window_work *work,
                                        const struct window_scales *scales)
 {
-    const int64_t block_bytes = scheme_place(scheme, SUPER_BLOCKS).scales / SUPER_BLOCKS;
+    const struct a_window *a = work->a.rows;
+    const struct operands at = {work->stored, a->levels, a->starts, scales->scales};
     vector totals[PANEL_VECTORS] = {0};
-    for (int64_t block = 0; block < work->blocks; block++) {
-        read_ahead(work->stored + block * block_bytes, block_bytes);
-        multiply_run(totals, scheme, work, scales, block, 0);
-        if (run_words(scheme) < BLOCK_WORDS)
-            multiply_run(totals, scheme, work, scales, block, GROUP_WORDS);
-    }
+    if (scheme->group)
+        multiply_grouped_unit(totals, scheme, at, a->levels + SUPER_ELEMENTS);
+    else
+        multiply_plain_units(totals, scheme, at, a->levels + work->blocks * BLOCK_ELEMENTS);
     UNROLLED
     for (int v = 0; v < PANEL_VECTORS; v++)
         end_window(work, scheme, scales, (struct span){0, 1}, v, &totals[v],
@@ -176,7 +243,8 @@ typedef void row_function(const struct window_work *work, struct window_scales *
     }                                                                                              \
     static void multiply_row_##name(const struct window_work *work, struct window_scales *scales)  \
     {                                                                                              \
-        unpack_scales_##name(scales, work->stored, (struct span){0, work->blocks});                \
+        if (scheme_of(dtype)->group || scheme_of(dtype)->has_minima)                               \
+            unpack_scales_##name(scales, work->stored, (struct span){0, work->blocks});            \
         multiply_row(scheme_of(dtype), work, scales);                                              \
     }
 #define UNPACKER(name, dtype) [dtype] = unpack_##name,
@@ -218,7 +286,7 @@ static ALWAYS_INLINE void multiply_tile(vector out[MR][TILE_VECTORS],
         const stored_vector *scales = INTEGERS(scales_of_run(scheme, &w->scales, word));
         vector products[MR][TILE_VECTORS];
         EACH_SUM (i, v)
-            products[i][v] = start_run(a + i, word, is_large);
+            products[i][v] = start_run(a[i].starts + (uint64_t)word / GROUP_WORDS, is_large);
         do {
             multiply_group(products, INTEGERS(w->words) + first_vector, a, word, rows, is_large);
             word += GROUP_WORDS;
