@@ -1,5 +1,6 @@
 # make bench-tokens       that f32 weights give the greedy tokens of plain PyTorch
 # make bench-perplexity   what each stored type costs in perplexity; TEXT=file for another text
+#   FILES="a.gguf b.gguf" instead, what the arithmetic costs on these files of the model
 # make bench-outliers     the error that quantising A adds to a row, and the time of the products
 #   BASELINE=folder       an earlier build to time beside this one, after `make python-programs`
 # make bench-workers      eight workers against eight on plain PyTorch: tokens a second, and memory
@@ -25,7 +26,7 @@ bench-tokens bench-workers: bench-%: python-programs $(TORCH_READY)
 
 bench-perplexity: python-programs $(TORCH_READY)
 	@$(if $(TEXT),,.ci/packages install text)
-	$(call evaluate,perplexity,$(text))
+	$(call evaluate,$(if $(FILES),gguf_)perplexity,$(text) $(FILES))
 
 ACTIVATIONS := $(BUILD)/activations/$(subst /,-,$(or $(MODEL),default)$(TEXT)).npz
 $(ACTIVATIONS): bench/models/activations.py bench/models/common.py $(TEXT) $(TORCH_READY)
