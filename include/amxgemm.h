@@ -123,6 +123,13 @@ enum {
     AMXGEMM_TRANSIENT = 4
 };
 
+/* Bits of amxgemm_routing.flags. */
+enum {
+    /* In a stack of both gate and up, even channels are the gate's and odd ones up's, as in
+     * gpt-oss. Otherwise the gate's are the first half. */
+    AMXGEMM_INTERLEAVED = 1
+};
+
 /* A connection to one daemon. Any number of threads may call on it at once.
  *
  * A forked child inherits none of its blocks, and touching one faults. It gets INVALID from every
@@ -193,6 +200,39 @@ typedef struct {
     int64_t experts;          /* 0 unless it is a stack, of so many weights of n x k. */
 } amxgemm_weight_info;
 
+/* For an op whose weight is a stack: row i of A goes to each expert e = experts[i][s]. A and C are
+ * floating, there is no a_scales or mul, and each bias has a row for each expert.
+ *
+ * Without `down`, it is a product, as ggml's MUL_MAT_ID. C has m * per_row rows, and beta is 0:
+ *
+ *     C[i * per_row + s] = act(alpha * W[e] A[i] + bias[e])
+ *
+ * With `down`, it is a whole layer, whose gate is the op's weight. C is m x down's n:
+ *
+ *     g = min(W[e] A[i] + bias[e], limit)
+ *     u = clamp(up[e] A[i] + up_bias[e], -limit, limit) + up_offset
+ *     C[i] = alpha * sum_s factors[i][s] * (down[e] (act(g) * u) + down_bias[e]) + beta * C[i]
+ *
+ * Without `up`, a weight with twice down's k channels holds both gate and up, and `bias` both their
+ * biases; otherwise u is 1. An index that is out of range is INVALID. If it becomes so after the op
+ * is submitted, the wait reports that, and the list's results are unspecified. */
+typedef struct {
+    size_t struct_size;
+    int64_t per_row;        /* 1 to 4,096. */
+    const int32_t *experts; /* m x per_row, in any order, and perhaps with repeats. */
+    int64_t ldexperts;
+
+    /* The rest is for a layer. */
+    const float *factors; /* m x per_row, or NULL for all 1. */
+    int64_t ldfactors;
+    amxgemm_weight_id up, down;       /* Stacks of as many experts as the weight, in any formats. */
+    const float *up_bias, *down_bias; /* Each may be NULL. */
+    uint32_t flags;                   /* AMXGEMM_INTERLEAVED. */
+    float limit;                      /* 0: none. gpt-oss has 7. */
+    float slope;     /* Unless 0, SILU is g * sigmoid(slope * g). gpt-oss has 1.702. */
+    float up_offset; /* gpt-oss has 1. */
+} amxgemm_routing;
+
 /* One multiplication, of m x k A by the weight, into m x n C:
  *
  *     C[i][j] = act(alpha * a_scales[i] * sum_k (A[i][k] - a_zero_point) * W[j][k] + bias[j])
@@ -221,6 +261,7 @@ typedef struct {
     const float *bias;     /* n values, or NULL. */
     const void *mul;       /* m x n of c_dtype, or NULL. */
     int64_t ldmul;
+    const amxgemm_routing *routing; /* If the weight is a stack; else NULL. */
 } amxgemm_op;
 
 /* ---- Initialisers: start every struct from one ------------------------------------------------
@@ -248,6 +289,14 @@ static inline amxgemm_weight_info amxgemm_weight_info_init(void)
     memset(&info, 0, sizeof info);
     info.struct_size = sizeof info;
     return info;
+}
+
+static inline amxgemm_routing amxgemm_routing_init(void)
+{
+    amxgemm_routing routing;
+    memset(&routing, 0, sizeof routing);
+    routing.struct_size = sizeof routing;
+    return routing;
 }
 
 static inline amxgemm_op amxgemm_op_init(void)
@@ -326,7 +375,8 @@ amxgemm_status amxgemm_read_rows(amxgemm_client *client, amxgemm_weight_id id, c
  * Errors: those of amxgemm_submit; INTERRUPTED. */
 amxgemm_status amxgemm_matmul(amxgemm_client *client, const amxgemm_op *op);
 
-/* Queues 1 to 1,024 ops, ops[0].struct_size bytes apart, without waiting for them to run.
+/* Queues 1 to 1,024 ops, or to 512 if any has a routing, without waiting for them to run. They are
+ * ops[0].struct_size bytes apart.
  *
  * The results are as if they ran in order: an op sees what earlier ones wrote, in any memory. Ops
  * that do not depend on one another run side by side, which is quicker than one call each. There

@@ -8,12 +8,6 @@
 
 #define REFUSE(status, ...) (snprintf(why, capacity, __VA_ARGS__), AMXGEMM_ERR_##status)
 
-const struct matrix_names names_of_a = {"A", "m", "k", "lda", "a_dtype"};
-const struct matrix_names names_of_c = {"C", "m", "n", "ldc", "c_dtype"};
-const struct matrix_names names_of_a_scales = {"a_scales", "m", "1", "ld", "dtype"};
-const struct matrix_names names_of_bias = {"bias", "1", "n", "ld", "dtype"};
-const struct matrix_names names_of_mul = {"mul", "m", "n", "ldmul", "c_dtype"};
-
 amxgemm_status extent_measure(struct extent *extent, const struct matrix_shape *shape, char *why,
                               size_t capacity)
 {

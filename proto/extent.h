@@ -11,9 +11,6 @@ struct matrix_names {
     const char *matrix, *rows, *columns, *ld, *dtype;
 };
 
-extern const struct matrix_names names_of_a, names_of_c, names_of_a_scales, names_of_bias,
-    names_of_mul;
-
 struct matrix_shape {
     const struct matrix_names *names;
     int64_t rows, columns;

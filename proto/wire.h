@@ -22,6 +22,7 @@ enum {
     WIRE_MAX_REPLY_BYTES = 64 * 1024,
     WIRE_MAX_NAME_BYTES = 1024,
     WIRE_MAX_OPS = 1024,
+    WIRE_MAX_ROUTED_OPS = 512, /* so that they fit a request */
     WIRE_MAX_ROWS = 8192,
     WIRE_MAX_EXPERTS = 4096,
     WIRE_MAX_TRANSFER_BYTES = 64 * 1024 * 1024, /* in a strip, or of rows read back */
@@ -148,7 +149,7 @@ enum {
 };
 
 struct wire_submit {
-    uint32_t op_bytes; /* the size of wire_op, as the sender knows it */
+    uint32_t op_bytes; /* the size of wire_op or wire_routed_op, as the sender knows it */
     uint32_t flags;
 };
 
@@ -167,6 +168,58 @@ struct wire_op {
     uint32_t activation;
     int32_t a_zero_point;
 };
+
+/* All zeroes unless the op's weight is a stack. */
+struct wire_routing {
+    int64_t per_row;
+    struct wire_matrix experts, factors, up_bias, down_bias;
+    uint64_t up, down;
+    uint32_t flags;
+    float limit, slope, up_offset;
+};
+
+/* An op with its appended fields. A list with no routing leaves them out. */
+struct wire_routed_op {
+    struct wire_op op;
+    struct wire_routing routing;
+};
+
+/* An op's matrices. */
+enum role {
+    ROLE_A,
+    ROLE_C,
+    ROLE_A_SCALES, /* from here, they are optional */
+    ROLE_BIAS,
+    ROLE_MUL,
+    PLAIN_ROLES,
+    ROLE_EXPERTS = PLAIN_ROLES, /* from here, they are a routing's, which must have this one */
+    ROLE_FACTORS,
+    ROLE_UP_BIAS,
+    ROLE_DOWN_BIAS,
+    ROLES
+};
+
+/* How many of them an op of this size has. */
+static inline enum role wire_op_roles(size_t op_bytes)
+{
+    return op_bytes >= sizeof(struct wire_routed_op) ? ROLES : PLAIN_ROLES;
+}
+
+static inline struct wire_matrix *wire_op_matrix(const struct wire_op *op, enum role role)
+{
+    static const size_t offsets[ROLES] = {
+        offsetof(struct wire_op, a),
+        offsetof(struct wire_op, c),
+        offsetof(struct wire_op, a_scales),
+        offsetof(struct wire_op, bias),
+        offsetof(struct wire_op, mul),
+        offsetof(struct wire_routed_op, routing.experts),
+        offsetof(struct wire_routed_op, routing.factors),
+        offsetof(struct wire_routed_op, routing.up_bias),
+        offsetof(struct wire_routed_op, routing.down_bias),
+    };
+    return (struct wire_matrix *)((char *)op + offsets[role]);
+}
 
 /* A message to send. It borrows what it points to. */
 struct wire_message {

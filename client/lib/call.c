@@ -218,12 +218,12 @@ static bool uses(const struct call *call, uint64_t segment, bool as_output)
 {
     if (call->message.header.type != WIRE_SUBMIT && call->message.header.type != WIRE_RESUBMIT)
         return false;
-    const struct wire_op *ops = call->message.tail;
-    for (const struct wire_op *op = ops; op < ops + call->message.tail_bytes / sizeof *op; op++) {
-        bool reads = op->a.segment == segment || op->a_scales.segment == segment ||
-                     op->bias.segment == segment || op->mul.segment == segment;
-        if (op->c.segment == segment || (reads && !as_output))
-            return true;
+    const size_t op_bytes = ((const struct wire_submit *)call->message.body)->op_bytes;
+    for (size_t at = 0; at < call->message.tail_bytes; at += op_bytes) {
+        const struct wire_op *op = (const void *)((const char *)call->message.tail + at);
+        for (enum role role = 0; role < wire_op_roles(op_bytes); role++)
+            if (wire_op_matrix(op, role)->segment == segment && (role == ROLE_C || !as_output))
+                return true;
     }
     return false;
 }

@@ -4,32 +4,19 @@
 
 #include "client/lib/copies.h"
 #include "client/lib/registry.h"
-
-enum role {
-    ROLE_A,
-    ROLE_C,
-    ROLE_A_SCALES, /* these three are optional */
-    ROLE_BIAS,
-    ROLE_MUL,
-    ROLES
-};
+#include "proto/operands.h"
 
 /* Of each of an op's matrices. One that is absent has no rows. */
 struct footprint {
     struct extent of[ROLES];
 };
 
-static inline struct wire_matrix *role_place(const struct wire_op *op, enum role role)
-{
-    const struct wire_matrix *places[ROLES] = {&op->a, &op->c, &op->a_scales, &op->bias, &op->mul};
-    return (struct wire_matrix *)places[role];
-}
-
 struct op_list {
     size_t count;
-    struct wire_op *ops;
+    void *ops; /* with room for so many wire_routed_op */
     struct footprint *footprints;
     struct copies copies; /* with room for ROLES items for each op */
+    size_t op_bytes;      /* of a wire_op, unless any has a routing */
 };
 
 /* Checks all that only the client can, and fills in the list, except for the places of the matrices

@@ -19,7 +19,7 @@ struct ticket {
     uint64_t withdrawals; /* the memory's, from before the ops were encoded */
     struct wire_resubmit body;
     struct op_list list;
-    struct wire_op storage[]; /* for the list's ops, footprints and copies */
+    struct wire_routed_op storage[]; /* for the list's ops, footprints and copies */
 };
 
 void tickets_init(struct tickets *tickets)
@@ -53,7 +53,7 @@ static struct ticket *create(amxgemm_client *client, size_t count)
         free(ticket);
         capacity = count;
         size_t bytes_per_op =
-            sizeof(struct wire_op) + sizeof(struct footprint) + ROLES * sizeof(struct copy);
+            sizeof *ticket->storage + sizeof(struct footprint) + ROLES * sizeof(struct copy);
         ticket = malloc(sizeof *ticket + count * bytes_per_op);
     }
     if (!ticket)
@@ -62,10 +62,8 @@ static struct ticket *create(amxgemm_client *client, size_t count)
     *ticket = (struct ticket){
         .capacity = capacity,
         .withdrawals = client->memory.withdrawals,
-        .list = {count,
-                 ticket->storage,
-                 footprints,
-                 {.items = (struct copy *)(footprints + capacity)}},
+        .list = {count, ticket->storage, footprints,
+                 .copies.items = (struct copy *)(footprints + capacity)},
     };
     return ticket;
 }
@@ -133,14 +131,15 @@ static amxgemm_status send_ops(amxgemm_client *client, const amxgemm_op *ops, si
         destroy(client, ticket);
         return status;
     }
-    ticket->body.submit = (struct wire_submit){.op_bytes = sizeof(struct wire_op), .flags = flags};
+    ticket->body.submit =
+        (struct wire_submit){.op_bytes = (uint32_t)ticket->list.op_bytes, .flags = flags};
     ticket->call.rewind = rewind_ops;
     ticket->call.message = (struct wire_message){
         .header.type = WIRE_SUBMIT,
         .body = &ticket->body,
         .body_bytes = sizeof ticket->body.submit,
         .tail = ticket->list.ops,
-        .tail_bytes = count * sizeof(struct wire_op),
+        .tail_bytes = count * ticket->list.op_bytes,
     };
     connection_send(&client->connection, &ticket->call);
     *out = ticket;

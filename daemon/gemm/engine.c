@@ -1,6 +1,7 @@
 /* Owns the kernels, the tuner and the workspace. */
 #include "daemon/gemm/engine.h"
 
+#include "daemon/gemm/experts/routed.h"
 #include "daemon/platform/tiles.h"
 
 #include <stdlib.h>
@@ -79,8 +80,12 @@ struct tuner *engine_tuner(const struct engine *engine)
 
 void engine_start(struct engine *engine, struct job *jobs, size_t count)
 {
-    for (size_t i = 0; i < count; i++)
-        job_start(&jobs[i], &engine->workspace, engine->tuner, count == 1);
+    for (size_t i = 0; i < count; i++) {
+        if (jobs[i].routings)
+            routed_start(&jobs[i], &engine->workspace, &engine->toolkit);
+        else
+            job_start(&jobs[i], &engine->workspace, engine->tuner, count == 1);
+    }
 }
 
 void engine_finish(struct engine *engine, struct job *jobs, size_t count)

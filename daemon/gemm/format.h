@@ -118,6 +118,7 @@ struct k_limit {
 
 struct method {
     const struct format *format;
+    /* It takes all of the floating types, or none. */
     bool (*takes)(const struct packed_weight *weight, amxgemm_dtype a_dtype);
     const struct a_packer *a_packer;
 

@@ -2,6 +2,7 @@
 #include "daemon/gemm/job.h"
 
 #include "daemon/gemm/block.h"
+#include "daemon/gemm/experts/routed.h"
 
 #include <assert.h>
 
@@ -24,7 +25,7 @@ void job_finish(struct job *job, struct tuner *tuner)
 {
     assert(job->running == 0);
     workspace_release(&job->lease);
-    if (job->end > 0)
+    if (job->end > 0 && !job->routings)
         tuner_finish(tuner, &job->choice, job->ns);
 }
 
@@ -87,6 +88,8 @@ static void end_phase(struct job *job)
 
 struct task_range job_take(struct job *job, int64_t most)
 {
+    if (job->routings)
+        return routed_take(job, most);
     bool is_evicted = job->lease.bytes > 0 && !job->lease.data;
     if (!job->has_phase || is_evicted)
         job->has_phase = job->next < job->end && begin_first_phase(job);
@@ -104,6 +107,10 @@ struct task_range job_take(struct job *job, int64_t most)
 void job_settle(struct task_range range, int64_t ran)
 {
     struct job *job = range.job;
+    if (job->routings) {
+        routed_settle(range, ran);
+        return;
+    }
     int64_t *next = next_in_phase(job);
     assert(range.count > 0 && range.count <= job->running && range.kind == job->phase);
     assert(ran == range.count || *next == range.first + range.count);
@@ -118,7 +125,9 @@ void job_settle(struct task_range range, int64_t ran)
 
 static int64_t compute_ns(const struct job *job)
 {
-    return (int64_t)(planner_block_cycles(&job->choice.plan) / CYCLES_PER_NS) / job->cuts;
+    double cycles =
+        job->routings ? routed_block_cycles(job) : planner_block_cycles(&job->choice.plan);
+    return (int64_t)(cycles / CYCLES_PER_NS) / job->cuts;
 }
 
 int64_t job_compute_ns(const struct job *job)
@@ -140,6 +149,8 @@ void job_shorten_tasks(struct job *job, int64_t ns)
 {
     const struct plan *plan = &job->choice.plan;
     assert(job->running == 0);
+    while (job->routings && job->has_phase && job_compute_ns(job) > ns && job->cuts < MAX_NC)
+        routed_cut(job);
     while (job_compute_ns(job) > ns && plan->k_parts == 1 && job->cuts < plan_nc(plan)) {
         job->cuts *= 2;
         job->next *= 2;
@@ -152,13 +163,9 @@ void job_shorten_tasks(struct job *job, int64_t ns)
 /* For the index-th task that writes C. It may have no panels. */
 static struct block_work work_for(const struct job *job, int64_t index, int thread)
 {
-    struct block block = plan_block(&job->choice.plan, index / job->cuts);
-    int64_t from = share_start(index % job->cuts, job->cuts, block.panels.count);
-    int64_t to = share_start(index % job->cuts + 1, job->cuts, block.panels.count);
-    block.panels = (struct span){block.panels.first + from, to - from};
     return (struct block_work){
         .a = &job->a,
-        .block = block,
+        .block = plan_cut_block(&job->choice.plan, index, job->cuts),
         .thread = thread,
         .accumulators = workspace_accumulators(job->workspace, thread),
         .scratch = workspace_scratch(job->workspace, thread),
@@ -191,6 +198,10 @@ void task_run(struct task task, int thread)
     case TASK_REDUCE:
         work = work_for(job, task.index, thread);
         block_reduce(&work, parts_of(job, task.index));
+        break;
+    case TASK_WAVE:
+        wave_run(&job->routed.wave, job->routed.phase, task.index, job->cuts, job->workspace,
+                 thread);
         break;
     }
 }

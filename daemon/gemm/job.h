@@ -1,4 +1,4 @@
-/* A *job* multiplies a stack of row groups by one weight. It is done in *tasks*, which are the
+/* A *job* multiplies some row groups by one weight. It is done in *tasks*, which are the
  * caller's to run, on any of its threads and among any other jobs' tasks.
  *
  * Tasks come in *phases*. Each depends on all of the phase before, and on none of its own:
@@ -6,11 +6,13 @@
  *     pack A ──► compute ──► and again, if A has more rows than can be packed at once
  *     pack A ──► compute parts ──► reduce                if the plan splits K
  *
- * Where A is read in place, there is nothing to pack. task_run and task_ns are for any thread. The
+ * Where A is read in place, there is nothing to pack. A job on a stack of experts has the phases
+ * of experts/wave.h instead. task_run and task_ns are for any thread. The
  * rest change the job or its workspace, and are for one thread at a time. */
 #ifndef GEMM_JOB_H
 #define GEMM_JOB_H
 
+#include "daemon/gemm/experts/wave.h"
 #include "daemon/gemm/packed_a.h"
 #include "daemon/gemm/tuning/tuner.h"
 
@@ -18,7 +20,16 @@ enum task_kind {
     TASK_PACK_A,       /* some slices of some tiles */
     TASK_COMPUTE,      /* a block of C, or some of its panels */
     TASK_COMPUTE_PART, /* a block, over one part of K */
-    TASK_REDUCE        /* a block of C, from its parts */
+    TASK_REDUCE,       /* a block of C, from its parts */
+    TASK_WAVE          /* any task of a job on a stack */
+};
+
+/* See experts/routed.c. */
+struct routed_state {
+    struct wave wave;
+    enum wave_phase phase;
+    int64_t most_rows; /* in a wave */
+    bool is_hurried;   /* this wave must not pause */
 };
 
 struct job {
@@ -27,6 +38,7 @@ struct job {
     const struct method *method; /* the one for every group's type of A */
     const struct row_group *groups;
     size_t group_count;
+    struct routing *const *routings; /* one for each group, if the weight is a stack; else NULL */
 
     int64_t ns; /* for the tuner: the caller may set it, if job_wants_timing */
 
@@ -44,6 +56,8 @@ struct job {
     struct packed_a a;
     struct lease lease; /* for packed A, and then the parts */
     char *parts;
+
+    struct routed_state routed;
 };
 
 struct task {
@@ -99,6 +113,13 @@ static inline bool job_wants_timing(const struct job *job)
 static inline bool task_writes_c(enum task_kind kind)
 {
     return kind == TASK_COMPUTE || kind == TASK_REDUCE;
+}
+
+/* Whether other jobs may run among these tasks, or after them. If one paused at other times, and
+ * was always evicted, it would never end. */
+static inline bool task_range_can_pause(struct task_range range)
+{
+    return range.kind == TASK_WAVE ? !range.job->routed.is_hurried : task_writes_c(range.kind);
 }
 
 static inline struct task task_in(struct task_range range, int64_t offset)

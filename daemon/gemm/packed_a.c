@@ -29,6 +29,12 @@ bool packed_a_stays_in_place(const struct packed_a *a)
            group->rows == plan->m && group->a_stride_bytes > 0 && is_quick_to_reread(plan, group);
 }
 
+bool packed_a_suits_both(const struct packed_weight *a, const struct packed_weight *b)
+{
+    return a->format == b->format && a->k == b->k && !(a->scaling.traits & SCALING_REORDERED) &&
+           memcmp(&a->scaling, &b->scaling, sizeof a->scaling) == 0;
+}
+
 int64_t packed_a_row_bytes(const struct method *method, const struct kernel *kernel,
                            const struct packed_weight *weight)
 {
@@ -99,4 +105,10 @@ void packed_a_fill(const struct packed_a *a, int64_t task)
     const int64_t end = smaller((task + 1) * per_task, tile_slices(a));
     for (int64_t i = task * per_task; i < end; i++)
         pack_tile_slice(a, i / slices, i % slices);
+}
+
+void packed_a_fill_tile(const struct packed_a *a, int64_t tile)
+{
+    for (int64_t slice = 0; slice < plan_slices(a->plan); slice++)
+        pack_tile_slice(a, tile, slice);
 }

@@ -25,6 +25,9 @@ struct packed_a {
 
 bool packed_a_stays_in_place(const struct packed_a *a);
 
+/* Whether what is packed for one of these weights, by some plan, serves the other too. */
+bool packed_a_suits_both(const struct packed_weight *a, const struct packed_weight *b);
+
 int64_t packed_a_row_bytes(const struct method *method, const struct kernel *kernel,
                            const struct packed_weight *weight);
 int64_t packed_a_bytes(const struct packed_a *a);
@@ -33,7 +36,10 @@ int64_t packed_a_bytes(const struct packed_a *a);
 int64_t packed_a_tasks(const struct packed_a *a);
 void packed_a_fill(const struct packed_a *a, int64_t task);
 
-/* An estimate, for one of them. */
+/* Or else one for each tile. */
+void packed_a_fill_tile(const struct packed_a *a, int64_t tile);
+
+/* An estimate, for one call of packed_a_fill. */
 double packed_a_task_cycles(const struct packed_a *a);
 
 /* The first tile of a block with these rows, for the slice that starts at `chunk`. */

@@ -53,6 +53,15 @@ struct block plan_block(const struct plan *plan, int64_t index)
     };
 }
 
+struct block plan_cut_block(const struct plan *plan, int64_t index, int64_t cuts)
+{
+    struct block block = plan_block(plan, index / cuts);
+    int64_t from = share_start(index % cuts, cuts, block.panels.count);
+    int64_t to = share_start(index % cuts + 1, cuts, block.panels.count);
+    block.panels = (struct span){block.panels.first + from, to - from};
+    return block;
+}
+
 struct span plan_packed_rows(const struct plan *plan, int64_t packed_index)
 {
     return rows_of(plan, packed_index * plan->packed_m_blocks, m_blocks_packed(plan, packed_index));

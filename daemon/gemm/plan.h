@@ -74,6 +74,10 @@ int64_t plan_nc(const struct plan *plan);
 int64_t plan_part_bytes(const struct plan *plan);
 
 struct block plan_block(const struct plan *plan, int64_t index);
+
+/* The index-th piece, if each block is cut into so many. It may have no panels. */
+struct block plan_cut_block(const struct plan *plan, int64_t index, int64_t cuts);
+
 struct span plan_packed_rows(const struct plan *plan, int64_t packed_index);
 struct span plan_part_chunks(const struct plan *plan, int64_t part);
 

@@ -1,5 +1,5 @@
 /* Some rows of a multiplication, with their own operands, which amxgemm_op describes.
- * A job stacks one or more groups, and makes one pass over the weight for all of them. */
+ * A job has one or more groups, and makes one pass over the weight for all of them. */
 #ifndef GEMM_ROW_GROUP_H
 #define GEMM_ROW_GROUP_H
 
@@ -19,7 +19,7 @@ struct row_group {
     int64_t mul_stride_bytes;
 };
 
-/* A place in a stack of groups. */
+/* A place in a job's groups. */
 struct row_cursor {
     const struct row_group *group;
     int64_t row;

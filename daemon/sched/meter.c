@@ -29,6 +29,13 @@ static void count_op(struct usage *usage, const struct admitted_op *op)
     counter_add(&usage->rows, op->rows.rows);
 }
 
+static void count_on_weights(const struct admitted_op *op)
+{
+    for (int i = 0; i < OP_WEIGHTS; i++)
+        if (op->contents[i])
+            count_op(&op->contents[i]->usage, op);
+}
+
 void meter_start_pass(struct meter *meter, const struct pass *pass)
 {
     counter_add(&meter->passes, 1);
@@ -44,7 +51,7 @@ void meter_start_pass(struct meter *meter, const struct pass *pass)
         const struct submission *submission = pass->submissions[t];
         for (size_t i = submission->done; i < submission->done + submission->taken; i++) {
             count_op(&submission->queue->usage, &submission->batch.ops[i]);
-            count_op(&submission->batch.ops[i].content->usage, &submission->batch.ops[i]);
+            count_on_weights(&submission->batch.ops[i]);
         }
     }
 }
@@ -62,7 +69,10 @@ static void share_out(const struct submission *submission, double ns_per_size)
         const struct admitted_op *op = &submission->batch.ops[i];
         int64_t ns = (int64_t)(ns_per_size * pass_op_size(op, PASS_FREE_ROWS));
         counter_add(&submission->queue->usage.compute_ns, ns);
-        counter_add(&op->content->usage.compute_ns, ns);
+        int weights = 1 + (op->routing.up != NULL) + (op->routing.down != NULL);
+        for (int w = 0; w < OP_WEIGHTS; w++)
+            if (op->contents[w])
+                counter_add(&op->contents[w]->usage.compute_ns, ns / weights);
     }
 }
 

@@ -16,10 +16,19 @@ struct gathering {
     double queue_size; /* from the queue at hand */
 };
 
+static double row_size(const struct admitted_op *op)
+{
+    return routing_visit_size(&op->routing, op->weight) * (double)larger(op->routing.per_row, 1);
+}
+
 double pass_op_size(const struct admitted_op *op, int64_t least_rows)
 {
     const struct packed_weight *weight = op->weight;
-    return (double)(weight->n * weight->k) * (double)larger(op->rows.rows, least_rows);
+    if (weight->experts == 0)
+        return row_size(op) * (double)larger(op->rows.rows, least_rows);
+    const int64_t visits = larger(op->rows.rows * op->routing.per_row, 1);
+    return routing_visit_size(&op->routing, weight) *
+           (double)larger(visits, PASS_FREE_ROWS * smaller(visits, weight->experts));
 }
 
 static size_t stage_end(const struct submission *submission)
@@ -42,9 +51,10 @@ static double stage_size(const struct submission *submission)
 
 static struct job *job_for(struct pass *pass, const struct admitted_op *op)
 {
-    for (struct job *job = pass->jobs; job < pass->jobs + pass->job_count; job++)
-        if (job->weight == op->weight && job->method == op->method)
-            return job;
+    for (size_t i = 0; i < pass->job_count; i++)
+        if (pass->jobs[i].weight == op->weight && pass->jobs[i].method == op->method &&
+            pass->partners[i][0] == op->routing.up && pass->partners[i][1] == op->routing.down)
+            return &pass->jobs[i];
     return NULL;
 }
 
@@ -70,9 +80,11 @@ static struct gathering take_lead(struct pass *pass, struct submission *lead)
     for (size_t i = lead->done, end = stage_end(lead); i < end; i++) {
         const struct admitted_op *op = &lead->batch.ops[i];
         if (!job_for(pass, op)) {
+            pass->partners[pass->job_count][0] = op->routing.up;
+            pass->partners[pass->job_count][1] = op->routing.down;
             pass->jobs[pass->job_count++] =
                 (struct job){.weight = op->weight, .method = op->method};
-            gathering.row_size += (double)(op->weight->n * op->weight->k);
+            gathering.row_size += row_size(op);
         }
         lead->queue->flow.user->pass_size += pass_op_size(op, 1);
         take(pass, lead, i, job_for(pass, op));
@@ -151,15 +163,18 @@ static void lay_out_groups(struct pass *pass)
     struct row_group *next = pass->groups;
     for (struct job *job = pass->jobs; job < pass->jobs + pass->job_count; job++) {
         job->groups = next;
+        job->routings = job->weight->experts > 0 ? &pass->routings[next - pass->groups] : NULL;
         next += job->group_count;
         job->group_count = 0;
     }
     for (struct submission **submission = pass->submissions;
          submission < pass->submissions + pass->submission_count; submission++) {
-        const struct admitted_op *ops = (*submission)->batch.ops + (*submission)->done;
-        for (const struct admitted_op *op = ops; op < ops + (*submission)->taken; op++) {
+        struct admitted_op *ops = (*submission)->batch.ops + (*submission)->done;
+        for (struct admitted_op *op = ops; op < ops + (*submission)->taken; op++) {
             struct job *job = job_for(pass, op);
-            pass->groups[job->groups - pass->groups + job->group_count++] = op->rows;
+            size_t index = (size_t)(job->groups - pass->groups) + job->group_count++;
+            pass->groups[index] = op->rows;
+            pass->routings[index] = &op->routing;
         }
     }
 }
@@ -200,11 +215,20 @@ int64_t pass_fit_tasks(struct pass *pass, int64_t ns)
     return longest;
 }
 
+static bool has_fault(const struct submission *submission)
+{
+    for (size_t i = submission->done; i < submission->done + submission->taken; i++)
+        if (submission->batch.ops[i].routing.fault.is_set)
+            return true;
+    return false;
+}
+
 void pass_disband(struct pass *pass)
 {
     for (size_t i = 0; i < pass->submission_count; i++) {
         struct submission *submission = pass->submissions[i];
-        submission->done += submission->taken;
+        submission->done =
+            has_fault(submission) ? submission->batch.count : submission->done + submission->taken;
         submission->taken = 0;
         submission->pass = NULL;
     }

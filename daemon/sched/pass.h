@@ -24,11 +24,14 @@ struct pass {
     size_t job_count, op_count, submission_count;
     double size; /* of its ops, each with at least PASS_FREE_ROWS */
     struct job jobs[RUNNER_MAX_JOBS];
-    struct row_group groups[PASS_MAX_OPS]; /* job by job */
+    const struct packed_weight *partners[RUNNER_MAX_JOBS][2]; /* each job's up and down */
+    struct row_group groups[PASS_MAX_OPS];                    /* job by job */
+    struct routing *routings[PASS_MAX_OPS];                   /* the same; they are the ops' own */
     struct submission *submissions[PASS_MAX_OPS];
 };
 
-/* In multiplications, as if the op had at least so many rows. */
+/* In multiplications, as if the op had at least so many rows. On a stack, rows seldom visit the
+ * same experts and so are seldom free: each expert that it may read counts as PASS_FREE_ROWS. */
 double pass_op_size(const struct admitted_op *op, int64_t least_rows);
 
 /* Fills a pass, which may hold anything, starting from a submission of ops that is in none. The
@@ -42,7 +45,8 @@ bool pass_is_cancelled(const struct pass *pass);
  * with 0 for nothing. */
 int64_t pass_fit_tasks(struct pass *pass, int64_t ns);
 
-/* Counts its ops as done, and lets go of their submissions. */
+/* Counts its ops as done, with the rest of any list that had a bad index, and lets go of their
+ * submissions. */
 void pass_disband(struct pass *pass);
 
 #endif

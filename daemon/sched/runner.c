@@ -41,13 +41,13 @@ static void run_ranges(struct pool *pool, struct task_range *ranges, size_t coun
         job_settle(ranges[i], clamp(ran, 0, ranges[i].count));
 }
 
-/* Runs the phases that lead up to writing C. They are short, or have no more tasks than there are
+/* Runs the phases that lead up to such tasks. They are short, or have no more tasks than there are
  * threads, so there is nothing to gain by stopping among them. */
-static struct task_range take_c_tasks(struct pool *pool, struct job *job)
+static struct task_range take_pausable_tasks(struct pool *pool, struct job *job)
 {
     for (;;) {
         struct task_range range = job_take(job, INT64_MAX);
-        if (range.count == 0 || task_writes_c(range.kind))
+        if (range.count == 0 || task_range_can_pause(range))
             return range;
         run_ranges(pool, &range, 1, NULL);
     }
@@ -60,7 +60,7 @@ static bool advance(struct pool *pool, struct job *jobs, size_t count,
     struct task_range ranges[RUNNER_MAX_JOBS];
     size_t taken = 0;
     for (size_t i = 0; i < count; i++) {
-        ranges[taken] = take_c_tasks(pool, &jobs[i]);
+        ranges[taken] = take_pausable_tasks(pool, &jobs[i]);
         taken += ranges[taken].count > 0;
     }
     if (taken > 0)

@@ -13,7 +13,7 @@ enum {
 /* Has each of the pool's threads call engine_warm_up. */
 void runner_warm_up(struct engine *engine, struct pool *pool);
 
-/* Writes some of C at least, and returns whether the jobs are done, as they always are without a
+/* Makes some progress at least, and returns whether the jobs are done, as they always are without a
  * brake. Other jobs may run before the rest of these do. */
 bool runner_run(struct engine *engine, struct pool *pool, struct job *jobs, size_t count,
                 const struct pool_brake *brake);

@@ -52,7 +52,7 @@ static uint64_t weight_to_share(const struct submission *submission)
     if (submission->kind != SUBMISSION_OPS || submission->pass || submission->batch.awaits_check)
         return 0;
     const struct admitted_op *op = &submission->batch.ops[submission->done];
-    return op->rows.rows <= PASS_FEW_ROWS ? op->content->serial : 0;
+    return op->rows.rows <= PASS_FEW_ROWS ? op->contents[0]->serial : 0;
 }
 
 static void request_run(struct schedule *schedule, struct submission_queue *queue, int64_t now_ns)

@@ -83,7 +83,7 @@ static void read_row(void *context, int64_t index, int thread)
 {
     (void)thread;
     const struct row_reading *reading = context;
-    const struct packed_weight *stack = &reading->source.content->packed;
+    const struct packed_weight *stack = &reading->source.contents[0]->packed;
     const struct packed_weight expert = stack_expert(stack, reading->rows[index] / stack->n);
     packed_weight_read_row(&expert, reading->rows[index] % stack->n,
                            reading->out.data + index * reading->out.stride_bytes);
@@ -144,7 +144,7 @@ bool handle_read_rows(const struct request *request, struct failure *failure)
         deferred_discard(&reading->deferred);
         return false;
     }
-    reading->source.content = content_hold(weight->content);
+    reading->source.contents[0] = content_hold(weight->content);
     reading->deferred.submission.batch = (struct batch){
         &reading->source, .count = 1, .awaits_check = weight->content->health != CONTENT_SOUND};
     reading->count = count;

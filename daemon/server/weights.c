@@ -21,7 +21,8 @@ static void do_nothing(struct submission *submission, struct pool *pool)
 
 static uint64_t conclude_check(struct deferred *deferred)
 {
-    audit_review(deferred->connection->server, ((struct checking *)deferred)->source.content->id);
+    audit_review(deferred->connection->server,
+                 ((struct checking *)deferred)->source.contents[0]->id);
     batch_release(&deferred->submission.batch);
     return 0;
 }
@@ -33,7 +34,7 @@ static bool check_first(const struct request *request, struct content *content,
     struct checking *checking = deferred_create(request, sizeof *checking, 1, failure);
     if (!checking)
         return false;
-    checking->source.content = content_hold(content);
+    checking->source.contents[0] = content_hold(content);
     checking->deferred.outcome = *failure;
     checking->deferred.submission.batch =
         (struct batch){&checking->source, .count = 1, .awaits_check = true};

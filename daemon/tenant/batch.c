@@ -2,6 +2,7 @@
 #include "daemon/tenant/batch.h"
 
 #include "daemon/tenant/access.h"
+#include "daemon/tenant/routing.h"
 #include "daemon/tenant/stages.h"
 
 #include <inttypes.h>
@@ -26,19 +27,28 @@ bool batch_count(const struct wire_submit *submit, size_t bytes, size_t *count,
                 WIRE_MAX_OPS);
 }
 
+static void note_weights(struct batch *batch, const struct admitted_op *op)
+{
+    for (int i = 0; i < OP_WEIGHTS; i++) {
+        if (!op->contents[i])
+            continue;
+        batch->stamp = larger(batch->stamp, op->contents[i]->stamp);
+        batch->awaits_check |= op->contents[i]->health != CONTENT_SOUND;
+    }
+}
+
 static bool admit_ops(struct batch *batch, const struct tenant *tenant, const char *ops,
                       size_t op_bytes, size_t count, struct failure *failure)
 {
     for (size_t i = 0; i < count; i++) {
-        struct wire_op op;
+        struct wire_routed_op op;
         if (!wire_import(&op, sizeof op, ops + i * op_bytes, op_bytes))
             return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
                         "op %zu sets a field that this daemon lacks; upgrade it", i);
         struct failure cause;
         batch->count = i + 1;
         if (op_admit(&batch->ops[i], tenant, &op, &cause)) {
-            batch->stamp = larger(batch->stamp, batch->ops[i].content->stamp);
-            batch->awaits_check |= batch->ops[i].content->health != CONTENT_SOUND;
+            note_weights(batch, &batch->ops[i]);
             continue;
         }
         *failure = cause;
@@ -70,19 +80,28 @@ void batch_release(struct batch *batch)
     batch->count = 0;
 }
 
+/* The index-th of all the ops' places for one. It may be NULL. */
+static struct content *content_at(const struct batch *batch, size_t index)
+{
+    return batch->ops[index / OP_WEIGHTS].contents[index % OP_WEIGHTS];
+}
+
 bool batch_check_some(struct batch *batch, struct pool *pool)
 {
-    for (size_t i = 0; i < batch->count; i++)
-        if (batch->ops[i].content->health != CONTENT_SOUND)
-            return content_check_some(batch->ops[i].content, pool) != CONTENT_DAMAGED;
+    for (size_t i = 0; i < batch->count * OP_WEIGHTS; i++)
+        if (content_at(batch, i) && content_at(batch, i)->health != CONTENT_SOUND)
+            return content_check_some(content_at(batch, i), pool) != CONTENT_DAMAGED;
     batch->awaits_check = false;
     return true;
 }
 
 bool batch_was_sound(const struct batch *batch, struct failure *failure)
 {
-    for (size_t i = 0; batch->awaits_check && i < batch->count; i++)
-        if (!access_check_health(batch->ops[i].content, failure))
+    for (size_t i = 0; batch->awaits_check && i < batch->count * OP_WEIGHTS; i++)
+        if (content_at(batch, i) && !access_check_health(content_at(batch, i), failure))
+            return false;
+    for (size_t i = 0; i < batch->count; i++)
+        if (!routing_was_sound(&batch->ops[i], failure))
             return false;
     return true;
 }

@@ -29,7 +29,7 @@ void batch_release(struct batch *batch);
  * is damaged; the batch then awaits its check for good, and must not run. */
 bool batch_check_some(struct batch *batch, struct pool *pool);
 
-/* For a batch that has ended: fails if that was for a damaged weight. */
+/* For a batch that has ended: fails if that was for a damaged weight, or a bad index. */
 bool batch_was_sound(const struct batch *batch, struct failure *failure);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "daemon/gemm/engine.h"
 #include "daemon/tenant/access.h"
+#include "daemon/tenant/routing.h"
 #include "proto/dtype.h"
 
 #include <inttypes.h>
@@ -79,62 +80,70 @@ static bool check_sizes(const struct wire_op *op, const struct admitted_op *admi
     return true;
 }
 
+/* `op` is part of a wire_routed_op. */
 static bool resolve_matrices(struct admitted_op *admitted, const struct tenant *tenant,
                              const struct wire_op *op, struct failure *failure)
 {
-    const int64_t n = admitted->weight->n;
-    struct operand a = {0}, c = {0}, a_scales = {0}, bias = {0}, mul = {0};
-    const struct {
-        const struct wire_matrix *place;
-        struct matrix_shape shape;
-        struct operand *operand;
-    } matrices[OP_MATRICES] = {
-        {&op->a, {&names_of_a, op->m, admitted->weight->k, 0, op->a_dtype}, &a},
-        {&op->c, {&names_of_c, op->m, n, 0, op->c_dtype}, &c},
-        {&op->a_scales, {&names_of_a_scales, op->m, 1, 0, AMXGEMM_F32}, &a_scales},
-        {&op->bias, {&names_of_bias, 1, n, 0, AMXGEMM_F32}, &bias},
-        {&op->mul, {&names_of_mul, op->m, n, 0, op->c_dtype}, &mul},
-    };
-    for (int i = 0; i < OP_MATRICES; i++) {
-        struct operand *operand = matrices[i].operand;
-        if (matrices[i].place->segment == 0 && operand != &a && operand != &c)
-            continue;
-        if (!tenant_resolve(tenant, matrices[i].place, matrices[i].shape, operand, failure))
-            return false;
-        admitted->segments[i] = operand->segment;
-    }
-    admitted->rows = (struct row_group){
+    struct row_group *rows = &admitted->rows;
+    *rows = (struct row_group){
         .rows = op->m,
-        .a = a.data,
-        .a_stride_bytes = a.stride_bytes,
-        .c = c.data,
-        .c_stride_bytes = c.stride_bytes,
         .a_dtype = op->a_dtype,
         .c_dtype = op->c_dtype,
         .alpha = op->alpha,
         .beta = op->beta,
         .activation = op->activation,
         .a_zero_point = op->a_zero_point,
-        .a_scales = a_scales.data, /* dense, whatever its ld, which can only ask for more room */
-        .bias = bias.data,
-        .mul = mul.data,
-        .mul_stride_bytes = mul.stride_bytes,
     };
+    const struct op_sizes sizes = op_sizes_of(admitted);
+    struct operand found[ROLES] = {0};
+    for (enum role role = 0; role < ROLES; role++) {
+        const struct wire_matrix *place = wire_op_matrix(op, role);
+        if (place->segment == 0 && !operand_is_required(&sizes, role))
+            continue;
+        if (!tenant_resolve(tenant, place, operand_shape(&sizes, role), &found[role], failure))
+            return false;
+        admitted->segments[role] = found[role].segment;
+    }
+    rows->a = found[ROLE_A].data;
+    rows->a_stride_bytes = found[ROLE_A].stride_bytes;
+    rows->c = found[ROLE_C].data;
+    rows->c_stride_bytes = found[ROLE_C].stride_bytes;
+    /* Dense, whatever its ld, which can only ask for more room. */
+    rows->a_scales = found[ROLE_A_SCALES].data;
+    rows->bias = found[ROLE_BIAS].data;
+    rows->mul = found[ROLE_MUL].data;
+    rows->mul_stride_bytes = found[ROLE_MUL].stride_bytes;
+
+    struct routing *routing = &admitted->routing;
+    routing->experts = found[ROLE_EXPERTS].data;
+    routing->experts_stride_bytes = found[ROLE_EXPERTS].stride_bytes;
+    routing->factors = found[ROLE_FACTORS].data;
+    routing->factors_stride_bytes = found[ROLE_FACTORS].stride_bytes;
+    routing->up_bias = found[ROLE_UP_BIAS].data;
+    routing->down_bias = found[ROLE_DOWN_BIAS].data;
     return true;
 }
 
-bool op_admit(struct admitted_op *admitted, const struct tenant *tenant, const struct wire_op *op,
-              struct failure *failure)
+static bool has_routing(const struct wire_routed_op *op)
 {
+    static const char none[sizeof op->routing];
+    return memcmp((const char *)&op->routing, none, sizeof none) != 0;
+}
+
+bool op_admit(struct admitted_op *admitted, const struct tenant *tenant,
+              const struct wire_routed_op *routed, struct failure *failure)
+{
+    const struct wire_op *op = &routed->op;
     *admitted = (struct admitted_op){0};
     const struct weight *weight = access_find_id(tenant, op->weight, failure);
     if (!weight)
         return false;
-    struct content *content = admitted->content = content_hold(weight->content);
-    admitted->weight = &content->packed;
+    admitted->contents[0] = content_hold(weight->content);
+    admitted->weight = &weight->content->packed;
     admitted->method = method_find(admitted->weight, op->a_dtype);
-    if (admitted->weight->experts > 0)
-        return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED, "a stack cannot be multiplied by");
+    if ((admitted->weight->experts > 0 || has_routing(routed)) &&
+        !routing_admit(admitted, tenant, routed, failure))
+        return false;
     return check_types(op, admitted, failure) && check_options(op, failure) &&
            (op->c_dtype != AMXGEMM_S32 || check_bare_sum(op, admitted->weight, failure)) &&
            check_sizes(op, admitted, failure) && resolve_matrices(admitted, tenant, op, failure);
@@ -142,7 +151,8 @@ bool op_admit(struct admitted_op *admitted, const struct tenant *tenant, const s
 
 void op_release(struct admitted_op *admitted)
 {
-    content_release(admitted->content);
-    for (int i = 0; i < OP_MATRICES; i++)
-        segment_release(admitted->segments[i]);
+    for (int i = 0; i < OP_WEIGHTS; i++)
+        content_release(admitted->contents[i]);
+    for (enum role role = 0; role < ROLES; role++)
+        segment_release(admitted->segments[role]);
 }

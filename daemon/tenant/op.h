@@ -2,26 +2,42 @@
 #ifndef TENANT_OP_H
 #define TENANT_OP_H
 
-#include "daemon/gemm/format.h"
+#include "daemon/gemm/experts/routing.h"
 #include "daemon/tenant/tenant.h"
+#include "proto/operands.h"
 
 enum {
-    OP_MATRICES = 5
+    OP_WEIGHTS = 3 /* its weight; and for a layer of experts, any up and down */
 };
 
 /* It holds everything that it points to. */
 struct admitted_op {
-    struct content *content;
-    const struct packed_weight *weight; /* the content's */
+    struct content *contents[OP_WEIGHTS];
+    const struct packed_weight *weight; /* the first content's */
     const struct method *method;        /* for this type of A */
-    struct segment *segments[OP_MATRICES];
+    struct segment *segments[ROLES];
     struct row_group rows;
-    int stage; /* see stages.h */
+    struct routing routing; /* all zeroes unless the weight is a stack */
+    int stage;              /* see stages.h */
 };
 
 /* With the commons' lock held. Whether or not it succeeds, the op must then be released. */
-bool op_admit(struct admitted_op *admitted, const struct tenant *tenant, const struct wire_op *op,
-              struct failure *failure);
+bool op_admit(struct admitted_op *admitted, const struct tenant *tenant,
+              const struct wire_routed_op *op, struct failure *failure);
 void op_release(struct admitted_op *admitted);
+
+static inline struct op_sizes op_sizes_of(const struct admitted_op *op)
+{
+    return (struct op_sizes){
+        .m = op->rows.rows,
+        .n = op->weight->n,
+        .k = op->weight->k,
+        .a_dtype = op->rows.a_dtype,
+        .c_dtype = op->rows.c_dtype,
+        .experts = op->weight->experts,
+        .per_row = op->routing.per_row,
+        .down_n = op->routing.down ? op->routing.down->n : 0,
+    };
+}
 
 #endif

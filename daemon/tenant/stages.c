@@ -14,8 +14,16 @@ static struct footprint footprint_of(const char *start, int64_t rows, int64_t ro
 
 static struct footprint footprint_of_c(const struct admitted_op *op)
 {
-    return footprint_of(op->rows.c, op->rows.rows, op->weight->n * number_bytes(op->rows.c_dtype),
+    const struct op_sizes sizes = op_sizes_of(op);
+    const struct matrix_shape shape = operand_shape(&sizes, ROLE_C);
+    return footprint_of(op->rows.c, shape.rows, shape.columns * number_bytes(op->rows.c_dtype),
                         op->rows.c_stride_bytes);
+}
+
+static struct footprint footprint_of_biases(const char *start, const struct packed_weight *weight)
+{
+    int64_t bytes = start ? stack_channels(weight) * (int64_t)sizeof(float) : 0;
+    return footprint_of(start, 1, bytes, bytes);
 }
 
 /* Matrices that interleave are known to be apart only as columns of one wider matrix, which is how
@@ -33,35 +41,51 @@ static bool may_overlap(struct footprint a, struct footprint b)
            high.row_bytes > low.stride_bytes - column;
 }
 
+static bool routing_reads(const struct admitted_op *op, struct footprint memory)
+{
+    const struct routing *routing = &op->routing;
+    int64_t m = op->rows.rows;
+    int64_t list_bytes = routing->per_row * (int64_t)sizeof(int32_t);
+    return may_overlap(memory, footprint_of(routing->experts, m, list_bytes,
+                                            routing->experts_stride_bytes)) ||
+           may_overlap(memory, footprint_of(routing->factors, m, list_bytes,
+                                            routing->factors_stride_bytes)) ||
+           may_overlap(memory, footprint_of_biases(routing->up_bias, routing->up)) ||
+           may_overlap(memory, footprint_of_biases(routing->down_bias, routing->down));
+}
+
 static bool reads(const struct admitted_op *op, struct footprint memory)
 {
     const struct row_group *group = &op->rows;
     int64_t a_bytes = op->weight->k * number_bytes(group->a_dtype);
     int64_t mul_bytes = op->weight->n * number_bytes(group->c_dtype);
-    int64_t bias_bytes = op->weight->n * (int64_t)sizeof(float);
     return may_overlap(memory,
                        footprint_of(group->a, group->rows, a_bytes, group->a_stride_bytes)) ||
            may_overlap(memory,
                        footprint_of(group->mul, group->rows, mul_bytes, group->mul_stride_bytes)) ||
-           may_overlap(memory, footprint_of(group->bias, 1, bias_bytes, bias_bytes)) ||
+           may_overlap(memory, footprint_of_biases(group->bias, op->weight)) ||
+           (op->routing.per_row > 0 && routing_reads(op, memory)) ||
            may_overlap(memory,
                        footprint_of(group->a_scales, group->rows, sizeof(float), sizeof(float)));
 }
 
-static bool must_follow(const struct admitted_op *op, const struct admitted_op *earlier)
+static bool must_follow(const struct admitted_op *op, struct footprint written,
+                        const struct admitted_op *earlier)
 {
-    return reads(op, footprint_of_c(earlier)) || reads(earlier, footprint_of_c(op)) ||
-           may_overlap(footprint_of_c(op), footprint_of_c(earlier));
+    struct footprint written_earlier = footprint_of_c(earlier);
+    return reads(op, written_earlier) || reads(earlier, written) ||
+           may_overlap(written, written_earlier);
 }
 
 void stages_insert(struct admitted_op *ops, size_t index)
 {
     struct admitted_op op = ops[index];
+    struct footprint written = footprint_of_c(&op);
     size_t window = index - index % STAGES_WINDOW;
 
     /* They are sorted, so the last one that it must follow is also the latest to run. */
     size_t after = index;
-    while (after > window && !must_follow(&op, &ops[after - 1]))
+    while (after > window && !must_follow(&op, written, &ops[after - 1]))
         after--;
     op.stage = after > 0 ? ops[after - 1].stage + 1 : 0;
 

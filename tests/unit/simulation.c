@@ -88,7 +88,7 @@ static void submit(struct simulation *simulation, struct client *client, struct 
 
     client->queue.priority = client->priority;
     call->op =
-        (struct admitted_op){content, &content->packed, .rows.rows = larger(client->rows, 1)};
+        (struct admitted_op){{content}, &content->packed, .rows.rows = larger(client->rows, 1)};
     call->submission =
         (struct submission){.batch = {&call->op, .count = 1}, .queue = &client->queue};
     call->is_pending = true;

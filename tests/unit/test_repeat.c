@@ -12,7 +12,7 @@ enum {
 
 struct list {
     size_t count;
-    struct wire_op ops[MAX_OPS];
+    struct wire_routed_op ops[MAX_OPS];
     struct footprint footprints[MAX_OPS];
 };
 
@@ -24,15 +24,15 @@ static struct extent extent_of(int64_t rows, int64_t row_bytes, int64_t stride_b
 static void add(struct list *list, uint64_t a, struct extent a_extent, uint64_t c,
                 struct extent c_extent, float beta)
 {
-    list->ops[list->count] =
+    list->ops[list->count].op =
         (struct wire_op){.a = {SEGMENT, a, 0}, .c = {SEGMENT, c, 0}, .beta = beta};
     list->footprints[list->count++] = (struct footprint){{a_extent, c_extent}};
 }
 
 static bool is_safe_with_lease(struct list *list, uint64_t segment)
 {
-    return op_list_can_repeat(
-        &(struct op_list){list->count, list->ops, list->footprints, {.lease.segment = segment}});
+    return op_list_can_repeat(&(struct op_list){
+        list->count, list->ops, list->footprints, {.lease.segment = segment}, sizeof *list->ops});
 }
 
 static bool is_safe(struct list *list)
@@ -54,10 +54,11 @@ static void run(const struct list *list, size_t count, uint64_t *memory)
         uint64_t value = op + 1;
         for (int64_t i = 0; i < footprint->of[ROLE_A].rows * footprint->of[ROLE_A].row_bytes; i++)
             value =
-                (value + *cell_of(memory, list->ops[op].a.offset, &footprint->of[ROLE_A], i)) * odd;
+                (value + *cell_of(memory, list->ops[op].op.a.offset, &footprint->of[ROLE_A], i)) *
+                odd;
         for (int64_t i = 0; i < footprint->of[ROLE_C].rows * footprint->of[ROLE_C].row_bytes; i++) {
-            uint64_t *cell = cell_of(memory, list->ops[op].c.offset, &footprint->of[ROLE_C], i);
-            *cell = (value + i + (list->ops[op].beta != 0 ? *cell : 0)) * odd;
+            uint64_t *cell = cell_of(memory, list->ops[op].op.c.offset, &footprint->of[ROLE_C], i);
+            *cell = (value + i + (list->ops[op].op.beta != 0 ? *cell : 0)) * odd;
         }
     }
 }
@@ -128,10 +129,10 @@ static void every_input_counts_and_not_only_a(void **state)
         struct list list = {0};
         add(&list, 0, buffer, 8, buffer, 0);
         add(&list, 0, buffer, 16, buffer, 0);
-        *role_place(&list.ops[0], role) = (struct wire_matrix){SEGMENT, 24, 0};
+        *wire_op_matrix(&list.ops[0].op, role) = (struct wire_matrix){SEGMENT, 24, 0};
         list.footprints[0].of[role] = buffer;
         assert_true(is_safe(&list));
-        role_place(&list.ops[0], role)->offset = 16;
+        wire_op_matrix(&list.ops[0].op, role)->offset = 16;
         assert_false(is_safe(&list));
     }
 }

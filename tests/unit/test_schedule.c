@@ -27,7 +27,7 @@ static void start_walk(struct schedule *schedule, struct walk *walk, int first, 
         content->packed =
             packed_weight_layout(format_find(AMXGEMM_BF16), 4096, 4096, (struct scaling){0});
         walk->ops[step] =
-            (struct admitted_op){content, &content->packed, .rows.rows = rows, .stage = step};
+            (struct admitted_op){{content}, &content->packed, .rows.rows = rows, .stage = step};
     }
     schedule_add(schedule, &walk->submission, 0);
 }

@@ -24,6 +24,7 @@ from ._errors import (
 )
 from ._library import Activation, DType
 from ._op import Op
+from ._routing import Routing
 from ._ticket import Ticket
 from ._weight import Weight, WeightInfo
 
@@ -40,6 +41,7 @@ __all__ = [
     "NoMemoryError",
     "NotFoundError",
     "Op",
+    "Routing",
     "StillRunningError",
     "Ticket",
     "UnavailableError",

@@ -83,10 +83,10 @@ def for_each_group(
     return array.reshape(-1)[np.arange(channels).repeat(groups)].reshape(channels, groups)
 
 
-def result_for(a: Array, n: int) -> Array:
+def result_for(a: Array, *last_dimensions: int) -> Array:
     """An array of a's kind for its product: of a's type if that is floating, and else of f32."""
     is_floating = matrix("a", a).dtype in ("f32", "bf16", "f16")
-    shape = (*a.shape[:-1], n)
+    shape = (*a.shape[:-1], *last_dimensions)
     if isinstance(a, np.ndarray):
         return np.empty(shape, a.dtype if is_floating else np.float32)
     return a.new_empty(shape, dtype=a.dtype if is_floating else sys.modules["torch"].float32)

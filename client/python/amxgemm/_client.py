@@ -11,31 +11,17 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _library as c
-from ._array import Array, dense, for_each_group, matrix, result_for
+from ._array import Array, result_for
 from ._block import Block
 from ._connection import Connection
+from ._description import Source, describe, split
 from ._errors import InvalidError
 from ._library import DType, Layout, Transport, check, lib
-from ._op import Fused, Op, encode, operands
+from ._op import Fused, Op, encode, result_shape
 from ._ticket import Ticket, run
 from ._weight import Weight, WeightInfo
 
 Like = TypeVar("Like", bound=Array)
-
-
-def elements_in(size: int, dtype: DType) -> int:
-    """Of a row of so many bytes."""
-    if dtype not in c.BLOCKS:
-        raise InvalidError(f"bytes_of is {dtype!r}, and can only be one of {', '.join(c.BLOCKS)}")
-    elements, block_bytes = c.BLOCKS[dtype]
-    if size % block_bytes:
-        raise InvalidError(f"a row of {size} bytes is not whole {dtype} blocks of {block_bytes}")
-    return size // block_bytes * elements
-
-
-def default_group_size(store_as: DType | None) -> int:
-    """Sixteen levels are too few for a whole channel."""
-    return 32 if store_as == "s4" else 0
 
 
 def connect(
@@ -133,15 +119,15 @@ class Client:
 
     def register(
         self,
-        data: Array,
+        data: "Array | Sequence[Array]",
         name: str | None = None,
         *,
         layout: Layout = "nk",
         store_as: DType | None = None,
         group_size: int | None = None,
-        scales: "Array | None" = None,
-        zero_points: "Array | None" = None,
-        group_index: "Array | None" = None,
+        scales: "Array | Sequence[Array] | None" = None,
+        zero_points: "Array | Sequence[Array] | None" = None,
+        group_index: "Array | Sequence[Array] | None" = None,
         s4_columns: int | None = None,
         bytes_of: DType | None = None,
         activation_bits: int | None = None,
@@ -150,6 +136,9 @@ class Client:
         transient: bool = False,
     ) -> Weight:
         """Has the daemon keep `data`, which is n x k, or k x n with the layout "kn".
+
+        With three dimensions, or as a list of matrices, it is a stack of experts, which an op takes
+        with a `Routing`. Any `scales`, `zero_points` and `group_index` are then stacked likewise.
 
         Registering the same content under the same name again gives the same weight, and other
         content raises ExistsError. A weight with no name ends with this process's connection.
@@ -169,49 +158,33 @@ class Client:
         `activation_bits`, 8 or 16, is the precision at which a quantised weight takes a floating
         `a`; by default the daemon chooses. amxgemm.h describes that and the three flags.
         """
-        address, rows, columns, stride, dtype = matrix("data", data)
-        if data.ndim != 2:
-            raise InvalidError(f"data has the shape {tuple(data.shape)}, and needs two dimensions")
-        if s4_columns is not None:
-            if dtype not in ("s8", "u8") or columns != (s4_columns + 1) // 2:
-                raise InvalidError(
-                    f"{s4_columns} s4 values need rows of {(s4_columns + 1) // 2} bytes, and data"
-                    f" has rows of {columns} {dtype}"
-                )
-            columns, stride, dtype = s4_columns, 2 * stride, "s4"
-        if bytes_of is not None:
-            if dtype != "u8":
-                raise InvalidError(f"bytes_of needs data of u8, not {dtype}")
-            dtype = bytes_of
-            columns, stride = elements_in(columns, dtype), elements_in(stride, dtype)
-        n, k = (columns, rows) if layout == "kn" else (rows, columns)
-        if group_size is None:
-            group_size = 0 if dtype == store_as else default_group_size(store_as)
-            if group_size:  # the library has one group size, for what it is given and stores
-                groups = math.ceil(k / group_size)
-                scales = for_each_group("scales", scales, "f32", n, groups)
-                zero_points = for_each_group("zero_points", zero_points, "s8", n, groups)
-        groups = math.ceil(k / group_size) if group_size > 0 else 1
-        description = c.Description(
+        common = c.Description(
             struct_size=sizeof(c.Description),
             name=None if name is None else c.string("the name", name.encode()),
-            data=address,
-            n=n,
-            k=k,
-            ld=stride,
-            dtype=c.DTYPES[dtype],
             layout=c.enumerator("layout", layout, c.LAYOUTS),
             store_as=c.enumerator("store_as", store_as, c.DTYPES),
             flags=replace * c.REPLACE | public * c.PUBLIC | transient * c.TRANSIENT,
-            group_size=c.integer("group_size", group_size, 64),
-            scales=dense("scales", scales, "f32", n, groups),
-            zero_points=dense("zero_points", zero_points, "s8", n, groups),
             activation_bits=c.integer("activation_bits", activation_bits or 0, 64),
-            group_index=dense("group_index", group_index, "s32", k),
         )
+        whole = Source(data, scales, zero_points, group_index)
+        experts = split(whole)
+        described = [
+            describe(source, common, group_size, s4_columns, bytes_of)
+            for source in experts or [whole]
+        ]
+        descriptions = (c.Description * len(described))(*(found for found, _ in described))
         connection, weight_id = self._connection(), c_uint64()
-        check(lib.amxgemm_register(connection.handle, byref(description), byref(weight_id)))
-        return Weight(weight_id.value, n, k, store_as or dtype)
+        if experts:
+            check(
+                lib.amxgemm_register_stack(
+                    connection.handle, descriptions, len(experts), byref(weight_id)
+                )
+            )
+        else:
+            check(lib.amxgemm_register(connection.handle, descriptions, byref(weight_id)))
+        first = descriptions[0]
+        dtype = get_args(DType)[(first.store_as or first.dtype) - 1]
+        return Weight(weight_id.value, first.n, first.k, dtype, experts=len(experts))
 
     def lookup(self, name: str) -> WeightInfo:
         """This user's weight of that name, or else the public one. Raises NotFoundError."""
@@ -229,6 +202,7 @@ class Client:
             transient=bool(info.flags & c.TRANSIENT),
             content_hash=bytes(info.content_hash),
             activation_bits=info.activation_bits,
+            experts=info.experts,
         )
 
     def unregister(self, weight: Weight) -> None:
@@ -237,7 +211,10 @@ class Client:
         check(lib.amxgemm_unregister(connection.handle, weight.id))
 
     def read_rows(self, weight: Weight, rows: ArrayLike) -> NDArray[np.float32]:
-        """W[rows] as stored, so that an embedding table needs no copy beside the output layer."""
+        """W[rows] as stored, so that an embedding table needs no copy beside the output layer.
+
+        In a stack, channel j of expert e is row e * n + j.
+        """
         indexes = np.asarray(rows)
         if indexes.size and indexes.dtype.kind not in "iu":
             raise InvalidError(f"rows is {indexes.dtype}, and needs integers")
@@ -262,10 +239,8 @@ class Client:
         if out is None:
             if fused.get("beta"):
                 raise InvalidError("beta scales what is in out, and there is no out")
-            out = result_for(a, weight.n)
-        op = Op(weight, a, out, **fused)
-        encoded, m = encode(op)
-        run(self._connection(), encoded, m * weight.n * weight.k, op)
+            out = result_for(a, *result_shape(weight, fused.get("routing")))
+        run(self._connection(), *encode(Op(weight, a, out, **fused)))
         return out
 
     def submit(self, ops: Iterable[Op]) -> Ticket:
@@ -273,6 +248,5 @@ class Client:
 
         Leave their arrays alone until the ticket's `wait` returns.
         """
-        ops = list(ops)
-        encoded = b"".join(encode(op)[0] for op in ops)
-        return Ticket(self._connection(), encoded, [operands(op) for op in ops])
+        encoded = [encode(op) for op in ops]
+        return Ticket(self._connection(), b"".join(op.fields for op in encoded), encoded)

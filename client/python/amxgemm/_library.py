@@ -24,6 +24,7 @@ LAYOUTS = {name: i for i, name in enumerate(get_args(Layout))}
 ACTIVATIONS = {name: i for i, name in enumerate((None, *get_args(Activation)))}
 TRANSPORTS = {name: i for i, name in enumerate((None, *get_args(Transport)))}
 REPLACE, PUBLIC, TRANSIENT = 1, 2, 4
+INTERLEAVED = 1
 
 # The types that may be given as plain bytes: the elements of a block, and its bytes.
 BLOCKS: dict[DType, tuple[int, int]] = {
@@ -76,6 +77,26 @@ class Info(ctypes.Structure):
         ("flags", c_uint32),
         ("content_hash", ctypes.c_uint8 * 16),
         ("activation_bits", c_int64),
+        ("experts", c_int64),
+    ]
+
+
+class Route(ctypes.Structure):
+    _fields_ = [
+        ("struct_size", c_size_t),
+        ("per_row", c_int64),
+        ("experts", c_void_p),
+        ("ldexperts", c_int64),
+        ("factors", c_void_p),
+        ("ldfactors", c_int64),
+        ("up", c_uint64),
+        ("down", c_uint64),
+        ("up_bias", c_void_p),
+        ("down_bias", c_void_p),
+        ("flags", c_uint32),
+        ("limit", ctypes.c_float),
+        ("slope", ctypes.c_float),
+        ("up_offset", ctypes.c_float),
     ]
 
 
@@ -87,6 +108,7 @@ OP = struct.Struct(
     "PqPq"  # a, lda, c, ldc
     "iiii"  # a_dtype, c_dtype, activation, a_zero_point
     "PPPq"  # a_scales, bias, mul, ldmul
+    "P"  # routing
 )
 
 lib = ctypes.CDLL(str(Path(__file__).with_name("libamxgemm.abi3.so")))
@@ -96,6 +118,7 @@ lib.amxgemm_disconnect.restype = None
 lib.amxgemm_alloc.argtypes = [c_void_p, c_size_t, c_void_p]
 lib.amxgemm_free.argtypes = [c_void_p, c_void_p]
 lib.amxgemm_register.argtypes = [c_void_p, c_void_p, c_void_p]
+lib.amxgemm_register_stack.argtypes = [c_void_p, c_void_p, c_size_t, c_void_p]
 lib.amxgemm_lookup.argtypes = [c_void_p, c_char_p, c_void_p]
 lib.amxgemm_unregister.argtypes = [c_void_p, c_uint64]
 lib.amxgemm_read_rows.argtypes = [c_void_p, c_uint64, c_void_p, c_size_t, c_void_p]

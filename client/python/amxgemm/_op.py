@@ -1,11 +1,15 @@
 """One multiplication, and its form in C."""
 
+from ctypes import addressof
 from dataclasses import KW_ONLY, dataclass
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
+
+import numpy as np
 
 from ._array import Array, Matrix, dense, matrix
 from ._errors import InvalidError
 from ._library import ACTIVATIONS, DTYPES, OP, Activation, enumerator, integer
+from ._routing import Routing, biases, encode_routing
 from ._weight import Weight
 
 
@@ -14,7 +18,8 @@ class Op:
     """out = activation(alpha * a_scales * (a - a_zero_point) @ W.T + bias) * mul + beta * out
 
     `a` is (..., k) and `out` is (..., n). `mul` has the shape and type of `out`, and may be `out`.
-    `bias` has n values and `a_scales` one for each row, both in f32.
+    `bias` has n values and `a_scales` one for each row, both in f32. If the weight is a stack,
+    `routing` chooses its experts, and says what `out` is.
     """
 
     weight: Weight
@@ -28,6 +33,7 @@ class Op:
     mul: "Array | None" = None
     a_scales: "Array | None" = None
     a_zero_point: int = 0
+    routing: Routing | None = None
 
 
 class Fused(TypedDict, total=False):
@@ -40,21 +46,42 @@ class Fused(TypedDict, total=False):
     mul: "Array | None"
     a_scales: "Array | None"
     a_zero_point: int
+    routing: Routing | None
 
 
-def operands(op: Op) -> object:
-    """What must stay alive while the op runs, whatever is assigned to its fields meanwhile."""
-    return op.a, op.out, op.bias, op.mul, op.a_scales
+class Encoded(NamedTuple):
+    fields: bytes  # an amxgemm_op
+    multiplications: int
+    operands: object  # to keep alive while it runs, whatever is assigned to the Op meanwhile
 
 
-def encode(op: Op) -> tuple[bytes, int]:
-    """Returns an amxgemm_op and its m. It checks sizes, as the library sees only addresses."""
+def result_shape(weight: Weight, routing: Routing | None) -> tuple[int, ...]:
+    """What one row of `a` becomes."""
+    if routing is None:
+        return (weight.n,)
+    return (routing.down.n,) if routing.down else (*np.shape(routing.experts)[-1:], weight.n)
+
+
+def encode(op: Op) -> Encoded:
+    """It checks sizes, as the library sees only addresses."""
     weight = op.weight
     a = matrix("a", op.a)
     if a.columns != weight.k:
         raise InvalidError(f"a has {a.columns} columns, and the weight's k is {weight.k}")
     out = matrix("out", op.out, written=True)
-    _check_like_product("out", out, a.rows, weight.n)
+    rows, columns, size = a.rows, weight.n, a.rows * weight.n * weight.k
+    route = routed = None
+    if op.routing is not None:
+        route, routed = encode_routing(op.routing, weight, a.rows)
+        if op.routing.down:
+            columns, size = op.routing.down.n, 3 * size * route.per_row
+        else:
+            rows, size = rows * route.per_row, size * route.per_row
+    elif weight.experts:
+        raise InvalidError(
+            f"the weight is a stack of {weight.experts} experts, and needs a routing"
+        )
+    _check_like_product("out", out, rows, columns)
 
     mul_address = mul_stride = 0
     if op.mul is not None:
@@ -79,11 +106,12 @@ def encode(op: Op) -> tuple[bytes, int]:
         enumerator("activation", op.activation, ACTIVATIONS),
         integer("a_zero_point", op.a_zero_point, 32),
         dense("a_scales", op.a_scales, "f32", a.rows),
-        dense("bias", op.bias, "f32", weight.n),
+        biases("bias", op.bias, weight),
         mul_address,
         mul_stride,
+        0 if route is None else addressof(route),
     )
-    return encoded, a.rows
+    return Encoded(encoded, size, (op.a, op.out, op.bias, op.mul, op.a_scales, route, routed))
 
 
 def _check_like_product(what: str, found: Matrix, m: int, n: int) -> None:

@@ -1,6 +1,6 @@
 """What a client knows about a weight."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ._library import DType
 
@@ -14,6 +14,8 @@ class Weight:
     k: int
     dtype: DType
     """As stored."""
+    experts: int = field(default=0, kw_only=True)
+    """0 unless it is a stack, of so many weights of n x k."""
 
 
 @dataclass(frozen=True)

@@ -37,10 +37,15 @@ static inline float relu(float x)
     return x < 0 ? 0 : x;
 }
 
-/* The factor is -log2 e. */
+/* x * sigmoid(slope * x). The factor is -log2 e. */
+static inline float silu_with_slope(float x, float slope)
+{
+    return gate(x, x * (slope * -1.44269504f));
+}
+
 static inline float silu(float x)
 {
-    return gate(x, x * -1.44269504f);
+    return silu_with_slope(x, 1);
 }
 
 /* (1 + tanh u) / 2 is 1 / (1 + e^-2u), which does not cancel. The factors include -2 log2 e. */

@@ -219,6 +219,47 @@ static void seed_stages(void)
     script_end();
 }
 
+static void route(struct cue cue, struct wire_routing routing)
+{
+    const struct wire_routed_op op = {{1,
+                                       2,
+                                       {SEGMENT, 0, 0},
+                                       {SEGMENT, C_OFFSET, 0},
+                                       AMXGEMM_F32,
+                                       AMXGEMM_BF16,
+                                       1,
+                                       .activation = AMXGEMM_ACT_SILU},
+                                      routing};
+    packet(cue, WIRE_SUBMIT, 0);
+    script_append(&(struct wire_submit){sizeof op, 0}, sizeof(struct wire_submit));
+    script_append(&op, sizeof op);
+    script_append(&op, sizeof op);
+}
+
+/* Stack 1 has two square experts, so it can be all of a layer. Each list is sent by both clients.
+ * The last takes its indexes from where the others have written C. */
+static void seed_experts(amxgemm_dtype dtype)
+{
+    const struct wire_matrix start = {SEGMENT, 0, 0};
+    greet(FIRST);
+    greet(SECOND);
+    REQUEST(FIRST, WIRE_REGISTER, struct wire_register, K, K, dtype, .experts = 2);
+    strip(FIRST, 1, 0, K);
+    strip(FIRST, 1, K, 2 * K);
+    act(SETTLE, FIRST);
+    const struct wire_routing routings[] = {
+        {.per_row = 3, .experts = start},
+        {2, start, start, start, start, 1, 1, .limit = 7, .slope = 1.702F, .up_offset = 1},
+        {1, {SEGMENT, C_OFFSET, 0}, .down = 1},
+    };
+    for (size_t i = 0; i < COUNT(routings); i++)
+        for (enum who who = FIRST; who <= SECOND; who++)
+            route((struct cue){.action = SEND, .argument = who}, routings[i]);
+    REQUEST(FIRST, WIRE_READ_ROWS, struct wire_read_rows, 1, start);
+    script_append(&(int64_t){2 * K - 1}, sizeof(int64_t));
+    script_end();
+}
+
 /* Ops of several blocks, which pause for another client's. */
 static void seed_long_ops(void)
 {
@@ -325,6 +366,8 @@ void fuzz_write_seeds(void)
     seed_fusion(AMXGEMM_S4, (struct scaling){32, both}, AMXGEMM_BF16);
     seed_fusion(AMXGEMM_S8, (struct scaling){0, both}, AMXGEMM_U8);
     seed_stages();
+    seed_experts(AMXGEMM_F32);
+    seed_experts(AMXGEMM_S8);
     seed_long_ops();
     seed_uploads();
     seed_sharing(FIRST, SECOND, AMXGEMM_TRANSIENT);

@@ -36,6 +36,10 @@ static const struct fixture {
     {WORLD_USER, 0, {.n = 33, .k = 1, .dtype = AMXGEMM_S8}},
     {WORLD_ROOT, AMXGEMM_PUBLIC, {.n = 1, .k = 70, .dtype = AMXGEMM_BF16}},
     {WORLD_OTHER_USER, 0, {.n = 3, .k = 5, .dtype = AMXGEMM_F32}},
+    {WORLD_USER, 0, {.n = 6, .k = 5, .dtype = AMXGEMM_F32, .experts = 4}},
+    {WORLD_USER, 0, {.n = 7, .k = 6, .dtype = AMXGEMM_BF16, .experts = 4}},
+    {WORLD_USER, 0, {.n = 7, .k = 3, .dtype = AMXGEMM_S8, .experts = 4}},
+    {WORLD_OTHER_USER, 0, {.n = 7, .k = 6, .dtype = AMXGEMM_F32, .experts = 4}},
 };
 static const uint64_t segment_sizes[] = {PAGE_BYTES, 100};
 
@@ -88,7 +92,7 @@ static void check_matrix(const struct admitted_op *op, const char *data, int64_t
 {
     REQUIRE(rows > 0 && row_bytes > 0 && stride_bytes >= row_bytes);
     bool is_held = false;
-    for (int i = 0; i < OP_MATRICES; i++) {
+    for (int i = 0; i < ROLES; i++) {
         const struct segment *segment = op->segments[i];
         if (!segment)
             continue;
@@ -99,11 +103,40 @@ static void check_matrix(const struct admitted_op *op, const char *data, int64_t
     REQUIRE(is_held);
 }
 
+/* For an op with rows. */
+static void check_routing(const struct admitted_op *op)
+{
+    const struct routing *routing = &op->routing;
+    const struct packed_weight *gate = op->weight, *up = routing->up, *down = routing->down;
+    const int64_t one = sizeof(float);
+    const int64_t list_bytes = routing->per_row * one;
+    REQUIRE(number_is_floating(op->rows.a_dtype) && !op->rows.mul && !op->rows.a_scales);
+    check_matrix(op, routing->experts, op->rows.rows, list_bytes, routing->experts_stride_bytes);
+    if (routing->factors)
+        check_matrix(op, routing->factors, op->rows.rows, list_bytes,
+                     routing->factors_stride_bytes);
+    REQUIRE(down ? down->experts == gate->experts
+                 : !up && !routing->down_bias && op->rows.beta == 0);
+    REQUIRE(up ? up->experts == gate->experts && up->n == gate->n && up->k == gate->k
+               : !routing->up_bias);
+    if (!down)
+        return;
+    REQUIRE(gate->n == 2 * down->k ? !up : gate->n == down->k && !routing->is_interleaved);
+    if (routing->up_bias)
+        check_matrix(op, routing->up_bias, gate->experts * gate->n, one, one);
+    if (routing->down_bias)
+        check_matrix(op, routing->down_bias, down->experts * down->n, one, one);
+}
+
 static void check_admitted(const struct admitted_op *op)
 {
-    const struct fixture *weight = &fixtures[op->content->id - 1];
+    const struct fixture *weight = &fixtures[op->contents[0]->id - 1];
     const struct row_group *rows = &op->rows;
-    REQUIRE(weight->owner == WORLD_USER || weight->flags & AMXGEMM_PUBLIC);
+    for (int i = 0; i < OP_WEIGHTS; i++) {
+        const struct fixture *used = op->contents[i] ? &fixtures[op->contents[i]->id - 1] : weight;
+        REQUIRE(used->owner == WORLD_USER || used->flags & AMXGEMM_PUBLIC);
+    }
+    REQUIRE((op->routing.per_row > 0) == (weight->identity.experts > 0));
     bool has_bytes = rows->a_dtype == AMXGEMM_S8 || rows->a_dtype == AMXGEMM_U8;
     REQUIRE(has_bytes ? weight->identity.dtype == AMXGEMM_S8 : number_is_floating(rows->a_dtype));
     REQUIRE(rows->c_dtype == AMXGEMM_S32 ? has_bytes : number_is_floating(rows->c_dtype));
@@ -111,16 +144,21 @@ static void check_admitted(const struct admitted_op *op)
         return;
 
     const int64_t a_bytes = weight->identity.k * dtype_bytes(rows->a_dtype);
-    const int64_t c_bytes = weight->identity.n * dtype_bytes(rows->c_dtype);
+    const struct packed_weight *down = op->routing.down;
+    const int64_t c_rows = rows->rows * (down ? 1 : larger(op->routing.per_row, 1));
+    const int64_t c_bytes = (down ? down->n : weight->identity.n) * dtype_bytes(rows->c_dtype);
     const int64_t one = sizeof(float);
     check_matrix(op, rows->a, rows->rows, a_bytes, rows->a_stride_bytes);
-    check_matrix(op, rows->c, rows->rows, c_bytes, rows->c_stride_bytes);
+    check_matrix(op, rows->c, c_rows, c_bytes, rows->c_stride_bytes);
     if (rows->mul)
         check_matrix(op, rows->mul, rows->rows, c_bytes, rows->mul_stride_bytes);
     if (rows->a_scales)
         check_matrix(op, rows->a_scales, rows->rows, one, one);
     if (rows->bias)
-        check_matrix(op, rows->bias, weight->identity.n, one, one);
+        check_matrix(op, rows->bias, weight->identity.n * larger(weight->identity.experts, 1), one,
+                     one);
+    if (op->routing.per_row > 0)
+        check_routing(op);
 }
 
 static void receive(void)
@@ -273,6 +311,18 @@ static void seed_fused(void)
     script_end();
 }
 
+static void seed_routed(struct wire_routing routing)
+{
+    struct submit_packet packet = submit_packet(5, AMXGEMM_BF16, AMXGEMM_F32);
+    packet.body.op_bytes = sizeof(struct wire_routed_op);
+    packet.op.bias = (struct wire_matrix){2, 4, 0};
+    script_add((struct cue){.action = WRITE}, &packet, sizeof packet);
+    script_append(&routing, sizeof routing);
+    act(RECEIVE, 1);
+    act(ANSWER, 1);
+    script_end();
+}
+
 static void seed_exchange(struct submit_packet packet, int times, int stretch)
 {
     const uint32_t just_before_wrap = UINT32_MAX;
@@ -316,6 +366,12 @@ void fuzz_write_seeds(void)
     seed_exchange(submit_packet(3, AMXGEMM_BF16, AMXGEMM_F32), 1, 33);
     seed_exchange(submit_packet(4, AMXGEMM_F32, AMXGEMM_F32), 1, 0);
     seed_fused();
+    const struct wire_matrix small = {2, 0, 0}, large = {1, 512, 0};
+    seed_routed((struct wire_routing){.per_row = 3, .experts = small});
+    seed_routed((struct wire_routing){2, small, small, large, large, .up = 5, .down = 6});
+    seed_routed(
+        (struct wire_routing){2, small, .down = 7, .flags = AMXGEMM_INTERLEAVED, .limit = 7});
+    seed_routed((struct wire_routing){2, small, .down = 8});
     seed_flood();
     seed_forgery(offsetof(struct ring, requests.written), RING_QUEUE_BYTES);
     seed_forgery(offsetof(struct ring, replies.read), RING_RECORD_UNIT);

@@ -57,14 +57,27 @@ static int run_on_current(const struct CMUnitTest *tests, size_t count)
     return _cmocka_run_group_tests(current->isa, all, count + 1, NULL, NULL);
 }
 
-int variant_run_tests(const struct CMUnitTest *tests, size_t count)
+/* With NULL, on every backend. */
+static int run_on(const char *backend, const struct CMUnitTest *tests, size_t count)
 {
     int failures = 0;
     for (current = variants; current < variants + COUNT(variants); current++) {
+        if (backend && strcmp(backend, current->backend) != 0)
+            continue;
         if (!current->can_run || current->can_run())
             failures += run_on_current(tests, count);
         else
             printf("[ NOT RUN  ] %s %s: this machine lacks it\n", current->backend, current->isa);
     }
     return failures != 0;
+}
+
+int variant_run_tests(const struct CMUnitTest *tests, size_t count)
+{
+    return run_on(NULL, tests, count);
+}
+
+int variant_run_native_tests(const struct CMUnitTest *tests, size_t count)
+{
+    return run_on("native", tests, count);
 }

@@ -8,4 +8,7 @@
  * Returns main's exit status. */
 int variant_run_tests(const struct CMUnitTest *tests, size_t count);
 
+/* The same, for what never uses oneDNN. */
+int variant_run_native_tests(const struct CMUnitTest *tests, size_t count);
+
 #endif

@@ -154,7 +154,7 @@ static void ops_from_a_later_header_work_while_its_fields_are_zero(void **state)
     later[0].op.struct_size = sizeof later[0];
     amxgemm_ticket ticket;
     assert_fails(amxgemm_submit(service->client, &later[0].op, 2, &ticket), INVALID,
-                 "op 1: struct_size 112 differs from the first op's 128");
+                 "op 1: struct_size 120 differs from the first op's 136");
 
     later[1].op.struct_size = sizeof later[1];
     later[1].appended[1] = 1;

@@ -120,6 +120,19 @@ static void wire_structs_keep_their_layout(void **state)
         FIELD(struct wire_op, activation, 152, 4),
         FIELD(struct wire_op, a_zero_point, 156, 4),
 
+        FIELD(struct wire_routed_op, routing, 160, 136),
+        FIELD(struct wire_routing, per_row, 0, 8),
+        FIELD(struct wire_routing, experts, 8, 24),
+        FIELD(struct wire_routing, factors, 32, 24),
+        FIELD(struct wire_routing, up_bias, 56, 24),
+        FIELD(struct wire_routing, down_bias, 80, 24),
+        FIELD(struct wire_routing, up, 104, 8),
+        FIELD(struct wire_routing, down, 112, 8),
+        FIELD(struct wire_routing, flags, 120, 4),
+        FIELD(struct wire_routing, limit, 124, 4),
+        FIELD(struct wire_routing, slope, 128, 4),
+        FIELD(struct wire_routing, up_offset, 132, 4),
+
         WHOLE(struct ring, 66304),
         FIELD(struct ring, requests, 0, 33152),
         FIELD(struct ring_queue, written, 0, 4),
@@ -215,6 +228,22 @@ static void public_structs_keep_their_layout(void **state)
         FIELD(amxgemm_op, bias, 88, 8),
         FIELD(amxgemm_op, mul, 96, 8),
         FIELD(amxgemm_op, ldmul, 104, 8),
+        FIELD(amxgemm_op, routing, 112, 8),
+
+        FIELD(amxgemm_routing, struct_size, 0, 8),
+        FIELD(amxgemm_routing, per_row, 8, 8),
+        FIELD(amxgemm_routing, experts, 16, 8),
+        FIELD(amxgemm_routing, ldexperts, 24, 8),
+        FIELD(amxgemm_routing, factors, 32, 8),
+        FIELD(amxgemm_routing, ldfactors, 40, 8),
+        FIELD(amxgemm_routing, up, 48, 8),
+        FIELD(amxgemm_routing, down, 56, 8),
+        FIELD(amxgemm_routing, up_bias, 64, 8),
+        FIELD(amxgemm_routing, down_bias, 72, 8),
+        FIELD(amxgemm_routing, flags, 80, 4),
+        FIELD(amxgemm_routing, limit, 84, 4),
+        FIELD(amxgemm_routing, slope, 88, 4),
+        FIELD(amxgemm_routing, up_offset, 92, 4),
     };
     check_fields(fields, COUNT(fields));
 }
@@ -236,6 +265,7 @@ static void enumerators_keep_their_values(void **state)
                          AMXGEMM_ACT_GELU_TANH, AMXGEMM_ACT_SILU);
     assert_numbered_from(0, AMXGEMM_TRANSPORT_AUTO, AMXGEMM_TRANSPORT_SOCKET,
                          AMXGEMM_TRANSPORT_RING);
+    assert_int_equal(AMXGEMM_INTERLEAVED, 1);
     assert_int_equal(AMXGEMM_REPLACE, 1);
     assert_int_equal(AMXGEMM_PUBLIC, 2);
     assert_int_equal(AMXGEMM_TRANSIENT, 4);

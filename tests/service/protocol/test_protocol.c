@@ -135,9 +135,9 @@ static void a_longer_body_or_op_is_accepted_unless_it_sets_an_unknown_field(void
     assert_raw_fails(socket, message, INVALID, "a body of 40 bytes");
 
     struct {
-        struct wire_op known;
+        struct wire_routed_op known;
         uint64_t appended;
-    } op = {{problem.op.weight, .a_dtype = AMXGEMM_F32, .c_dtype = AMXGEMM_F32}, 0};
+    } op = {{.op = {problem.op.weight, .a_dtype = AMXGEMM_F32, .c_dtype = AMXGEMM_F32}}, 0};
     struct wire_submit submit = {.op_bytes = sizeof op};
     message = raw_with_tail(RAW_MESSAGE(WIRE_SUBMIT, &submit), &op, sizeof op);
     raw_call_ok(socket, message);

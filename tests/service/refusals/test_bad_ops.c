@@ -37,7 +37,7 @@ static void malformed_fields_are_named(void **state)
 {
     static const struct mistake mistakes[] = {
         OP(struct_size, 0, INVALID, "start from amxgemm_op_init()"),
-        OP(struct_size, sizeof(amxgemm_op) - 8, INVALID, "struct_size 104 is wrong"),
+        OP(struct_size, 104, INVALID, "struct_size 104 is wrong"),
         OP(struct_size, -8, INVALID, "is wrong for an amxgemm_op"),
         OP(weight, 0, NOT_FOUND, "no weight has ID 0000000000000000"),
         OP(weight, 0xABC, NOT_FOUND, "no weight has ID 0000000000000abc"),

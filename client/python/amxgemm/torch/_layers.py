@@ -126,7 +126,7 @@ class SharedLinear(nn.Module):
         # fmt: off
         op = OP.pack(
             OP.size, 1.0, 0.0, stored.id, m, a.data_ptr(), k, out.data_ptr(), n,
-            dtype, dtype, 0, 0, 0, 0 if bias is None else bias.data_ptr(), 0, 0,
+            dtype, dtype, 0, 0, 0, 0 if bias is None else bias.data_ptr(), 0, 0, 0,
         )
         # fmt: on
         run(weight.local.client._connection(), op, m * n * k, (a, out, bias))

@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from torch import Tensor, nn
 
-from .._client import Client, connect, default_group_size
+from .._client import Client, connect
+from .._description import default_group_size
 from .._errors import Error, ExistsError, InvalidError, NotFoundError
 from .._library import DType, libc
 from .._weight import WeightInfo
