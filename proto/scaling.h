@@ -20,6 +20,8 @@ enum {
     SCALING_BF16_SCALES = 32,
     SCALING_SHORT_SCALES = SCALING_F16_SCALES | SCALING_BF16_SCALES,
 
+    SCALING_SHORT_STEPS = 64, /* A is quantised at most 128 elements at a time, not 256 */
+
     /* Only in an offer, which may have one of these in place of SCALING_WIDE_A. With none of the
      * three it gets 8 bits, but like SCALING_ANY_A it matches the same content at 16. */
     SCALING_NARROW_A = 0x100,

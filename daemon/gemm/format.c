@@ -7,7 +7,7 @@
 #include <pmmintrin.h>
 #include <stdio.h>
 
-#define LEAST_AMX_STEP 128
+#define LEAST_AMX_STEP 64
 
 const struct format *format_find(uint32_t dtype)
 {
@@ -49,12 +49,21 @@ bool format_takes_scaling(const struct format *format, struct scaling scaling, i
     return scaling.group_size == 0 && scaling.traits == 0;
 }
 
-/* With vectors, 8 bits are two to four times as fast. On AMX, scaling the products of short steps
- * takes longer than multiplying in bf16 does; docs/amx.md has the counts. */
-bool format_prefers_wide_a(const struct packed_weight *weight, enum isa isa)
+/* With vectors, 8 bits are two to four times as fast as 16. So they are on AMX for one row; but for
+ * many, scaling the products of the shortest steps takes three times as long as multiplying in
+ * bf16. The longest steps are too coarse: they add 1.4% to SmolLM2-135M's perplexity. */
+struct scaling format_choose_precision(const struct format *format, struct scaling scaling,
+                                       int64_t k, enum isa isa)
 {
-    const struct kernel *best = narrow_method(weight->format)->kernels[0];
-    return isa == ISA_AMX && (best->isa != ISA_AMX || weight->step < LEAST_AMX_STEP);
+    const struct scaling wide = {scaling.group_size, scaling.traits | SCALING_WIDE_A};
+    const struct scaling finer = {scaling.group_size, scaling.traits | SCALING_SHORT_STEPS};
+    const int64_t step = packed_weight_layout(format, NR, k, scaling).step;
+    if (isa == ISA_AMX && step < LEAST_AMX_STEP && format_takes_scaling(format, wide, k))
+        return wide;
+    if (scaling.traits & SCALING_HAS_SCALES && format_takes_scaling(format, finer, k) &&
+        packed_weight_layout(format, NR, k, finer).step < step)
+        return finer;
+    return scaling;
 }
 
 const struct method *method_find(const struct packed_weight *weight, uint32_t a_dtype)

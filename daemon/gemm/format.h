@@ -161,8 +161,10 @@ static inline bool format_takes_k(const struct format *format, int64_t k)
 
 bool format_takes_scaling(const struct format *format, struct scaling scaling, int64_t k);
 
-/* Whether a new weight that could have either is better off with SCALING_WIDE_A. */
-bool format_prefers_wide_a(const struct packed_weight *weight, enum isa isa);
+/* The default for a new weight: this scaling, which the format takes, perhaps with a trait added.
+ */
+struct scaling format_choose_precision(const struct format *format, struct scaling scaling,
+                                       int64_t k, enum isa isa);
 
 /* NULL if the weight cannot be multiplied by an A of this type, which may be any number. */
 const struct method *method_find(const struct packed_weight *weight, uint32_t a_dtype);

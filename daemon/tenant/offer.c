@@ -75,11 +75,9 @@ static bool choose_scaling(struct scaling *scaling, const struct wire_register *
                     dtype_name(request->dtype), SCALING_GROUP_UNIT);
 
     bool is_wide = asked == SCALING_WIDE_A || (asked != SCALING_NARROW_A && !takes_narrow);
-    if (asked == SCALING_ANY_A && takes_narrow && takes_wide) {
-        struct packed_weight weight = packed_weight_layout(format, request->n, request->k, narrow);
-        is_wide = format_prefers_wide_a(&weight, isa);
-    }
     *scaling = is_wide ? wide : narrow;
+    if (asked == SCALING_ANY_A && takes_narrow)
+        *scaling = format_choose_precision(format, narrow, request->k, isa);
     return (is_wide ? takes_wide : takes_narrow) ||
            FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
                 "activation_bits %d is not supported for %s; use 0", is_wide ? 16 : 8,
@@ -98,6 +96,7 @@ static void follow_held(struct identity *offered, struct scaling scaling, uint32
                         const struct content *held)
 {
     uint32_t followed = asked & (SCALING_WIDE_A | SCALING_NARROW_A) ? 0 : SCALING_WIDE_A;
+    followed |= SCALING_SHORT_STEPS;
     if ((scaling.traits | held->packed.scaling.traits) & SCALING_SHORT_SCALES)
         followed |= SCALING_SHORT_SCALES | SCALING_HAS_ZERO_POINTS;
     scaling.traits = (scaling.traits & ~followed) | (held->packed.scaling.traits & followed);

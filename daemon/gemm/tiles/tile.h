@@ -70,4 +70,24 @@ static ALWAYS_INLINE struct tile tile_at(const struct kernel_call *call, int64_t
     };
 }
 
+/* For making one call as several: takes the start of what it prefetches, and its first tile. */
+
+static inline struct prefetch_range take_share(struct prefetch_range *upcoming, int64_t half_bytes)
+{
+    struct prefetch_range share = *upcoming;
+    share.half_bytes = half_bytes;
+    upcoming->first += half_bytes;
+    upcoming->half_bytes -= half_bytes;
+    return share;
+}
+
+static inline void skip_tile(struct kernel_call *call)
+{
+    const struct tile second = tile_at(call, call->mr, (int)call->kernel->planes);
+    call->rows -= call->mr;
+    call->a = second.a;
+    call->accumulators += call->mr * ACCUMULATOR_ROW_BYTES;
+    call->c = call->c ? second.out : NULL;
+}
+
 #endif

@@ -149,7 +149,7 @@ static void check_is_as_labelled(const struct weight *weight, const struct label
     const struct identity *identity = &weight->content->identity;
     REQUIRE(memcmp(label->magic, "amxgemm", sizeof label->magic) == 0);
     REQUIRE(label->version == (label->compressed_bytes ? 2U : 1U));
-    REQUIRE((identity->encoding & 0x1F81) == 1);
+    REQUIRE((identity->encoding & 0x1F01) == 1);
     REQUIRE(memcmp(identity, &label->identity, sizeof *identity) == 0);
     REQUIRE(format_find(identity->dtype) && identity->k <= format_find(identity->dtype)->max_k);
     REQUIRE(weight->id == label->id && weight->title.owner == label->owner);

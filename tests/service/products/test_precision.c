@@ -110,6 +110,28 @@ static void small_groups_default_to_16_bits_on_amx_but_not_for_an_older_program(
     matrix_destroy(&values);
 }
 
+static void one_scale_a_channel_defaults_to_the_steps_of_groups_of_128(void **state)
+{
+    struct service *service = *state;
+    const struct weight_kind kind = {AMXGEMM_S8, 128, true, false};
+    struct known_weight w = known_weight_create(&service->random, kind, 40, 700);
+    float scales[40];
+    for (int64_t j = 0; j < w.n; j++) {
+        struct matrix row = matrix_rows(&w.scales, j, 1);
+        matrix_fill(&row, scales[j] = (float)matrix_get(&row, 0, 0));
+    }
+    amxgemm_weight_desc desc = desc_of("w", &w.data, AMXGEMM_NK);
+    desc.scales = scales;
+    w.id = register_desc(service->client, desc);
+    desc.activation_bits = 8;
+    assert_int_equal(register_desc(service->client, desc), w.id);
+
+    struct layer layer = layer_create(&service->random, &w, AMXGEMM_F32, AMXGEMM_F32, 20);
+    assert_layer_is_right(service->client, &layer);
+    layer_destroy(&layer);
+    known_weight_destroy(&w);
+}
+
 /* ---- fp8 ---- */
 
 static double fp8_value(int code)
@@ -210,6 +232,7 @@ int main(void)
         SERVICE_TEST(with_16_bits_integers_act_as_their_values),
         SERVICE_TEST(a_name_keeps_its_precision_unless_another_is_asked_for),
         SERVICE_TEST(small_groups_default_to_16_bits_on_amx_but_not_for_an_older_program),
+        SERVICE_TEST(one_scale_a_channel_defaults_to_the_steps_of_groups_of_128),
         SERVICE_TEST(fp8_acts_as_its_values),
         SERVICE_TEST(storing_as_fp8_rounds_to_the_nearest_even_code),
         SERVICE_TEST(what_cannot_be_had_is_refused),

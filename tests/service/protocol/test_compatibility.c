@@ -165,6 +165,7 @@ static void messages_keep_their_numbers(void **state)
     assert_int_equal(SCALING_REORDERED, 8);
     assert_int_equal(SCALING_F16_SCALES, 16);
     assert_int_equal(SCALING_BF16_SCALES, 32);
+    assert_int_equal(SCALING_SHORT_STEPS, 64);
     assert_int_equal(SCALING_NARROW_A, 0x100);
     assert_int_equal(SCALING_ANY_A, 0x200);
     assert_int_equal(WIRE_SUBMIT_ACKNOWLEDGE, 1);

@@ -49,15 +49,6 @@ static void read_row(const struct packed_weight *weight, int64_t channel, unalig
     }
 }
 
-static struct prefetch_range take_share(struct prefetch_range *upcoming, int64_t half_bytes)
-{
-    struct prefetch_range share = *upcoming;
-    share.half_bytes = half_bytes;
-    upcoming->first += half_bytes;
-    upcoming->half_bytes -= half_bytes;
-    return share;
-}
-
 /* The first tile of rows, against one parcel, which starts so many chunks into the call's slice. */
 static void decode_parcel(struct kernel_call *call, int64_t panel, int64_t chunk,
                           struct parcel parcel, char *copy)
@@ -84,15 +75,6 @@ static void decode_parcel(struct kernel_call *call, int64_t panel, int64_t chunk
     call->kernel->multiply(&first);
     if (is_shared)
         memcpy(copy, parcel.data, parcel.bytes);
-}
-
-static void skip_tile(struct kernel_call *call)
-{
-    const struct tile second = tile_at(call, call->mr, (int)call->kernel->planes);
-    call->rows -= call->mr;
-    call->a = second.a;
-    call->accumulators += call->mr * ACCUMULATOR_ROW_BYTES;
-    call->c = call->c ? second.out : NULL;
 }
 
 static void multiply(struct kernel_call *call, const struct call_site *site)

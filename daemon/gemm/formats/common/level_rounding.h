@@ -60,8 +60,6 @@ void ROUND(struct rounding *rounding, int64_t first, char *restrict chunk)
         const struct factors factors = load_factors(weight, stored, v);
         UNROLLED
         for (int64_t word = 0; word < DECODED_ELEMENTS / WORD_BYTES; word++) {
-            if (word % 4 == 0)
-                prefetch_quarter_to(&rounding->prefetcher, PREFETCH_TO_L2);
             const words levels =
                 UNPACK_LEVELS(w[word / W_PARTS * PANEL_VECTORS + v], word % W_PARTS) ^
                 ((1 << W_BITS) / 2 - LEVEL_OFFSET) * 0x01010101u;

@@ -10,14 +10,16 @@ bool scales_are_valid(struct scaling scaling, int64_t k)
 {
     const uint32_t for_groups = scaling.group_size ? SCALING_REORDERED | SCALING_SHORT_SCALES : 0;
     return scaling.group_size % SCALING_GROUP_UNIT == 0 && scaling.group_size < k &&
-           !(scaling.traits & ~(SCALING_HAS_SCALES | SCALING_HAS_ZERO_POINTS | for_groups)) &&
+           !(scaling.traits &
+             ~(SCALING_HAS_SCALES | SCALING_HAS_ZERO_POINTS | SCALING_SHORT_STEPS | for_groups)) &&
            (scaling.traits & SCALING_SHORT_SCALES) != SCALING_SHORT_SCALES;
 }
 
 void scales_lay_out(struct packed_weight *weight)
 {
     const int64_t group_size = weight->scaling.group_size;
-    weight->step = group_size ? smaller(group_size & -group_size, MAX_STEP) : MAX_STEP;
+    const int64_t longest = weight->scaling.traits & SCALING_SHORT_STEPS ? MAX_STEP / 2 : MAX_STEP;
+    weight->step = group_size ? smaller(group_size & -group_size, longest) : longest;
     weight->records = group_size
                           ? scales_steps(weight)
                           : scaling_groups(weight->scaling, weight->format->dtype, weight->k);

@@ -2,7 +2,7 @@
 #include "daemon/gemm/formats/common/wide.h"
 
 #include "daemon/gemm/formats/common/convert.h"
-#include "daemon/gemm/tiles/amx_registers.h"
+#include "daemon/gemm/tiles/decoding_amx.h"
 
 extern const struct kernel bf16_32x32_amx, f32_12x32_avx512f, f32_6x32_avx2, f32_4x32_portable;
 
@@ -49,7 +49,7 @@ static const struct wide_kernel amx = {
      .row_unit = 16,
      .takes_strides = true,
      .row_cycles = 4,
-     .decode_cycles = 450,
+     .decode_cycles = 500,
      WIDE_FIELDS(2)},
     &bf16_32x32_amx,
 };
@@ -175,28 +175,25 @@ static void multiply_with_vectors(const struct kernel *kernel, struct kernel_cal
 
 /* ---- With AMX ---- */
 
-/* A tile cannot be loaded from stores that are still on their way, so decoding stays so many chunks
- * ahead. If no other rows need them, the chunks take turns in a few places. */
-#define LEAD_CHUNKS 2
-#define RING_CHUNKS 4
+struct slice_rounding {
+    struct rounding rounding;
+    const struct call_site *site;
+};
 
 /* A hypervisor or an emulator may offer AMX without the vectors that go with it. */
-static void round_chunk(struct rounding *rounding, const struct call_site *site, int64_t index,
-                        int64_t places)
+static void round_chunk(void *context, int64_t index, char *chunk)
 {
-    char *chunk = site->scratch + (index & (places - 1)) * PANEL_CHUNK_BYTES;
-    const struct packed_weight *weight = site->a->weight;
-    const int64_t first = site->chunk * WIDE_CHUNK_ELEMENTS + index * DECODED_ELEMENTS;
+    struct slice_rounding *slice = context;
+    const struct packed_weight *weight = slice->rounding.weight;
+    const int64_t first = slice->site->chunk * WIDE_CHUNK_ELEMENTS + index * DECODED_ELEMENTS;
     const bool has_vectors =
         __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512bf16");
     if (has_vectors && weight->format->decoder->round && first + DECODED_ELEMENTS <= weight->k) {
-        weight->format->decoder->round(rounding, first, chunk);
-        prefetch_end_chunk(&rounding->prefetcher);
+        weight->format->decoder->round(&slice->rounding, first, chunk);
         return;
     }
-    prefetch_chunk_to(&rounding->prefetcher, PREFETCH_TO_L2);
-    _Alignas(LINE_BYTES) float values[DECODED_ELEMENTS][NR];
-    decode_padded(site, has_vectors ? ISA_AVX512 : ISA_PORTABLE, first, values);
+    alignas(LINE_BYTES) float values[DECODED_ELEMENTS][NR];
+    decode_padded(slice->site, has_vectors ? ISA_AVX512 : ISA_PORTABLE, first, values);
     if (has_vectors) {
         round_decoded_avx512vbmi(chunk, (const float *)values);
         return;
@@ -207,61 +204,20 @@ static void round_chunk(struct rounding *rounding, const struct call_site *site,
                 bf16_from_f32(values[element][i]);
 }
 
-/* As the bf16 kernel would, but while the vector units decode. */
-static ALWAYS_INLINE void multiply_first_tile(const struct kernel_call *call,
-                                              const struct call_site *site, const bool lower_half)
-{
-    const struct tile tile = tile_at(call, 0, 1);
-    const int64_t places = call->rows > tile.rows ? MAX_KC : RING_CHUNKS;
-    struct rounding rounding = {.weight = site->a->weight,
-                                .panel = site->panel,
-                                .prefetcher = prefetcher_start(&call->upcoming, call->chunks)};
-    for (int64_t chunk = 0; chunk < LEAD_CHUNKS; chunk++)
-        round_chunk(&rounding, site, chunk, places);
-
-    BEGIN_ACC(ACC0, ACC1, tile.earlier, tile.earlier_row_bytes, call->accumulate);
-    if (lower_half)
-        BEGIN_ACC(ACC2, ACC3, tile.earlier + TILE_HEIGHT * tile.earlier_row_bytes,
-                  tile.earlier_row_bytes, call->accumulate);
-    for (int64_t chunk = 0, ahead = LEAD_CHUNKS; chunk < call->chunks; chunk++, ahead++) {
-        const char *a = tile.a + chunk * tile.a_chunk_bytes;
-        const char *w = site->scratch + (chunk & (places - 1)) * PANEL_CHUNK_BYTES;
-        TILE_LOAD(A0, a, tile.a_row_bytes);
-        TILE_LOAD(W0, w, PANEL_WORD_BYTES);
-        TILE_MULTIPLY("tdpbf16ps", ACC0, A0, W0);
-        TILE_LOAD(W1, w + TILE_ROW_BYTES, PANEL_WORD_BYTES);
-        TILE_MULTIPLY("tdpbf16ps", ACC1, A0, W1);
-        if (lower_half) {
-            TILE_LOAD(A1, a + TILE_HEIGHT * tile.a_row_bytes, tile.a_row_bytes);
-            TILE_MULTIPLY("tdpbf16ps", ACC2, A1, W0);
-            TILE_MULTIPLY("tdpbf16ps", ACC3, A1, W1);
-        }
-        if (ahead < call->chunks)
-            round_chunk(&rounding, site, ahead, places);
-    }
-    STORE_ACC(ACC0, ACC1, tile.out, tile.out_row_bytes);
-    if (lower_half)
-        STORE_ACC(ACC2, ACC3, tile.out + TILE_HEIGHT * tile.out_row_bytes, tile.out_row_bytes);
-}
-
+/* The first tile is multiplied while the slice is decoded, which takes about as long as two more.
+ */
 static void multiply_with_amx(struct kernel_call *inner, const struct call_site *site)
 {
     assert_call(inner, MR, 1);
-    tiles_configure();
-    if (smaller(inner->rows, inner->mr) > TILE_HEIGHT)
-        multiply_first_tile(inner, site, true);
-    else
-        multiply_first_tile(inner, site, false);
-    if (inner->rows <= inner->mr)
+    struct slice_rounding slice = {{.weight = site->a->weight, .panel = site->panel}, site};
+    const int64_t others = call_tiles(inner) - 1;
+    struct kernel_call first = *inner;
+    first.upcoming = take_share(&inner->upcoming, inner->upcoming.half_bytes * 3 / (3 + others));
+    multiply_decoding(&first, others > 0 ? site->scratch : NULL, round_chunk, &slice);
+    if (others == 0)
         return;
-
-    const struct tile second = tile_at(inner, inner->mr, 1);
-    inner->rows -= inner->mr;
-    inner->a = second.a;
-    inner->accumulators += inner->mr * ACCUMULATOR_ROW_BYTES;
-    inner->c = inner->c ? second.out : NULL;
+    skip_tile(inner);
     inner->w = site->scratch;
-    inner->upcoming = (struct prefetch_range){.first = inner->w};
     inner->kernel->multiply(inner);
 }
 

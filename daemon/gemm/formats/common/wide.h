@@ -10,7 +10,7 @@
 #define GEMM_FORMATS_COMMON_WIDE_H
 
 #include "daemon/gemm/packed_weight.h"
-#include "daemon/gemm/tiles/prefetcher.h"
+#include "daemon/gemm/tiles/tile.h"
 
 #define WIDE_CHUNK_ELEMENTS INT64_C(64)
 #define DECODED_ELEMENTS INT64_C(32)
@@ -29,12 +29,10 @@ struct rounding {
     _Alignas(LINE_BYTES) char memo[5 * LINE_BYTES]; /* the format's own; zeroes at first */
     const struct packed_weight *weight;
     int64_t panel;
-    struct prefetcher prefetcher;
 };
 
 /* Rounds the same values to a chunk of a bf16 panel, in which subnormals may become zero. It may
- * use AVX512-VBMI and AVX512-BF16, which every real AMX core has. It spreads the QUARTERS of a
- * chunk's prefetches among its work, since all at once they would stall it. */
+ * use AVX512-VBMI and AVX512-BF16, which every real AMX core has. */
 typedef void round_function(struct rounding *rounding, int64_t first, char *restrict chunk);
 
 /* The arrays go by the instruction set of their vectors. Only `decode` is needed. */

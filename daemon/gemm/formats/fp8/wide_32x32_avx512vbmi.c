@@ -9,7 +9,6 @@
 typedef uint8_t bytes __attribute__((vector_size(sizeof(vector))));
 typedef uint16_t halves __attribute__((vector_size(sizeof(vector))));
 
-#define QUARTER_WORDS (CHUNK_WORDS / QUARTERS)
 #define FOUR_FROM(n) (n), (n) + 1, (n) + 2, (n) + 3
 #define SIXTEEN_FROM(n) FOUR_FROM(n), FOUR_FROM((n) + 4), FOUR_FROM((n) + 8), FOUR_FROM((n) + 12)
 
@@ -21,8 +20,7 @@ static ALWAYS_INLINE __m512i round_codes(halves codes, const vector scales[2])
                                         _mm512_cvtph_ps(LOWER_HALF(f16)) * scales[0]);
 }
 
-static void round_each(__m512i *restrict out, const char *codes, const float *scales,
-                       struct prefetcher *prefetcher)
+static void round_each(__m512i *restrict out, const char *codes, const float *scales)
 {
     const words paired = (words){SIXTEEN_FROM(0)} / 2;
     vector paired_scales[PANEL_VECTORS][2];
@@ -32,8 +30,6 @@ static void round_each(__m512i *restrict out, const char *codes, const float *sc
                                                             _mm512_load_ps(scales + i / 2 * LANES));
     UNROLLED
     for (int64_t i = 0; i < CHUNK_WORDS; i++, codes += FP8_PAIR_BYTES) {
-        if (i % QUARTER_WORDS == 0)
-            prefetch_quarter_to(prefetcher, PREFETCH_TO_L2);
         UNROLLED
         for (int v = 0; v < PANEL_VECTORS; v++)
             *out++ = round_codes((halves)_mm512_cvtepi8_epi16(((const __m256i *)codes)[v]),
@@ -65,14 +61,11 @@ static void fill_table(struct table *table, float scale)
     table->scale_bits = f32_to_bits(scale);
 }
 
-static void look_up_each(__m512i *restrict out, const __m512i *codes, const struct table *table,
-                         struct prefetcher *prefetcher)
+static void look_up_each(__m512i *restrict out, const __m512i *codes, const struct table *table)
 {
     const __m512i for_unpacking = {0, 4, 1, 5, 2, 6, 3, 7}; /* which takes half of each quarter */
     UNROLLED
     for (int64_t i = 0; i < CHUNK_WORDS; i++) {
-        if (i % QUARTER_WORDS == 0)
-            prefetch_quarter_to(prefetcher, PREFETCH_TO_L2);
         const __m512i index = _mm512_permutexvar_epi64(for_unpacking, codes[i]);
         const __m512i low =
             _mm512_permutex2var_epi8(table->low_bytes[0], index, table->low_bytes[1]);
@@ -92,11 +85,11 @@ void fp8_round_avx512vbmi(struct rounding *rounding, int64_t first, char *restri
     const __m512i of_first = (__m512i)_mm512_set1_ps(scales[0]);
     prefetch_scales(scales, PANEL_WORD_BYTES);
     if (_mm512_cmpneq_epi32_mask(bits[0], of_first) | _mm512_cmpneq_epi32_mask(bits[1], of_first)) {
-        round_each((__m512i *)chunk, codes, scales, &rounding->prefetcher);
+        round_each((__m512i *)chunk, codes, scales);
         return;
     }
     struct table *table = (struct table *)rounding->memo;
     if (table->scale_bits != f32_to_bits(scales[0]))
         fill_table(table, scales[0]);
-    look_up_each((__m512i *)chunk, (const __m512i *)codes, table, &rounding->prefetcher);
+    look_up_each((__m512i *)chunk, (const __m512i *)codes, table);
 }
