@@ -9,7 +9,8 @@
  *
  *     first block | zeroes | second block
  *
- * in which the first two parts and the last two are each a tile that ignores half of A.
+ * in which the first two parts and the last two are each a tile that ignores half of A. For up
+ * to 8 rows it is A that gets the zeroes instead, and one multiply gives both blocks' products.
  *
  * For a type that is summed whole, each level is multiplied by its sub-scale beforehand, and split
  * into two *digits* of a byte. Each digit's products stay in a tile for the whole window. */
@@ -52,12 +53,26 @@ static ALWAYS_INLINE struct square square_at(const struct window_work *work, int
         UNROLLED for (int i = 0; (i) < rows; (i)++)
 
 static ALWAYS_INLINE void scale_block(floats totals[TILE_HEIGHT][SQUARE_VECTORS],
-                                      const struct products *products, const floats *scales,
-                                      const int rows)
+                                      int32_t (*products)[16], const floats *scales, const int rows)
 {
     EACH_TOTAL (i, v)
-        totals[i][v] =
-            SIMD(fmadd_ps)(to_floats(INTEGERS(products->rows[i])[v]), scales[v], totals[i][v]);
+        totals[i][v] = SIMD(fmadd_ps)(to_floats(INTEGERS(products[i])[v]), scales[v], totals[i][v]);
+}
+
+static ALWAYS_INLINE void end_square(const struct window_work *work, const struct unpacked *w,
+                                     floats totals[TILE_HEIGHT][SQUARE_VECTORS],
+                                     struct square square, const int rows)
+{
+    const int first_vector = square.half * SQUARE_VECTORS;
+    for (int64_t block = 0; work->scheme->has_minima && block < work->blocks; block++) {
+        EACH_TOTAL (i, v)
+            totals[i][v] =
+                add_block_minimum(totals[i][v], &w->scales, first_vector + v, square.a + i, block);
+    }
+    EACH_TOTAL (i, v)
+        if (i < square.rows)
+            add_total(square.out + i * ACCUMULATOR_ROW_BYTES, first_vector + v, totals[i][v],
+                      square.a + i);
 }
 
 /* Makes the products of the next square, if it has rows, in place of those of the last one, which
@@ -67,8 +82,7 @@ static ALWAYS_INLINE void step_by_blocks(const struct window_work *work, const s
                                          struct square next, struct trickle *trickle,
                                          const int rows)
 {
-    const int first_vector = last.half * SQUARE_VECTORS;
-    const floats *scales = FLOATS(w->scales.scales) + first_vector;
+    const floats *scales = FLOATS(w->scales.scales[0].floats + last.half * TILE_HEIGHT);
     const union across *words = w->words;
     const int8_t *levels = next.a->levels;
     floats totals[TILE_HEIGHT][SQUARE_VECTORS];
@@ -85,10 +99,10 @@ static ALWAYS_INLINE void step_by_blocks(const struct window_work *work, const s
             TILE_MULTIPLY("tdpbssd", ACC1, A0, W1);
         }
         trickle_step(trickle);
-        scale_block(totals, products, scales, rows);
+        scale_block(totals, products[0].rows, scales, rows);
         if (next.rows > 0)
             TILE_STORE(ACC0, products, TILE_ROW_BYTES);
-        scale_block(totals, products + 1, scales + PANEL_VECTORS, rows);
+        scale_block(totals, products[1].rows, scales + PANEL_VECTORS, rows);
         if (next.rows > 0)
             TILE_STORE(ACC1, products + 1, TILE_ROW_BYTES);
         levels += CHUNK_BYTES;
@@ -96,15 +110,7 @@ static ALWAYS_INLINE void step_by_blocks(const struct window_work *work, const s
         scales += (int64_t)2 * PANEL_VECTORS;
     }
 
-    for (int64_t block = 0; work->scheme->has_minima && block < work->blocks; block++) {
-        EACH_TOTAL (i, v)
-            totals[i][v] =
-                add_block_minimum(totals[i][v], &w->scales, first_vector + v, last.a + i, block);
-    }
-    EACH_TOTAL (i, v)
-        if (i < last.rows)
-            add_total(last.out + i * ACCUMULATOR_ROW_BYTES, first_vector + v, totals[i][v],
-                      last.a + i);
+    end_square(work, w, totals, last, rows);
 }
 
 static void multiply_by_blocks(const struct window_work *work, const struct unpacked *w,
@@ -123,6 +129,59 @@ static void multiply_by_blocks(const struct window_work *work, const struct unpa
         last = next;
     }
     *shared = trickle;
+}
+
+/* ---- By blocks, for few rows ---- */
+
+#define FEW_ROWS (TILE_HEIGHT / 2)
+
+/* A tile for each chunk: the rows with only their first block, and then with only their second. */
+struct stacked_a {
+    _Alignas(LINE_BYTES) int8_t blocks[WINDOW_CHUNKS][2][FEW_ROWS][2][BLOCK_ELEMENTS];
+};
+
+typedef int8_t block_vector __attribute__((vector_size(BLOCK_ELEMENTS), may_alias));
+
+/* The zeroes are there already. */
+static void stack_rows(struct stacked_a *restrict out, const struct window_work *work)
+{
+    for (int64_t row = 0; row < work->rows; row++) {
+        UNROLLED
+        for (int64_t block = 0; block < SUPER_BLOCKS; block++)
+            *(block_vector *)out->blocks[block / 2][block % 2][row][block % 2] =
+                ((const block_vector *)work->a.rows[row].levels)[block];
+    }
+}
+
+static void multiply_stacked(const struct window_work *work, const struct unpacked *w,
+                             const struct stacked_a *a, struct trickle *trickle)
+{
+    const int rows = FEW_ROWS;
+    struct products products[2][WINDOW_CHUNKS];
+    for (int64_t chunk = 0; 2 * chunk < work->blocks; chunk++) {
+        TILE_LOAD(A0, a->blocks[chunk], TILE_ROW_BYTES);
+        LOAD_WORDS(W0, w->words + chunk * CHUNK_WORDS, 0);
+        TILE_ZERO(ACC0);
+        TILE_MULTIPLY("tdpbssd", ACC0, A0, W0);
+        LOAD_WORDS(W1, w->words + chunk * CHUNK_WORDS, 1);
+        TILE_ZERO(ACC1);
+        TILE_MULTIPLY("tdpbssd", ACC1, A0, W1);
+        trickle_step(trickle);
+        TILE_STORE(ACC0, &products[0][chunk], TILE_ROW_BYTES);
+        TILE_STORE(ACC1, &products[1][chunk], TILE_ROW_BYTES);
+    }
+    for (int half = 0; half < 2; half++) {
+        floats totals[TILE_HEIGHT][SQUARE_VECTORS];
+        EACH_TOTAL (i, v)
+            totals[i][v] = (floats){0};
+        for (int64_t block = 0; block < work->blocks; block++) {
+            if (block % 2 == 0)
+                trickle_step(trickle);
+            scale_block(totals, products[half][block / 2].rows + block % 2 * FEW_ROWS,
+                        FLOATS(w->scales.scales[block].floats + half * TILE_HEIGHT), rows);
+        }
+        end_square(work, w, totals, square_at(work, 0, half), rows);
+    }
 }
 
 /* ---- As a whole ---- */
@@ -319,22 +378,31 @@ static void multiply(const struct kernel_call *call)
     assert_call(call, MR, 1);
     const amxgemm_dtype dtype = call->site->a->weight->format->dtype;
     const bool is_whole = scheme_is_summed_whole(scheme_of(dtype));
+    const bool is_stacked = !is_whole && call->rows <= FEW_ROWS;
     const int64_t squares = 2 * divide_up(call->rows, TILE_HEIGHT);
     struct trickle trickle = trickle_start(
         &call->upcoming, is_whole ? call->chunks / WINDOW_CHUNKS * (WINDOW_CHUNKS + squares + 2)
                                   : call->chunks * (squares + 1));
     struct unpacked w;
     w.bias = is_whole ? 0 : scheme_of(dtype)->offset;
-    w.gap = is_whole ? 0 : BLOCK_WORDS;
-    for (int64_t block = 0; !is_whole && block < SUPER_BLOCKS; block += 2)
+    w.gap = is_whole || is_stacked ? 0 : BLOCK_WORDS;
+    for (int64_t block = 0; w.gap && block < SUPER_BLOCKS; block += 2)
         memset(w.words + unpacked_block(block, w.gap) + BLOCK_WORDS, 0, w.gap * sizeof *w.words);
+    struct stacked_a stacked;
+    if (is_stacked)
+        memset(&stacked, 0, sizeof stacked);
 
     tiles_configure();
     begin_accumulators(call);
     for (int64_t chunk = 0; chunk < call->chunks; chunk += WINDOW_CHUNKS) {
         const struct window_work work = window_work_at(call, chunk);
+        if (is_stacked)
+            stack_rows(&stacked, &work);
         UNPACKERS[dtype](&w, work.stored, (struct span){0, work.blocks});
-        (is_whole ? multiply_as_a_whole : multiply_by_blocks)(&work, &w, &trickle);
+        if (is_stacked)
+            multiply_stacked(&work, &w, &stacked, &trickle);
+        else
+            (is_whole ? multiply_as_a_whole : multiply_by_blocks)(&work, &w, &trickle);
         add_outliers(&work, &w);
     }
 }

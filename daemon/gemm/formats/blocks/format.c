@@ -3,18 +3,15 @@
 #include "daemon/gemm/formats/common/floats.h"
 #include "daemon/gemm/formats/common/wide.h"
 
-extern const struct kernel blocks_32x32_amx, blocks_32x32_amx_avx2, blocks_6x32_avx512vnni,
-    blocks_6x32_avxvnni, blocks_4x32_avx2, blocks_4x32_portable;
+extern const struct kernel blocks_32x32_amx, digits_32x32_amx, blocks_32x32_amx_avx2,
+    blocks_6x32_avx512vnni, blocks_6x32_avxvnni, blocks_4x32_avx2, blocks_4x32_portable;
 
-static const struct kernel *const kernels[] = {
-    &blocks_32x32_amx,
-    &blocks_32x32_amx_avx2,
-    &blocks_6x32_avx512vnni,
-    &blocks_6x32_avxvnni,
-    &blocks_4x32_avx2,
-    &blocks_4x32_portable,
-    NULL,
-};
+#define OTHER_KERNELS                                                                              \
+    &blocks_32x32_amx_avx2, &blocks_6x32_avx512vnni, &blocks_6x32_avxvnni, &blocks_4x32_avx2,      \
+        &blocks_4x32_portable, NULL
+
+static const struct kernel *const by_blocks[] = {&blocks_32x32_amx, OTHER_KERNELS};
+static const struct kernel *const as_a_whole[] = {&digits_32x32_amx, OTHER_KERNELS};
 
 static void lay_out(struct packed_weight *weight)
 {
@@ -70,13 +67,13 @@ static const struct decoder decoder = {
 
 /* `bytes` is what `elements` of a channel take, as stored. MXFP4's blocks of zeroes have a
  * subnormal scale, which would slow the kernels down a hundredfold. */
-#define DEFINE_FORMAT(name, type, elements, bytes)                                                 \
+#define DEFINE_FORMAT(name, type, elements, bytes, its_kernels)                                    \
     extern const struct format name##_format;                                                      \
     static const struct method name##_method = {                                                   \
         .format = &name##_format,                                                                  \
         .takes = floats_are_taken,                                                                 \
         .a_packer = &a_in_windows,                                                                 \
-        .kernels = kernels,                                                                        \
+        .kernels = (its_kernels),                                                                  \
         .is_same_on_any_isa = true,                                                                \
         .flushes_subnormals = (type) == AMXGEMM_MXFP4,                                             \
         .multiply = multiply,                                                                      \
@@ -95,16 +92,16 @@ static const struct decoder decoder = {
         .decoder = &decoder,                                                                       \
     }
 
-DEFINE_FORMAT(q4_0, AMXGEMM_Q4_0, 32, 18);
-DEFINE_FORMAT(q4_1, AMXGEMM_Q4_1, 32, 20);
-DEFINE_FORMAT(q5_0, AMXGEMM_Q5_0, 32, 22);
-DEFINE_FORMAT(q5_1, AMXGEMM_Q5_1, 32, 24);
-DEFINE_FORMAT(q8_0, AMXGEMM_Q8_0, 32, 34);
-DEFINE_FORMAT(q2_k, AMXGEMM_Q2_K, 256, 84);
-DEFINE_FORMAT(q3_k, AMXGEMM_Q3_K, 256, 110);
-DEFINE_FORMAT(q4_k, AMXGEMM_Q4_K, 256, 144);
-DEFINE_FORMAT(q5_k, AMXGEMM_Q5_K, 256, 176);
-DEFINE_FORMAT(q6_k, AMXGEMM_Q6_K, 256, 210);
-DEFINE_FORMAT(iq4_nl, AMXGEMM_IQ4_NL, 32, 18);
-DEFINE_FORMAT(iq4_xs, AMXGEMM_IQ4_XS, 256, 138); /* 2 more than ggml's: sub-scales are bytes */
-DEFINE_FORMAT(mxfp4, AMXGEMM_MXFP4, 32, 17);
+DEFINE_FORMAT(q4_0, AMXGEMM_Q4_0, 32, 18, by_blocks);
+DEFINE_FORMAT(q4_1, AMXGEMM_Q4_1, 32, 20, by_blocks);
+DEFINE_FORMAT(q5_0, AMXGEMM_Q5_0, 32, 22, by_blocks);
+DEFINE_FORMAT(q5_1, AMXGEMM_Q5_1, 32, 24, by_blocks);
+DEFINE_FORMAT(q8_0, AMXGEMM_Q8_0, 32, 34, by_blocks);
+DEFINE_FORMAT(q2_k, AMXGEMM_Q2_K, 256, 84, as_a_whole);
+DEFINE_FORMAT(q3_k, AMXGEMM_Q3_K, 256, 110, as_a_whole);
+DEFINE_FORMAT(q4_k, AMXGEMM_Q4_K, 256, 144, as_a_whole);
+DEFINE_FORMAT(q5_k, AMXGEMM_Q5_K, 256, 176, as_a_whole);
+DEFINE_FORMAT(q6_k, AMXGEMM_Q6_K, 256, 210, as_a_whole);
+DEFINE_FORMAT(iq4_nl, AMXGEMM_IQ4_NL, 32, 18, by_blocks);
+DEFINE_FORMAT(iq4_xs, AMXGEMM_IQ4_XS, 256, 138, by_blocks); /* its sub-scales are bytes */
+DEFINE_FORMAT(mxfp4, AMXGEMM_MXFP4, 32, 17, by_blocks);
