@@ -85,6 +85,9 @@ void engine_start(struct engine *engine, struct job *jobs, size_t count)
             routed_start(&jobs[i], &engine->workspace, &engine->toolkit);
         else
             job_start(&jobs[i], &engine->workspace, engine->tuner, count == 1);
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (job_follow(&jobs[i], &jobs[earlier]))
+                break;
     }
 }
 

@@ -29,6 +29,48 @@ void job_finish(struct job *job, struct tuner *tuner)
         tuner_finish(tuner, &job->choice, job->ns);
 }
 
+/* ---- Sharing packed A ---- */
+
+static bool have_same_a(const struct job *job, const struct job *other)
+{
+    if (job->group_count != other->group_count)
+        return false;
+    for (size_t i = 0; i < job->group_count; i++) {
+        const struct row_group *ours = &job->groups[i];
+        const struct row_group *theirs = &other->groups[i];
+        if (ours->a != theirs->a || ours->rows != theirs->rows ||
+            ours->a_stride_bytes != theirs->a_stride_bytes || ours->a_dtype != theirs->a_dtype ||
+            ours->a_zero_point != theirs->a_zero_point)
+            return false;
+    }
+    return true;
+}
+
+/* The blocks of rows must be the same too. A narrower weight's plan may have more of them, but only
+ * to occupy the threads, which the other job now helps to do. */
+bool job_follow(struct job *job, struct job *earlier)
+{
+    struct plan *plan = &job->choice.plan;
+    const struct plan *theirs = &earlier->choice.plan;
+    if (job->routings || earlier->routings || job->end == 0 || !have_same_a(job, earlier) ||
+        !packed_a_suits_both(job->weight, earlier->weight) || plan->kernel != theirs->kernel ||
+        plan->mr != theirs->mr || plan->kc != theirs->kc || plan->m_blocks < theirs->m_blocks)
+        return false;
+    plan->m_blocks = theirs->m_blocks;
+    plan->packed_m_blocks = theirs->packed_m_blocks;
+    plan->l2_kc = theirs->l2_kc;
+    job->end = plan_blocks(plan);
+    job->twin = earlier;
+    return true;
+}
+
+static bool twin_has_packed(const struct job *job)
+{
+    const struct job *twin = job->twin;
+    return twin && twin->lease.data && twin->phase == TASK_COMPUTE &&
+           twin->packed_index == job->packed_index;
+}
+
 /* ---- Phases ---- */
 
 static int64_t c_tasks_per_packed_a(const struct job *job)
@@ -62,6 +104,12 @@ static bool begin_first_phase(struct job *job)
     job->packed_index = job->next / c_tasks_per_packed_a(job);
     job->a = (struct packed_a){plan, job->weight, job->groups,
                                plan_packed_rows(plan, job->packed_index), NULL};
+    if (twin_has_packed(job)) {
+        workspace_share(&job->lease, &job->twin->lease);
+        job->a.data = job->lease.data;
+        job->phase = TASK_COMPUTE;
+        return true;
+    }
     int64_t a_bytes = packed_a_stays_in_place(&job->a) ? 0 : packed_a_bytes(&job->a);
     int64_t parts_bytes = plan->k_parts > 1 ? job->end * plan->k_parts * plan_part_bytes(plan) : 0;
     if (a_bytes + parts_bytes > 0 &&

@@ -44,6 +44,7 @@ struct job {
 
     struct workspace *workspace;
     struct choice choice; /* unless there are no rows */
+    struct job *twin;     /* NULL, or one beside it that packs the same A in the same way */
     int64_t cuts;         /* compute tasks to a block; a power of two */
     int64_t next, end;    /* of the tasks that write C, those not yet taken */
 
@@ -76,6 +77,10 @@ struct task_range {
 /* For engine_start and engine_finish. Only a job that is to run `alone` may be timed, or split. */
 void job_start(struct job *job, struct workspace *workspace, struct tuner *tuner, bool alone);
 void job_finish(struct job *job, struct tuner *tuner);
+
+/* For two that have just started, and will be finished together. If both have the same A, the first
+ * then uses what the second has packed, whenever that is there. Returns whether it will. */
+bool job_follow(struct job *job, struct job *earlier);
 
 /* Hands out up to `most` tasks that can run now. There are none if the job is done, if it waits for
  * tasks that are running, or if the workspace has no room for it (see engine_evict). */

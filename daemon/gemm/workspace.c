@@ -82,6 +82,12 @@ bool workspace_lease(struct workspace *workspace, struct lease *lease, int64_t b
     return true;
 }
 
+void workspace_share(struct lease *lease, struct lease *held)
+{
+    *lease = (struct lease){.data = held->data, .bytes = held->bytes};
+    LIST_INSERT_AFTER(held, lease, link);
+}
+
 void workspace_release(struct lease *lease)
 {
     if (lease->data)

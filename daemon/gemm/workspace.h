@@ -51,6 +51,9 @@ char *workspace_scratch(const struct workspace *workspace, int thread);
 /* `bytes` is a multiple of 64. Returns false if there is no room. */
 bool workspace_lease(struct workspace *workspace, struct lease *lease, int64_t bytes);
 
+/* Gives a second lease the same memory, which stays in use until both are released. */
+void workspace_share(struct lease *lease, struct lease *held);
+
 /* Harmless for a lease that has no data. */
 void workspace_release(struct lease *lease);
 

@@ -80,11 +80,11 @@ static void run_any(struct scheduler *scheduler)
 }
 
 /* Evicting too often would never let a job finish. */
-static void schedule(struct scheduler *scheduler, struct problem problems[JOBS])
+static void schedule(struct scheduler *scheduler, struct job *const jobs[JOBS])
 {
     int evictions = 3;
-    while (!job_is_done(&problems[0].job) || !job_is_done(&problems[1].job)) {
-        struct job *job = &problems[random_between(&scheduler->random, 0, JOBS - 1)].job;
+    while (!job_is_done(jobs[0]) || !job_is_done(jobs[1])) {
+        struct job *job = jobs[random_between(&scheduler->random, 0, JOBS - 1)];
         int64_t move = random_between(&scheduler->random, 0, 19);
         if (move == 0 && evictions-- > 0)
             engine_evict(scheduler->engine);
@@ -112,7 +112,7 @@ static void two_jobs_interleaved_at_random_get_the_bits_they_would_alone(void **
             problem->job = rig_job(rig, &problem->weight, &problem->group, 1);
             engine_start(scheduler.engine, &problem->job, 1);
         }
-        schedule(&scheduler, problems);
+        schedule(&scheduler, (struct job *[]){&problems[0].job, &problems[1].job});
         for (struct problem *problem = problems; problem < problems + JOBS; problem++) {
             engine_finish(scheduler.engine, &problem->job, 1);
             assert_true(matrix_has_same_bits(&problem->expected, &problem->c));
@@ -121,6 +121,44 @@ static void two_jobs_interleaved_at_random_get_the_bits_they_would_alone(void **
     assert_true(scheduler.runs[TASK_PACK_A] > 0 &&
                 scheduler.runs[TASK_COMPUTE] + scheduler.runs[TASK_REDUCE] > 0);
     assert_int_equal(scheduler.runs[TASK_REDUCE] > 0, rig->method->is_exact);
+    for (int i = 0; i < JOBS; i++)
+        problem_destroy(&problems[i]);
+    engine_destroy(scheduler.engine);
+}
+
+/* The second weight is the narrower, as keys and values are than queries. */
+static void jobs_with_one_a_pack_it_once_but_for_evictions(void **state)
+{
+    const struct rig *rig = *state;
+    struct scheduler scheduler = {engine_create(&rig->settings, THREADS),
+                                  .random = random_seeded(72)};
+    struct random same[JOBS] = {random_seeded(73), random_seeded(73)};
+    struct problem problems[JOBS] = {
+        problem_create(rig, &same[0], 70, 700, 200),
+        problem_create(rig, &same[1], 70, 700, 200 - 26 * RIG_GROUP_SIZES)};
+    require(scheduler.engine);
+    problems[1].group.a = problems[0].group.a;
+
+    for (int round = 0; round < 6; round++) {
+        struct job jobs[JOBS];
+        for (int i = 0; i < JOBS; i++) {
+            memcpy(problems[i].c.data, problems[i].old_c.data, matrix_bytes(&problems[i].c));
+            jobs[i] = rig_job(rig, &problems[i].weight, &problems[i].group, 1);
+        }
+        engine_start(scheduler.engine, jobs, JOBS);
+        struct task_range packing = job_take(jobs, INT64_MAX);
+        for (int64_t i = 0; i < packing.count; i++)
+            task_run(task_in(packing, i), 0);
+        job_settle(packing, packing.count);
+        struct task_range first = job_take(&jobs[1], 1);
+        assert_true(packing.kind == TASK_PACK_A && first.kind == TASK_COMPUTE);
+        job_settle(first, 0);
+
+        schedule(&scheduler, (struct job *[]){&jobs[0], &jobs[1]});
+        engine_finish(scheduler.engine, jobs, JOBS);
+        for (int i = 0; i < JOBS; i++)
+            assert_true(matrix_has_same_bits(&problems[i].expected, &problems[i].c));
+    }
     for (int i = 0; i < JOBS; i++)
         problem_destroy(&problems[i]);
     engine_destroy(scheduler.engine);
@@ -176,6 +214,7 @@ int main(void)
     };
     const struct kernel_test kernel_tests[] = {
         KERNEL_TEST(two_jobs_interleaved_at_random_get_the_bits_they_would_alone, EVERY_KERNEL),
+        KERNEL_TEST(jobs_with_one_a_pack_it_once_but_for_evictions, EVERY_KERNEL),
         KERNEL_TEST(a_phase_waits_for_the_last_task_of_the_one_before, AMXGEMM_BF16),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
