@@ -6,8 +6,8 @@
 LINTED := bench client daemon include proto tests
 SOURCES := $(shell find $(LINTED) -name '*.[ch]' -o -name '*.cpp')
 PYTHON_SOURCES := $(shell find $(LINTED) -name '*.py' -not -path 'client/python/build/*')
-# Debian has no ggml, whose headers one peer needs.
-TIDIED := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter-out bench/peers/ggml.c, \
+# Debian has no ggml, whose headers two peers need.
+TIDIED := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter-out bench/peers/ggml%, \
 	$(filter %.c %.cpp,$(SOURCES))))
 QUICK_LINTS := $(patsubst %,$(BUILD)/lint/%.ok,format ruff mypy header layers)
 RUFF := $(BUILD)/venv/bin/ruff

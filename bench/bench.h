@@ -30,7 +30,7 @@ struct bench {
     bool quick;
     bool has_peers;        /* whether the workers for oneMKL and OpenBLAS are built */
     bool has_ggml;         /* likewise */
-    amxgemm_dtype format;  /* the one that the suite "ggml" runs; 0 for all */
+    amxgemm_dtype format;  /* the one that the suites "ggml" and "experts" run; 0 for all */
     uint64_t named_suites; /* a bit for each row of main.c's table; 0 for all */
     const char *suite;     /* the one that is running */
     const char *type;      /* NULL for all */
@@ -80,6 +80,7 @@ void bench_users(const struct bench *bench);
 void bench_idle(const struct bench *bench);
 void bench_quantised(const struct bench *bench);
 void bench_ggml(const struct bench *bench);
+void bench_experts(const struct bench *bench);
 void bench_fusion(const struct bench *bench);
 void bench_restart(const struct bench *bench);
 

@@ -9,6 +9,7 @@
 #   SUITE=scaling           time and memory with ten times the M, the weights or the clients
 #   SUITE=transport|fairness|idle    ring against socket, small beside large, CPU time at rest
 #   SUITE=users             one user beside another with 64 connections; it needs root
+#   SUITE=experts           a layer of experts against the memory's speed, and with GGML against ggml
 #   SUITE=restart           how soon a new daemon answers, on 2 GB of kept weights
 #   SUITE="gemma decode"    several
 #   CLIENTS=n WEIGHTS=n     one row of the crowd, by default 8 clients on 24 weights
@@ -55,8 +56,10 @@ $(BLAS_PEERS): $(BUILD)/bench/%_peer: $(BUILD)/obj/bench/peers/%.o \
 	$(call link,-L$(PEERS)/lib -Xlinker -rpath=$(abspath $(PEERS))/lib -l$(BLAS_LIBRARY_$*) -lm)
 
 # And for GGML.
-.PHONY: $(BUILD)/bench/ggml_peer
-$(BUILD)/bench/ggml_peer: bench/peers/ggml.c $(BENCH_SHARED)
+GGML_PEERS := $(BUILD)/bench/ggml_peer $(BUILD)/bench/ggml_experts_peer
+.PHONY: $(GGML_PEERS)
+$(GGML_PEERS): $(BUILD)/bench/%_peer: bench/peers/%.c $(BENCH_SHARED) \
+		$(BUILD)/obj/bench/harness/mixture.o
 	@test -e $(GGML)/lib/libggml-cpu.so || \
 		{ echo "GGML=$(GGML) has no lib/libggml-cpu.so" >&2; exit 1; }
 	$(call link,$(C_DIALECT) $(INCLUDES) $(WARNINGS) $< -isystem $(GGML)/include -L$(GGML)/lib \
@@ -71,7 +74,7 @@ BENCH_FLAGS = $(if $(QUICK),--quick) $(addprefix --suite=,$(SUITE)) $(addprefix 
 
 .PHONY: amx-report bench bench-chart bench-programs
 bench-programs: all $(BUILD)/bench/bench $(BUILD)/bench/onednn_peer $(if $(PEERS),$(BLAS_PEERS)) \
-	$(if $(GGML),$(BUILD)/bench/ggml_peer)
+	$(if $(GGML),$(GGML_PEERS))
 
 bench:
 	@.ci/packages install build

@@ -42,6 +42,7 @@ static const struct suite {
     {"cycles", bench_cycles, "u8s8", false, DEFAULT_PAIRS},
     {"quantised", bench_quantised, "bf16", false, 5},
     {"ggml", bench_ggml, NULL, false, 5},
+    {"experts", bench_experts, NULL, false, 5},
     {"fusion", bench_fusion, "u8s8", true, DEFAULT_PAIRS},
     {"tuning", bench_tuning, NULL, false, DEFAULT_PAIRS},
     {"crowd", bench_crowd, "bf16", true, 5},
