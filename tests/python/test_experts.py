@@ -47,6 +47,23 @@ def test_a_layer_adds_to_its_output_in_a_list(client, whole):
     assert_array_equal(out, expected)
 
 
+@pytest.mark.parametrize("bits", [8, 16])
+def test_each_expert_of_gate_and_up_has_its_own_order_of_groups(client, whole, bits):
+    shuffle = np.random.default_rng(2).permuted
+    stacks, values = [], []
+    for _ in range(2):
+        w, scales = whole(4, 6, 128, dtype=np.int8), whole(4, 6, 4)
+        order = shuffle(np.tile(np.arange(128, dtype=np.int32) // 32, (4, 1)), axis=1)
+        options = {"group_size": 32, "group_index": order, "activation_bits": bits}
+        stacks.append(client.register(w, scales=scales, **options))
+        values.append(w * np.take_along_axis(scales, order[:, None], 2))
+    a = np.sign(whole(1, 3, 128))
+    gate, up = (project(w, np.zeros((4, 6)), a[:, :, None]) for w in values)
+    identity = client.register([np.eye(6, dtype=np.float32)] * 4)
+    c = client.matmul(stacks[0], a, routing=Routing(EXPERTS, up=stacks[1], down=identity))
+    assert_allclose(c, (gate * up).sum(2), atol=0.1)
+
+
 def test_the_layer_of_gpt_oss(client, whole):
     gate_up, down, bias = whole(4, 20, 12), whole(4, 6, 9), whole(4, 12)
     a = whole(1, 3, 20) / 4

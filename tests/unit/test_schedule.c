@@ -32,16 +32,26 @@ static void start_walk(struct schedule *schedule, struct walk *walk, int first, 
     schedule_add(schedule, &walk->submission, 0);
 }
 
+static void route_walk(struct walk *walk, int64_t per_row)
+{
+    for (struct admitted_op *op = walk->ops; op < walk->ops + OPS; op++) {
+        op->contents[0]->packed.experts = per_row ? 128 : 0;
+        op->routing.per_row = per_row;
+    }
+}
+
 /* Plays the dispatcher, with no engine, for clients that start far apart. */
-static int64_t count_passes(int64_t rows)
+static int64_t count_passes(int64_t rows, int64_t per_row)
 {
     static struct schedule schedule;
     static struct walk walks[CLIENTS];
     static struct pass pass;
     memset(&schedule, 0, sizeof schedule);
     schedule_init(&schedule);
-    for (int i = 0; i < CLIENTS; i++)
+    for (int i = 0; i < CLIENTS; i++) {
         start_walk(&schedule, &walks[i], i * WEIGHTS / CLIENTS, rows);
+        route_walk(&walks[i], per_row);
+    }
 
     int64_t passes = 0;
     for (int64_t now_ns = 0; schedule.submission_count > 0; now_ns += PASS_NS) {
@@ -61,14 +71,20 @@ static int64_t count_passes(int64_t rows)
 static void walks_of_few_rows_fall_into_step(void **state)
 {
     (void)state;
-    assert_in_range(count_passes(1), OPS, OPS + 3 * WEIGHTS);
-    assert_in_range(count_passes(PASS_FEW_ROWS), OPS, OPS + 3 * WEIGHTS);
+    assert_in_range(count_passes(1, 0), OPS, OPS + 3 * WEIGHTS);
+    assert_in_range(count_passes(PASS_FEW_ROWS, 0), OPS, OPS + 3 * WEIGHTS);
+}
+
+static void so_do_walks_through_stacks(void **state)
+{
+    (void)state;
+    assert_in_range(count_passes(1, 8), OPS, OPS + 3 * WEIGHTS);
 }
 
 static void walks_of_many_rows_just_take_turns(void **state)
 {
     (void)state;
-    assert_int_equal(count_passes(PASS_FEW_ROWS + 1), CLIENTS * OPS);
+    assert_int_equal(count_passes(PASS_FEW_ROWS + 1, 0), CLIENTS * OPS);
 }
 
 static void a_list_with_an_unchecked_weight_joins_no_pass(void **state)
@@ -92,6 +108,22 @@ static struct schedule *empty_schedule(void)
     memset(&schedule, 0, sizeof schedule);
     schedule_init(&schedule);
     return &schedule;
+}
+
+/* On a plain weight, these would all be one pass. */
+static void one_row_on_a_stack_does_not_wait_for_a_dozen(void **state)
+{
+    (void)state;
+    static struct walk walks[3];
+    static struct pass pass;
+    struct schedule *schedule = empty_schedule();
+    for (size_t i = 0; i < COUNT(walks); i++)
+        start_walk(schedule, &walks[i], 0, (const int64_t[]){1, 12, 3}[i]);
+    for (size_t i = 0; i < COUNT(walks); i++)
+        route_walk(&walks[i], 8);
+    pass_gather(&pass, &walks[0].submission, &schedule->policy);
+    assert_null(walks[1].submission.pass);
+    assert_ptr_equal(walks[2].submission.pass, &pass);
 }
 
 static void cancel(struct schedule *schedule, struct submission *submission)
@@ -142,8 +174,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(walks_of_few_rows_fall_into_step),
+        cmocka_unit_test(so_do_walks_through_stacks),
         cmocka_unit_test(walks_of_many_rows_just_take_turns),
         cmocka_unit_test(a_list_with_an_unchecked_weight_joins_no_pass),
+        cmocka_unit_test(one_row_on_a_stack_does_not_wait_for_a_dozen),
         cmocka_unit_test(
             a_cancelled_submission_waits_neither_for_its_turn_nor_for_earlier_submissions),
         cmocka_unit_test(a_paused_pass_that_is_cancelled_ends_next),

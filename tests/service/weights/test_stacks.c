@@ -1,5 +1,5 @@
 /* A stack is one weight to the store, and holds each expert as it would be held alone. */
-#include "tests/service/harness/known_stack.h"
+#include "tests/service/harness/routed.h"
 
 static const struct weight_kind f32_kind = {.dtype = AMXGEMM_F32};
 
@@ -36,6 +36,33 @@ static void every_kind_reads_back_before_and_after_a_restart(void **state)
         assert_holds(service->client, id, &stack);
         known_stack_destroy(&stack);
     }
+}
+
+static void a_layer_is_repeated_on_the_next_daemon(void **state)
+{
+    struct service *service = *state;
+    struct known_stack stacks[3];
+    for (size_t i = 0; i < COUNT(stacks); i++) {
+        stacks[i] = service_stack(service, f32_kind, (struct shape){3, 20, 20});
+        const char name[] = {(char)('a' + i), '\0'};
+        assert_ok(known_stack_register(service, &stacks[i], name, 0, &stacks[i].id));
+    }
+    struct routed routed =
+        routed_create(&service->random, (struct stacks){&stacks[0], &stacks[1], &stacks[2]}, 5, 2);
+    routed_vary(&routed, &service->random);
+    struct matrix expected = routed_expect(service->client, &routed);
+    amxgemm_client *client = service->client;
+    amxgemm_ticket obstacle = submit_long_job(client);
+    amxgemm_ticket ticket = submit_one(client, routed_op(&routed));
+
+    service_revive(service, SIGKILL);
+    assert_ok(amxgemm_cancel(client, obstacle));
+    assert_ok(amxgemm_wait(client, ticket, -1));
+    assert_true(matrix_has_same_bits(&routed.c, &expected));
+    matrix_destroy(&expected);
+    routed_destroy(&routed);
+    for (size_t i = 0; i < COUNT(stacks); i++)
+        known_stack_destroy(&stacks[i]);
 }
 
 static void an_expert_may_take_several_strips(void **state)
@@ -96,6 +123,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         MANAGED_TEST(every_kind_reads_back_before_and_after_a_restart),
+        MANAGED_TEST(a_layer_is_repeated_on_the_next_daemon),
         SERVICE_TEST(an_expert_may_take_several_strips),
         SERVICE_TEST(a_name_stands_for_all_of_the_experts_in_their_order),
         SERVICE_TEST(experts_must_be_alike),
