@@ -80,16 +80,16 @@ static void rows_read_back_exactly_from_no_more_room(void **state)
     }
 }
 
-/* Integers that reach 127 in every 32, times a power of two for each 256, are quantised without
+/* Integers that reach 127 in every 32, times a power of two for each step, are quantised without
  * loss. So are the outliers among them. */
-static struct matrix lossless_a(struct random *random, int64_t m, int64_t k)
+static struct matrix lossless_a(struct random *random, int64_t m, int64_t k, int64_t step)
 {
     struct matrix a = matrix_create(AMXGEMM_F32, m, k, 0, 0);
     for (int64_t i = 0; i < m; i++) {
         for (int64_t p = 0; p < k; p++) {
             double level = p % 32 == 5 ? 127 : (double)random_between(random, -127, 127);
             bool is_outlier = p % 32 != 5 && i % 2 && random_below(random, 50) == 0;
-            matrix_set(&a, i, p, ldexp(is_outlier ? 9001 : level, (int)(p / 256 + i) % 3));
+            matrix_set(&a, i, p, ldexp(is_outlier ? 9001 : level, (int)(p / step + i) % 3));
         }
     }
     return a;
@@ -104,7 +104,8 @@ static void the_portable_kernel_gives_the_product(void **state)
         const int64_t k = round_up(1300, block_elements(dtype));
         struct matrix blocks = blocks_random(&random, dtype, 37, k);
         struct matrix w = blocks_values(&blocks, dtype);
-        struct matrix a = lossless_a(&random, 6, k);
+        const bool is_k_type = dtype >= AMXGEMM_Q2_K && dtype <= AMXGEMM_Q6_K;
+        struct matrix a = lossless_a(&random, 6, k, is_k_type ? 256 : 64);
         struct rig_weight weight = pack(&rig, &blocks, blocks.rows);
         struct matrix c = multiply(&rig, &a, &weight);
         if (!product_is_right(&(struct product){&a, &w, &c, .alpha = 1}))
@@ -185,6 +186,7 @@ static void every_kernel_gives_its_bits_at_any_shape(void **state)
         struct rigs rigs = rigs_create(dtype);
         check_shape(&rigs, &random, (struct span){1, 35}, 340, 33);
         check_shape(&rigs, &random, (struct span){1, 2}, 4500, 70);
+        check_shape(&rigs, &random, (struct span){7, 2}, 2400, 70);
         check_shape(&rigs, &random, (struct span){70, 1}, 2300, 33);
         for (int round = 0; round < 6; round++) {
             const int64_t m = random_size(&random, 300);
@@ -214,6 +216,28 @@ static void so_it_does_at_the_extremes_which_would_overflow_16_bits(void **state
     }
 }
 
+static void a_nan_or_an_infinity_spoils_its_own_row_alone(void **state)
+{
+    (void)state;
+    struct random random = random_seeded(75);
+    EACH_BLOCK_TYPE (dtype) {
+        struct rigs rigs = rigs_create(dtype);
+        struct matrix blocks = blocks_random(&random, dtype, 5, 512);
+        struct rig_weight weight = pack(rigs.list, &blocks, blocks.rows);
+        struct matrix a = matrix_random(&random, AMXGEMM_F32, 20, 512);
+        matrix_set(&a, 1, 70, NAN);
+        matrix_set(&a, 18, 500, -INFINITY);
+        for (int i = 0; i < rigs.count; i++) {
+            struct matrix c = multiply(&rigs.list[i], &a, &weight);
+            for (int64_t row = 0; row < c.rows; row++)
+                assert_int_equal(isnan(matrix_get(&c, row, 4)) != 0, row == 1 || row == 18);
+            matrix_destroy(&c);
+        }
+        DESTROY(&a, &blocks, &weight.memory);
+        rigs_destroy(&rigs);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -221,6 +245,7 @@ int main(void)
         cmocka_unit_test(the_portable_kernel_gives_the_product),
         cmocka_unit_test(every_kernel_gives_its_bits_at_any_shape),
         cmocka_unit_test(so_it_does_at_the_extremes_which_would_overflow_16_bits),
+        cmocka_unit_test(a_nan_or_an_infinity_spoils_its_own_row_alone),
     };
     rig_require_amx();
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;

@@ -97,7 +97,7 @@ static void check_partitions(const struct method *method, int threads, struct ra
     }
 }
 
-/* Methods that share their kernels are planned alike, so one of them will do. */
+/* To save time, the first of the methods that share their kernels stands for them all. */
 static bool is_first_with_its_kernels(size_t index)
 {
     for (size_t i = 0; i < index; i++)

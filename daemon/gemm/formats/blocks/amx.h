@@ -52,43 +52,57 @@ static ALWAYS_INLINE struct square square_at(const struct window_work *work, int
     UNROLLED for (int v = 0; (v) < SQUARE_VECTORS; (v)++)                                          \
         UNROLLED for (int i = 0; (i) < rows; (i)++)
 
-static ALWAYS_INLINE void scale_block(floats totals[TILE_HEIGHT][SQUARE_VECTORS],
-                                      int32_t (*products)[16], const floats *scales, const int rows)
+/* A square's accumulators, in registers. It has at most so many `rows`. */
+typedef floats square_sums[TILE_HEIGHT][SQUARE_VECTORS];
+
+static ALWAYS_INLINE floats *sum_at(struct square square, int64_t row, int v)
 {
-    EACH_TOTAL (i, v)
-        totals[i][v] = SIMD(fmadd_ps)(to_floats(INTEGERS(products[i])[v]), scales[v], totals[i][v]);
+    return FLOATS(square.out + row * ACCUMULATOR_ROW_BYTES + square.half * TILE_ROW_BYTES) + v;
 }
 
-static ALWAYS_INLINE void end_square(const struct window_work *work, const struct unpacked *w,
-                                     floats totals[TILE_HEIGHT][SQUARE_VECTORS],
-                                     struct square square, const int rows)
+static ALWAYS_INLINE void load_sums(square_sums sums, struct square square, const int rows)
 {
-    const int first_vector = square.half * SQUARE_VECTORS;
-    for (int64_t block = 0; work->scheme->has_minima && block < work->blocks; block++) {
-        EACH_TOTAL (i, v)
-            totals[i][v] =
-                add_block_minimum(totals[i][v], &w->scales, first_vector + v, square.a + i, block);
-    }
     EACH_TOTAL (i, v)
-        if (i < square.rows)
-            add_total(square.out + i * ACCUMULATOR_ROW_BYTES, first_vector + v, totals[i][v],
-                      square.a + i);
+        sums[i][v] = i < square.rows ? *sum_at(square, i, v) : (floats){0};
+}
+
+static ALWAYS_INLINE void store_sums(square_sums sums, struct square square, const int rows)
+{
+    EACH_TOTAL (i, v)
+        *sum_at(square, i, v) = sums[i][v];
+}
+
+/* Takes the rows of products of a chunk's first and second block. */
+static ALWAYS_INLINE void scale_chunk(square_sums sums, const struct unpacked *w,
+                                      struct square square, int64_t chunk, const int32_t *first,
+                                      const int32_t *second, const int rows)
+{
+    const union across *scales = w->scales.scales + 2 * chunk;
+    const float *a_scales = square.a->scales + chunk;
+    EACH_TOTAL (i, v) {
+        const int across = square.half * SQUARE_VECTORS + v;
+        const int at = i * SQUARE_VECTORS + v;
+        const floats total =
+            SIMD(fmadd_ps)(to_floats(INTEGERS(second)[at]), FLOATS(scales + 1)[across],
+                           to_floats(INTEGERS(first)[at]) * FLOATS(scales)[across]);
+        const float a_scale = *(const float *)((const char *)a_scales + i * A_STRIDE_BYTES);
+        sums[i][v] = SIMD(fmadd_ps)(total, SIMD(set1_ps)(a_scale), sums[i][v]);
+    }
 }
 
 /* Makes the products of the next square, if it has rows, in place of those of the last one, which
- * it scales. That has at most so many `rows`. */
+ * it scales. */
 static ALWAYS_INLINE void step_by_blocks(const struct window_work *work, const struct unpacked *w,
                                          struct products *products, struct square last,
                                          struct square next, struct trickle *trickle,
                                          const int rows)
 {
-    const floats *scales = FLOATS(w->scales.scales[0].floats + last.half * TILE_HEIGHT);
     const union across *words = w->words;
     const int8_t *levels = next.a->levels;
-    floats totals[TILE_HEIGHT][SQUARE_VECTORS];
-    EACH_TOTAL (i, v)
-        totals[i][v] = (floats){0};
-    for (const struct products *end = products + work->blocks; products < end; products += 2) {
+    const int64_t chunks = work->blocks / 2;
+    square_sums sums;
+    load_sums(sums, last, rows);
+    for (int64_t chunk = 0; chunk < chunks; chunk++, products += 2) {
         if (next.rows > 0) {
             TILE_LOAD(A0, levels, A_STRIDE_BYTES);
             LOAD_WORDS(W0, words, next.half);
@@ -99,18 +113,15 @@ static ALWAYS_INLINE void step_by_blocks(const struct window_work *work, const s
             TILE_MULTIPLY("tdpbssd", ACC1, A0, W1);
         }
         trickle_step(trickle);
-        scale_block(totals, products[0].rows, scales, rows);
-        if (next.rows > 0)
+        scale_chunk(sums, w, last, chunk, (int32_t *)products, (int32_t *)(products + 1), rows);
+        if (next.rows > 0) {
             TILE_STORE(ACC0, products, TILE_ROW_BYTES);
-        scale_block(totals, products[1].rows, scales + PANEL_VECTORS, rows);
-        if (next.rows > 0)
             TILE_STORE(ACC1, products + 1, TILE_ROW_BYTES);
+        }
         levels += CHUNK_BYTES;
         words += unpacked_block(2, BLOCK_WORDS);
-        scales += (int64_t)2 * PANEL_VECTORS;
     }
-
-    end_square(work, w, totals, last, rows);
+    store_sums(sums, last, rows);
 }
 
 static void multiply_by_blocks(const struct window_work *work, const struct unpacked *w,
@@ -156,7 +167,6 @@ static void stack_rows(struct stacked_a *restrict out, const struct window_work 
 static void multiply_stacked(const struct window_work *work, const struct unpacked *w,
                              const struct stacked_a *a, struct trickle *trickle)
 {
-    const int rows = FEW_ROWS;
     struct products products[2][WINDOW_CHUNKS];
     for (int64_t chunk = 0; 2 * chunk < work->blocks; chunk++) {
         TILE_LOAD(A0, a->blocks[chunk], TILE_ROW_BYTES);
@@ -171,16 +181,15 @@ static void multiply_stacked(const struct window_work *work, const struct unpack
         TILE_STORE(ACC1, &products[1][chunk], TILE_ROW_BYTES);
     }
     for (int half = 0; half < 2; half++) {
-        floats totals[TILE_HEIGHT][SQUARE_VECTORS];
-        EACH_TOTAL (i, v)
-            totals[i][v] = (floats){0};
-        for (int64_t block = 0; block < work->blocks; block++) {
-            if (block % 2 == 0)
-                trickle_step(trickle);
-            scale_block(totals, products[half][block / 2].rows + block % 2 * FEW_ROWS,
-                        FLOATS(w->scales.scales[block].floats + half * TILE_HEIGHT), rows);
+        const struct square square = square_at(work, 0, half);
+        square_sums sums;
+        load_sums(sums, square, FEW_ROWS);
+        for (int64_t chunk = 0; 2 * chunk < work->blocks; chunk++) {
+            const int32_t *both = (int32_t *)&products[half][chunk];
+            trickle_step(trickle);
+            scale_chunk(sums, w, square, chunk, both, both + FEW_ROWS * TILE_HEIGHT, FEW_ROWS);
         }
-        end_square(work, w, totals, square_at(work, 0, half), rows);
+        store_sums(sums, square, FEW_ROWS);
     }
 }
 
@@ -280,7 +289,7 @@ static ALWAYS_INLINE void scale_digits(const struct products products[2],
                             APPLY(sllv_epi32, INTEGERS(products[1].rows[row])[v], scales->low_bits);
         add_total(square.out + row * ACCUMULATOR_ROW_BYTES, square.half * SQUARE_VECTORS + v,
                   total_as_a_whole(sums, &scales->vectors[v], square.a + row, minima_pairs),
-                  square.a + row);
+                  square.a[row].scales[0]);
     }
 }
 
@@ -403,6 +412,7 @@ static void multiply(const struct kernel_call *call)
             multiply_stacked(&work, &w, &stacked, &trickle);
         else
             (is_whole ? multiply_as_a_whole : multiply_by_blocks)(&work, &w, &trickle);
+        add_minima(&work, &w.scales);
         add_outliers(&work, &w);
     }
 }

@@ -22,8 +22,8 @@ static int32_t sum_products(const struct column *w, const struct a_window *a, in
     return sum;
 }
 
-static float total_as_a_whole(const struct scheme *scheme, const struct column *w,
-                              const struct a_window *a)
+static float add_as_a_whole(float sum, const struct scheme *scheme, const struct column *w,
+                            const struct a_window *a)
 {
     int32_t products = 0;
     int32_t minima = 0;
@@ -31,22 +31,28 @@ static float total_as_a_whole(const struct scheme *scheme, const struct column *
         products += w->fields[at / LEAST_GROUP].sub_scale * sum_products(w, a, at, scheme->group);
         minima += w->fields[at / LEAST_GROUP].sub_minimum * a->sums[group];
     }
-    const float total = (float)products * w->fields->scale;
-    return scheme->has_minima ? fmaf(-(float)minima, w->fields->minimum, total) : total;
+    float total = (float)products * w->fields->scale;
+    if (scheme->has_minima)
+        total = fmaf(-(float)minima, w->fields->minimum, total);
+    return fmaf(total, a->scales[0], sum);
 }
 
-static float total_by_blocks(const struct scheme *scheme, const struct column *w,
-                             const struct a_window *a)
+static float add_by_blocks(float sum, const struct scheme *scheme, const struct column *w,
+                           const struct a_window *a)
 {
-    float total = 0;
-    for (int64_t at = 0; at < w->elements; at += BLOCK_ELEMENTS) {
-        const struct scale_fields *fields = &w->fields[at / LEAST_GROUP];
-        float scale = scheme->group ? fields->scale * (float)fields->sub_scale : fields->scale;
-        total = fmaf((float)sum_products(w, a, at, BLOCK_ELEMENTS), scale, total);
+    for (int64_t first = 0; first < w->elements; first += CHUNK_BYTES) {
+        float total = -0.0f;
+        for (int64_t at = first; at < first + CHUNK_BYTES; at += BLOCK_ELEMENTS) {
+            const struct scale_fields *fields = &w->fields[at / LEAST_GROUP];
+            float scale = scheme->group ? fields->scale * (float)fields->sub_scale : fields->scale;
+            total = fmaf((float)sum_products(w, a, at, BLOCK_ELEMENTS), scale, total);
+        }
+        sum = fmaf(total, a->scales[first / CHUNK_BYTES], sum);
     }
-    for (int64_t at = 0; scheme->has_minima && at < w->elements; at += BLOCK_ELEMENTS)
-        total = fmaf(a->sums[at / BLOCK_ELEMENTS], w->fields[at / LEAST_GROUP].minimum, total);
-    return total;
+    for (int64_t block = 0; scheme->has_minima && block < w->elements / BLOCK_ELEMENTS; block++)
+        sum = fmaf(a->scales[block / 2] * (float)a->sums[block],
+                   w->fields[block * BLOCK_ELEMENTS / LEAST_GROUP].minimum, sum);
+    return sum;
 }
 
 static void multiply_column(const struct kernel_call *call, int64_t chunk, int64_t column)
@@ -63,10 +69,8 @@ static void multiply_column(const struct kernel_call *call, int64_t chunk, int64
 
     for (int64_t row = 0; row < call->rows; row++) {
         float *out = (float *)(call->accumulators + row * ACCUMULATOR_ROW_BYTES) + column;
-        const float total = scheme_is_summed_whole(scheme)
-                                ? total_as_a_whole(scheme, &w, &a.rows[row])
-                                : total_by_blocks(scheme, &w, &a.rows[row]);
-        float sum = fmaf(total, a.rows[row].scale, call->accumulate || chunk > 0 ? *out : 0);
+        float sum = (scheme_is_summed_whole(scheme) ? add_as_a_whole : add_by_blocks)(
+            call->accumulate || chunk > 0 ? *out : 0, scheme, &w, &a.rows[row]);
         for (int i = 0; i < a.outlier_counts[row]; i++) {
             const struct outlier outlier = a.outliers[row][i];
             sum += outlier.value * scheme_value(scheme, w.fields[outlier.element / LEAST_GROUP],

@@ -15,7 +15,7 @@ static const struct kernel *const as_a_whole[] = {&digits_32x32_amx, OTHER_KERNE
 
 static void lay_out(struct packed_weight *weight)
 {
-    weight->step = SUPER_ELEMENTS; /* of A */
+    weight->step = SUPER_ELEMENTS; /* a window, whatever the type */
 }
 
 static void multiply(struct kernel_call *call, const struct call_site *site)

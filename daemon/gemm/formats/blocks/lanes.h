@@ -109,15 +109,9 @@ static ALWAYS_INLINE int scheme_minima_pairs(const struct scheme *scheme)
      : scheme_minima_pairs(scheme) == 4 ? function(__VA_ARGS__, 4)                                 \
                                         : function(__VA_ARGS__, 8))
 
-static ALWAYS_INLINE floats add_block_minimum(floats total, const struct window_scales *w, int v,
-                                              const struct a_window *a, int64_t block)
+static ALWAYS_INLINE void add_total(char *out, int v, floats total, float a_scale)
 {
-    return SIMD(fmadd_ps)(SIMD(set1_ps)(a->sums[block]), FLOATS(w->minima + block)[v], total);
-}
-
-static ALWAYS_INLINE void add_total(char *out, int v, floats total, const struct a_window *a)
-{
-    FLOATS(out)[v] = SIMD(fmadd_ps)(total, SIMD(set1_ps)(a->scale), FLOATS(out)[v]);
+    FLOATS(out)[v] = SIMD(fmadd_ps)(total, SIMD(set1_ps)(a_scale), FLOATS(out)[v]);
 }
 
 /* ---- Values, as scheme_value rounds them ---- */
@@ -186,6 +180,23 @@ static ALWAYS_INLINE void begin_accumulators(const struct kernel_call *call)
 {
     for (int64_t row = 0; !call->accumulate && row < call->rows; row++)
         memset(call->accumulators + row * ACCUMULATOR_ROW_BYTES, 0, PANEL_WORD_BYTES);
+}
+
+/* Those of a plain type. */
+static ALWAYS_INLINE void add_minima(const struct window_work *work, const struct window_scales *w)
+{
+    if (work->scheme->group || !work->scheme->has_minima)
+        return;
+    for (int64_t row = 0; row < work->rows; row++) {
+        const struct a_window *a = work->a.rows + row;
+        for (int64_t block = 0; block < work->blocks; block++) {
+            const float sum = a->scales[block / 2] * (float)a->sums[block];
+            UNROLLED
+            for (int v = 0; v < PANEL_VECTORS; v++)
+                add_total(work->accumulators + row * ACCUMULATOR_ROW_BYTES, v,
+                          FLOATS(w->minima + block)[v], sum);
+        }
+    }
 }
 
 static ALWAYS_INLINE void add_outlier(char *out, const struct scheme *scheme,

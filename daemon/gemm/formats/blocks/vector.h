@@ -13,7 +13,8 @@
 #include "daemon/gemm/formats/blocks/unpack.h"
 
 #define TILE_VECTORS 2
-#define GROUP_WORDS 4 /* of the least group */
+#define NO_TOTAL repeat(INT32_MIN) /* -0, to which adding changes nothing */
+#define GROUP_WORDS 4              /* of the least group */
 
 static ALWAYS_INLINE bool has_large_levels(const struct scheme *scheme)
 {
@@ -74,28 +75,19 @@ static ALWAYS_INLINE const union across *scales_of_run(const struct scheme *sche
     return w->scales + (scheme->group == LEAST_GROUP ? word / GROUP_WORDS : word / BLOCK_WORDS);
 }
 
-/* Adds the totals of the v-th vector of some rows, which are TILE_VECTORS apart, to their outputs.
- */
-static ALWAYS_INLINE void end_window(const struct window_work *work, const struct scheme *scheme,
-                                     const struct window_scales *w, struct span rows, int v,
-                                     const vector *totals, const int minima_pairs)
+/* For a type that is summed whole: adds the v-th vector of some rows' totals, which are
+ * TILE_VECTORS apart, to their outputs. */
+static ALWAYS_INLINE void end_window(const struct window_work *work, const struct window_scales *w,
+                                     struct span rows, int v, const vector *totals,
+                                     const int minima_pairs)
 {
+    const struct whole_scales scales = whole_scales_at(w, v, minima_pairs);
     const struct a_window *a = work->a.rows + rows.first;
-    const struct a_window *end = a + rows.count;
     char *out = work->accumulators + rows.first * ACCUMULATOR_ROW_BYTES;
-    if (scheme_is_summed_whole(scheme)) {
-        const struct whole_scales scales = whole_scales_at(w, v, minima_pairs);
-        for (; a < end; a++, out += ACCUMULATOR_ROW_BYTES, totals += TILE_VECTORS)
-            add_total(out, v, total_as_a_whole(*totals, &scales, a, minima_pairs), a);
-        return;
-    }
-    const int64_t minima = scheme->has_minima ? work->blocks : 0;
-    for (; a < end; a++, out += ACCUMULATOR_ROW_BYTES, totals += TILE_VECTORS) {
-        floats total = (floats)*totals;
-        for (int64_t block = 0; block < minima; block++)
-            total = add_block_minimum(total, w, v, a, block);
-        add_total(out, v, total, a);
-    }
+    for (int64_t i = 0; i < rows.count; i++)
+        add_total(out + i * ACCUMULATOR_ROW_BYTES, v,
+                  total_as_a_whole(totals[i * TILE_VECTORS], &scales, a + i, minima_pairs),
+                  a[i].scales[0]);
 }
 
 /* ---- A lone row ---- */
@@ -175,54 +167,70 @@ static ALWAYS_INLINE int64_t bytes_per_block(const struct scheme *scheme)
     return scheme_place(scheme, SUPER_BLOCKS).scales / SUPER_BLOCKS;
 }
 
-static ALWAYS_INLINE void multiply_plain_units(vector totals[PANEL_VECTORS],
-                                               const struct scheme *scheme, struct operands at,
-                                               const int8_t *end)
+static ALWAYS_INLINE void row_by_blocks(const struct scheme *scheme, const struct window_work *work,
+                                        struct operands at)
 {
+    const int64_t header_bytes = scheme_header_bytes(scheme);
+    const float *a_scale = work->a.rows->scales;
+    const float *end = a_scale + work->blocks / 2;
+    floats sums[PANEL_VECTORS];
+    UNROLLED
+    for (int v = 0; v < PANEL_VECTORS; v++)
+        sums[v] = FLOATS(work->accumulators)[v];
+    at.list += scheme->group ? header_bytes : 0;
 #pragma GCC unroll 1
-    while (at.levels < end) {
-        const char *unit = at.list;
-        at.list += scheme_header_bytes(scheme);
+    for (const char *read = work->stored; a_scale < end; a_scale++) {
+        vector totals[PANEL_VECTORS];
         UNROLLED
-        for (int block = 0; block < 2; block++) {
-            read_ahead(unit + block * bytes_per_block(scheme), bytes_per_block(scheme));
+        for (int v = 0; v < PANEL_VECTORS; v++)
+            totals[v] = NO_TOTAL;
+        const char *unit = at.list;
+        at.list += scheme->group ? 0 : header_bytes;
+        UNROLLED
+        for (int block = 0; block < 2; block++, read += bytes_per_block(scheme)) {
+            read_ahead(read, bytes_per_block(scheme));
             multiply_run(totals, scheme, &at, unit + block * scheme_scale_bytes(scheme), 0);
             next_block(&at, scheme);
         }
+        UNROLLED
+        for (int v = 0; v < PANEL_VECTORS; v++)
+            sums[v] = SIMD(fmadd_ps)((floats)totals[v], SIMD(set1_ps)(*a_scale), sums[v]);
     }
+    UNROLLED
+    for (int v = 0; v < PANEL_VECTORS; v++)
+        FLOATS(work->accumulators)[v] = sums[v];
 }
 
-static ALWAYS_INLINE void multiply_grouped_unit(vector totals[PANEL_VECTORS],
-                                                const struct scheme *scheme, struct operands at,
-                                                const int8_t *end)
+static ALWAYS_INLINE void row_as_a_whole(const struct scheme *scheme,
+                                         const struct window_work *work,
+                                         const struct window_scales *scales, struct operands at)
 {
-    const char *read = at.list;
+    const int8_t *end = at.levels + SUPER_ELEMENTS;
+    vector totals[PANEL_VECTORS] = {0};
     at.list += scheme_header_bytes(scheme);
 #pragma GCC unroll 1
-    for (; at.levels < end; read += bytes_per_block(scheme)) {
+    for (const char *read = work->stored; at.levels < end; read += bytes_per_block(scheme)) {
         read_ahead(read, bytes_per_block(scheme));
         multiply_run(totals, scheme, &at, NULL, 0);
         if (run_words(scheme) < BLOCK_WORDS)
             multiply_run(totals, scheme, &at, NULL, GROUP_WORDS);
         next_block(&at, scheme);
     }
+    UNROLLED
+    for (int v = 0; v < PANEL_VECTORS; v++)
+        end_window(work, scales, (struct span){0, 1}, v, &totals[v], scheme_minima_pairs(scheme));
 }
 
 /* Any sub-scales and minima have been unpacked into `scales`. */
 static ALWAYS_INLINE void multiply_row(const struct scheme *scheme, const struct window_work *work,
                                        const struct window_scales *scales)
 {
-    const struct a_window *a = work->a.rows;
-    const struct operands at = {work->stored, a->levels, a->starts, scales->scales};
-    vector totals[PANEL_VECTORS] = {0};
-    if (scheme->group)
-        multiply_grouped_unit(totals, scheme, at, a->levels + SUPER_ELEMENTS);
+    const struct operands at = {work->stored, work->a.rows->levels, work->a.rows->starts,
+                                scales->scales};
+    if (scheme_is_summed_whole(scheme))
+        row_as_a_whole(scheme, work, scales, at);
     else
-        multiply_plain_units(totals, scheme, at, a->levels + work->blocks * BLOCK_ELEMENTS);
-    UNROLLED
-    for (int v = 0; v < PANEL_VECTORS; v++)
-        end_window(work, scheme, scales, (struct span){0, 1}, v, &totals[v],
-                   scheme_minima_pairs(scheme));
+        row_by_blocks(scheme, work, at);
 }
 
 /* ---- What is compiled for each type ---- */
@@ -271,11 +279,15 @@ static ALWAYS_INLINE void multiply_group(vector products[MR][TILE_VECTORS], cons
     }
 }
 
-static ALWAYS_INLINE void multiply_tile(vector out[MR][TILE_VECTORS],
+/* A type that is summed whole leaves its totals in `whole`. The others add theirs to the outputs.
+ */
+static ALWAYS_INLINE void multiply_tile(vector whole[MR][TILE_VECTORS],
                                         const struct window_work *work, const struct unpacked *w,
-                                        const struct a_window *a, int first_vector, const int rows,
+                                        int64_t first_row, int first_vector, const int rows,
                                         const bool is_large)
 {
+    const struct a_window *a = work->a.rows + first_row;
+    char *out = work->accumulators + first_row * ACCUMULATOR_ROW_BYTES;
     const struct scheme *scheme = work->scheme;
     const bool is_whole = !is_large && scheme_is_summed_whole(scheme);
     const int64_t run = run_words(scheme);
@@ -295,22 +307,30 @@ static ALWAYS_INLINE void multiply_tile(vector out[MR][TILE_VECTORS],
             EACH_SUM (i, v)
                 totals[i][v] =
                     end_run(totals[i][v], products[i][v], scales[first_vector + v], true, is_large);
+        } else if (word % CHUNK_WORDS != 0) {
+            EACH_SUM (i, v)
+                totals[i][v] =
+                    end_run(NO_TOTAL, products[i][v], scales[first_vector + v], false, is_large);
         } else {
             EACH_SUM (i, v)
-                totals[i][v] = end_run(totals[i][v], products[i][v], scales[first_vector + v],
-                                       false, is_large);
+                add_total(out + i * ACCUMULATOR_ROW_BYTES, first_vector + v,
+                          (floats)end_run(totals[i][v], products[i][v], scales[first_vector + v],
+                                          false, is_large),
+                          a[i].scales[(uint64_t)word / CHUNK_WORDS - 1]);
         }
     }
-    EACH_SUM (i, v)
-        out[i][v] = totals[i][v];
+    if (is_whole) {
+        EACH_SUM (i, v)
+            whole[i][v] = totals[i][v];
+    }
 }
 
 #define TILE_OF(count)                                                                             \
     case count:                                                                                    \
         if ((count) <= MR && has_large_levels(work->scheme))                                       \
-            multiply_tile(totals, work, w, work->a.rows + first_row, first_vector, count, true);   \
+            multiply_tile(totals, work, w, first_row, first_vector, count, true);                  \
         else if ((count) <= MR)                                                                    \
-            multiply_tile(totals, work, w, work->a.rows + first_row, first_vector, count, false);  \
+            multiply_tile(totals, work, w, first_row, first_vector, count, false);                 \
         break;
 
 static void multiply_rows(const struct window_work *work, const struct unpacked *w,
@@ -325,8 +345,8 @@ static void multiply_rows(const struct window_work *work, const struct unpacked 
     switch (rows) {
         TILE_OF(1) TILE_OF(2) TILE_OF(3) TILE_OF(4) TILE_OF(5) TILE_OF(6)
     }
-    for (int v = 0; v < TILE_VECTORS; v++)
-        WITH_MINIMA_PAIRS(work->scheme, end_window, work, work->scheme, &w->scales,
+    for (int v = 0; scheme_is_summed_whole(work->scheme) && v < TILE_VECTORS; v++)
+        WITH_MINIMA_PAIRS(work->scheme, end_window, work, &w->scales,
                           (struct span){first_row, rows}, first_vector + v, (vector *)totals + v);
 }
 
@@ -344,18 +364,20 @@ static void multiply(const struct kernel_call *call)
     begin_accumulators(call);
     for (int64_t chunk = 0; chunk < call->chunks; chunk += WINDOW_CHUNKS) {
         const struct window_work work = window_work_at(call, chunk);
+        const bool needs_words = call->rows > 1 || *work.a.outlier_counts > 0;
         if (call->rows == 1)
             row_functions[dtype](&work, &w.scales);
-        if (call->rows == 1 && *work.a.outlier_counts == 0)
-            continue;
-        UNPACKERS[dtype](&w, work.stored, (struct span){0, work.blocks});
+        if (needs_words)
+            UNPACKERS[dtype](&w, work.stored, (struct span){0, work.blocks});
         for (int64_t row = 0; call->rows > 1 && row < call->rows; row += call->mr) {
             for (int v = 0; v < PANEL_VECTORS; v += TILE_VECTORS) {
                 trickle_step(&trickle);
                 multiply_rows(&work, &w, row, smaller(call->mr, call->rows - row), v);
             }
         }
-        add_outliers(&work, &w);
+        add_minima(&work, &w.scales);
+        if (needs_words)
+            add_outliers(&work, &w);
     }
 }
 

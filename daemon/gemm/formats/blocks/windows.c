@@ -40,8 +40,8 @@ static void store_window(struct a_window *to, const struct window *window, int64
 {
     const bool is_in_sixteens = scheme->group == LEAST_GROUP;
     const __m128i excess = _mm_set1_epi16((int16_t)-scheme->offset);
-    to->scale = window->factors->scale;
     for (int64_t i = 0; i < chunks; i++) {
+        to->scales[i] = window->factors[scheme_is_summed_whole(scheme) ? 0 : i].scale;
         __m128i pairs = store_chunk(to->levels + i * CHUNK_BYTES, window->values + i * CHUNK_BYTES);
         if (!is_in_sixteens)
             pairs = _mm_add_epi16(pairs, _mm_shuffle_epi32(pairs, _MM_SHUFFLE(2, 3, 0, 1)));
@@ -68,7 +68,8 @@ static void pack_a(const struct a_slice *slice)
         struct window window;
         quantiser_for(kernel)->window(
             &window, slice->source + first * number_bytes(slice->group->a_dtype), slice->group,
-            smaller(weight->k - first, SUPER_ELEMENTS), SUPER_ELEMENTS);
+            smaller(weight->k - first, SUPER_ELEMENTS),
+            scheme_is_summed_whole(scheme) ? SUPER_ELEMENTS : CHUNK_BYTES);
 
         const struct a_windows to = a_windows_at(slice->a, slice->row, chunk);
         store_window(to.rows, &window, smaller(end - chunk, WINDOW_CHUNKS), scheme,

@@ -3,15 +3,15 @@
  * The kernels take a *window* of 256 elements at a time, through every row of a block of C. So A
  * has no tiles, and is kept as [window][row]: the windows, their outliers, and how many those are.
  *
- * Products of levels are summed exactly, and a window's total is made of them in one of two ways:
+ * Products of levels are summed exactly, and added to an output in one of two ways:
  *
- *     by blocks    from zero, for each block, fma(products, scale, total);
- *                  then for each block, fma(the sum of A's levels, minimum, total)
- *     as a whole   fma(-minima, minimum, products * scale), where the products and A's levels
- *                  have been multiplied by their sub-scales and sub-minima in integers
+ *     by blocks    A has a scale `a` for each chunk, which is two blocks. For each chunk,
+ *                      fma(fma(second products, second scale, first products * first scale), a,
+ * out) and then for each block, fma(a * the sum of A's levels, minimum, out) as a whole   A has one
+ * scale, and the products and A's levels are multiplied by their sub-scales and sub-minima in
+ * integers: fma(fma(-minima, minimum, products * scale), a, out)
  *
- * An output gets fma(total, A's scale, output), and then each of the window's outliers times the
- * weight's value, in the order of K. */
+ * Then come the window's outliers, each times the weight's value, in the order of K. */
 #ifndef GEMM_FORMATS_BLOCKS_WINDOWS_H
 #define GEMM_FORMATS_BLOCKS_WINDOWS_H
 
@@ -28,7 +28,7 @@ struct a_window {
     _Alignas(CHUNK_BYTES) int8_t levels[SUPER_ELEMENTS];
     uint32_t starts[MAX_GROUPS]; /* by the group's first element / LEAST_GROUP */
     int16_t sums[MAX_GROUPS];    /* of each group's levels */
-    float scale;
+    float scales[WINDOW_CHUNKS]; /* or just one */
 };
 
 static ALWAYS_INLINE bool scheme_is_summed_whole(const struct scheme *scheme)
