@@ -58,8 +58,11 @@ void service_start(struct service *service, const struct bench *bench)
     launch(service, bench, bench->threads, NULL);
 }
 
-void service_start_on(struct service *service, const struct bench *bench, int cpu)
+void service_start_on(struct service *service, const struct bench *bench, const cpu_set_t *core)
 {
+    int cpu = 0;
+    while (!CPU_ISSET(cpu, core))
+        cpu++;
     struct text option = spell("--cpus=", cpu);
     choose_socket(service);
     launch(service, bench, 1, option.letters);

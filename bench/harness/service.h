@@ -21,8 +21,8 @@ struct service {
 void service_start(struct service *service, const struct bench *bench);
 void service_stop(struct service *service);
 
-/* Starts a daemon of one thread, which stays on this CPU. */
-void service_start_on(struct service *service, const struct bench *bench, int cpu);
+/* Starts a daemon of one thread, which stays on this core. */
+void service_start_on(struct service *service, const struct bench *bench, const cpu_set_t *core);
 
 /* Starts a daemon under a stand-in for systemd; and the next, when that one has ended. */
 void service_start_managed(struct service *service, const struct bench *bench);

@@ -26,14 +26,6 @@ struct route {
     int64_t syscalls; /* of both ends, in COUNTED_CALLS; -1 if unknown */
 };
 
-static int first_cpu(const cpu_set_t *cpus)
-{
-    int cpu = 0;
-    while (!CPU_ISSET(cpu, cpus))
-        cpu++;
-    return cpu;
-}
-
 static void run_trial(const struct bench *bench, struct route *route, int pair)
 {
     workload_time(service_multiply, &route->service); /* to warm up */
@@ -97,7 +89,7 @@ void bench_transport(const struct bench *bench)
         return;
     }
     struct service service;
-    service_start_on(&service, bench, first_cpu(&bench->cores[0]));
+    service_start_on(&service, bench, &bench->cores[0]);
     process_move_to(&bench->cores[1]);
     json_object_set_new(bench->results, "transport", measure(bench, &service));
     process_move_to(&bench->cpus);

@@ -2,9 +2,9 @@
  * of one plain connection doing the same work. This process is the first user. Its neighbour is a
  * child, and becoming another user takes root.
  *
- * The neighbour drives all of its connections from one thread, or has a thread for each. Those
- * threads take CPU time from the pool and from this process unless they have cores of their own,
- * which is the kernel's to share and not the daemon's. */
+ * The neighbour drives all of its connections from one thread, or has a thread for each. It has a
+ * core to itself, and the daemon and this process have another. So what is measured is how the
+ * daemon shares its time, and not how the kernel shares cores among 64 threads and one. */
 #include "bench/harness/die.h"
 #include "bench/harness/histogram.h"
 #include "bench/harness/process.h"
@@ -28,7 +28,7 @@ enum {
     WARM_UP_DIVISOR = 4 /* of a trial */
 };
 
-#define TRIAL_NS (500 * MILLISECOND_NS)
+#define TRIAL_NS (200 * MILLISECOND_NS)
 
 enum {
     PLAIN,
@@ -60,6 +60,7 @@ struct progress {
 
 struct neighbour {
     const struct service *daemon;
+    const cpu_set_t *core;
     const struct load *load;
     struct workload workload;
     amxgemm_weight_desc weight;
@@ -116,6 +117,7 @@ static pid_t start_neighbour(struct neighbour *neighbour, int connections)
     pid_t child = process_fork();
     if (child > 0)
         return child;
+    process_move_to(neighbour->core);
     /* A change of user clears the signal that would end the child with its parent. */
     if (setuid(NEIGHBOUR_UID) != 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0)
         die("cannot become user %d: %m", NEIGHBOUR_UID);
@@ -202,15 +204,17 @@ static amxgemm_weight_id publish(const struct service *daemon, const struct work
 
 void bench_users(const struct bench *bench)
 {
-    if (geteuid() != 0) {
-        printf("\nThe suite users is left out: acting as another user takes root.\n");
+    if (geteuid() != 0 || bench->core_count < 2) {
+        printf("\nThe suite users is left out: it takes root, and two cores.\n");
         return;
     }
     struct service daemon;
-    service_start(&daemon, bench);
+    service_start_on(&daemon, bench, &bench->cores[0]);
+    process_move_to(&bench->cores[0]);
     struct workload workload = bench_shape(bench, 1, WIDTH, WIDTH);
     amxgemm_weight_id weight = publish(&daemon, &workload);
-    struct neighbour neighbour = {.daemon = &daemon, .options = amxgemm_options_init()};
+    struct neighbour neighbour = {
+        .daemon = &daemon, .core = &bench->cores[1], .options = amxgemm_options_init()};
     neighbour.progress = mmap(NULL, sizeof *neighbour.progress, PROT_READ | PROT_WRITE,
                               MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (neighbour.progress == MAP_FAILED)
@@ -235,5 +239,6 @@ void bench_users(const struct bench *bench)
     }
     json_object_set_new(bench->results, "users", rows);
     munmap(neighbour.progress, sizeof *neighbour.progress);
+    process_move_to(&bench->cpus);
     service_stop(&daemon);
 }
