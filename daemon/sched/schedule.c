@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 struct user_entry {
-    const struct account *account;
+    uid_t uid;
     struct user user;
 };
 
@@ -24,22 +24,22 @@ void schedule_clear(struct schedule *schedule)
     tdestroy(schedule->users, free);
 }
 
-static int compare_accounts(const void *left, const void *right)
+static int compare_users(const void *left, const void *right)
 {
-    uid_t a = ((const struct user_entry *)left)->account->uid;
-    uid_t b = ((const struct user_entry *)right)->account->uid;
+    uid_t a = ((const struct user_entry *)left)->uid;
+    uid_t b = ((const struct user_entry *)right)->uid;
     return (a > b) - (a < b);
 }
 
-/* A user lasts as its account does, so that connecting anew sheds no debt. Without memory for one,
+/* A user outlasts its connections, so that connecting anew sheds no debt. Without memory for one,
  * the queue is served with the daemon's own work. */
 static struct user *user_for(struct schedule *schedule, const struct account *account)
 {
     struct user_entry *fresh = account ? malloc(sizeof *fresh) : NULL;
     if (!fresh)
         return &schedule->background;
-    *fresh = (struct user_entry){account, {.share = account->share}};
-    struct user_entry **found = tsearch(fresh, &schedule->users, compare_accounts);
+    *fresh = (struct user_entry){account->uid, {.share = account->share}};
+    struct user_entry **found = tsearch(fresh, &schedule->users, compare_users);
     if (!found || *found != fresh)
         free(fresh);
     if (schedule->background.share > BACKGROUND_SHARE * account->share)

@@ -184,6 +184,7 @@ bool tenant_resolve(const struct tenant *tenant, const struct wire_matrix *matri
     *operand = (struct operand){0};
     shape.ld = matrix->ld;
     struct extent extent;
+    failure->is_shortage = false;
     failure->status = extent_measure(&extent, &shape, failure->message, sizeof failure->message);
     if (failure->status != AMXGEMM_OK || extent.rows == 0)
         return failure->status == AMXGEMM_OK;
