@@ -113,7 +113,8 @@ static double decode_f16(uint16_t bits)
 {
     int exponent = bits >> 10 & 31;
     int fraction = bits & 1023;
-    double finite = exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);
+    double finite =
+        0x1p-25 * (exponent ? (1024 + fraction) * (INT64_C(1) << exponent) : 2 * fraction);
     double magnitude = exponent < 31 ? finite : fraction ? NAN : INFINITY;
     return bits >> 15 ? -magnitude : magnitude;
 }
@@ -164,12 +165,22 @@ void matrix_fill(const struct matrix *matrix, double value)
             matrix_set(matrix, row, column, value);
 }
 
+/* The numbers of erand48, without a call for each. */
+static double next_fraction(uint64_t *state)
+{
+    *state = (*state * 0x5DEECE66D + 0xB) & ((UINT64_C(1) << 48) - 1);
+    return (double)(int64_t)*state * 0x1p-48;
+}
+
 void matrix_randomise(const struct matrix *matrix, struct random *random)
 {
+    uint64_t state = 0;
+    memcpy(&state, random->state, sizeof random->state);
     bool bytes = element_bytes(matrix->dtype) == 1;
     for (int64_t row = 0; row < matrix->rows; row++)
         for (int64_t column = 0; column < matrix->columns; column++)
-            matrix_set(matrix, row, column, erand48(random->state) * (bytes ? 256 : 2) - !bytes);
+            matrix_set(matrix, row, column, next_fraction(&state) * (bytes ? 256 : 2) - !bytes);
+    memcpy(random->state, &state, sizeof random->state);
 }
 
 static bool is_gap(const char *from, const char *to)

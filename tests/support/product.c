@@ -1,8 +1,10 @@
 /* The oracle: a plain loop in double, which holds every integer sum exactly. */
 #include "tests/support/matrix.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #define F32_ROUNDOFF 0x1p-24
 
@@ -11,8 +13,12 @@ static double as_bf16(double value)
 {
     if (!isnormal(value))
         return value;
-    double unit = ldexp(1, ilogb(value) - 7);
-    double rounded = nearbyint(value / unit) * unit;
+    const uint64_t unit = UINT64_C(1) << (DBL_MANT_DIG - 8);
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    bits = (bits + unit / 2 - !(bits & unit)) & -unit;
+    double rounded;
+    memcpy(&rounded, &bits, sizeof rounded);
     return fabs(rounded) < 0x1p-126 ? 0 : rounded;
 }
 
