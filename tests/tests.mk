@@ -27,12 +27,28 @@ export AMXGEMM_BUILD := $(abspath $(BUILD))
 
 # The oracle's loop does as much arithmetic as the kernels, on its own copies of the matrices.
 $(BUILD)/obj/tests/support/product.o: override SANITIZERS :=
-$(BUILD)/obj/tests/support/product.o: override CFLAGS := -O2 -g
+$(BUILD)/obj/tests/support/product.o: override CFLAGS := -O3 -g1 -fassociative-math -fno-signed-zeros
+# Most of a test's time goes on single elements, whose functions -fPIC would keep from being inlined.
+$(BUILD)/obj/tests/support/matrix.o: override CFLAGS := -O3 -g1 -fno-semantic-interposition
 
 # Checks on every scope and on every addition to a pointer would keep the kernels' sums in memory,
 # and make them eight times slower again. Their loads and stores are still checked.
-LIGHTER_CHECKS := -O2 -fno-sanitize=pointer-overflow -fno-sanitize-address-use-after-scope
-$(KERNEL_OBJECTS): EXTRA_FLAGS += $(if $(SANITIZERS),$(LIGHTER_CHECKS))
+LIGHTER_CHECKS := -fno-sanitize=pointer-overflow -fno-sanitize-address-use-after-scope
+# Instrumented, a kernel takes up to half a minute to compile at -O2. Only those that the tests
+# spend longest in win that back.
+BUSY_KERNELS := $(filter %_portable.o $(BUILD)/obj/daemon/gemm/formats/f32/%,$(KERNEL_OBJECTS))
+$(KERNEL_OBJECTS): EXTRA_FLAGS += $(if $(SANITIZERS),$(LIGHTER_CHECKS) \
+	$(if $(filter $@,$(BUSY_KERNELS)),-O2,-O1))
+
+# A build that would not instrument the kernels takes them ready-made from another.
+ifdef KERNELS_FROM
+$(KERNEL_OBJECTS): $(BUILD)/%: $(KERNELS_FROM)/%
+	@mkdir -p $(@D) && cp $< $@
+endif
+
+.PHONY: kernels
+kernels: $(KERNEL_OBJECTS)
+	@:
 
 # $(call run_each,programs) runs every one, and fails at the end if any did.
 run_each = @failed=; for program in $1; do $$program || failed="$$failed $$program"; done; \
@@ -118,24 +134,28 @@ test-soak: $(BUILD)/tests/service/sharing/test_soak $(BUILD)/amxgemmd
 # ThreadSanitizer cannot see into TBB, and would take the tasks that it passes on for races. The
 # kernels touch only what the code around them does too.
 ifeq ($(SANITIZE),thread)
-$(BUILD)/obj/daemon/platform/arena.o $(KERNEL_OBJECTS): override SANITIZERS :=
+$(BUILD)/obj/daemon/platform/arena.o: override SANITIZERS :=
 endif
 RACE_TESTS := $(BUILD)/tests/unit/test_pool $(BUILD)/tests/unit/test_ring $(CONCURRENCY_TESTS)
-RACE_BUILD := BUILD=$(BUILD)/races SANITIZE=thread CFLAGS="-O1 -g1"
+RACE_BUILD := BUILD=$(BUILD)/races SANITIZE=thread CFLAGS="-O1 -g1" KERNELS_FROM=$(BUILD)
 # Each of the many daemons would otherwise sleep for a second as it exits.
 RACE_OPTIONS := halt_on_error=1 atexit_sleep_ms=0 suppressions=$(abspath tests/races.supp)
 
-.PHONY: test-races race-programs race-runs
-test-races:
+.PHONY: build-races test-races race-programs race-runs
+build-races:
 	@.ci/packages install build test
+	@$(MAKE) $(PARALLEL) kernels
 	@$(MAKE) $(PARALLEL) $(RACE_BUILD) race-programs
+
+test-races: build-races
 	@TSAN_OPTIONS="$(RACE_OPTIONS)" $(MAKE) $(RACE_BUILD) race-runs
 
 race-programs: $(RACE_TESTS) $(BUILD)/amxgemmd
 race-runs:
 	$(call run_each,$(RACE_TESTS))
 
-$(BUILD)/tests/builds/digest: $(BUILD)/obj/tests/builds/digest.o $(UNIT_ARCHIVES)
+$(BUILD)/tests/builds/digest: $(BUILD)/obj/tests/builds/digest.o \
+		$(BUILD)/obj/daemon/sched/runner.o $(ENGINE_OBJECTS) $(PROTO_OBJECTS) $(BUILD)/obj/helpers.a
 	$(call link,-lcmocka $(DAEMON_LIBRARIES))
 
 $(BUILD)/digest.txt: $(BUILD)/tests/builds/digest $(EMULATOR)

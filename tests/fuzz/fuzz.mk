@@ -9,11 +9,12 @@
 FUZZ_SOURCES := $(wildcard tests/fuzz/*/fuzz_*.c)
 FUZZ ?= $(patsubst fuzz_%.c,%,$(notdir $(FUZZ_SOURCES)))
 FUZZ_BUILD := BUILD=$(BUILD)/fuzz CC=clang CXX=clang++ CFLAGS="-O1 -g1" CXXFLAGS=-O0 \
-	SANITIZE=address,undefined
+	SANITIZE=address,undefined KERNELS_FROM=$(BUILD)
 
 .PHONY: test-fuzz
 test-fuzz:
 	@.ci/packages install build fuzz
+	@$(MAKE) $(PARALLEL) kernels
 	@$(MAKE) $(PARALLEL) --keep-going $(FUZZ_BUILD) FUZZING=1 $(FUZZ:%=fuzz-%)
 
 ifdef FUZZING
@@ -25,10 +26,9 @@ $(addprefix $(BUILD)/obj/,$(addsuffix /%.o,$(FUZZ_GUIDES))): \
 
 # The kernels see only packed copies, and only the portable ones run. Neither oneDNN nor TBB gets
 # any input. Instrumenting them would only slow the build.
-FUZZ_BYSTANDERS := $(KERNEL_OBJECTS) \
-	$(addprefix $(BUILD)/obj/daemon/,gemm/onednn/%.o platform/arena.o)
+FUZZ_BYSTANDERS := $(addprefix $(BUILD)/obj/daemon/,gemm/onednn/%.o platform/arena.o)
 $(FUZZ_BYSTANDERS): override SANITIZERS :=
-$(FUZZ_BYSTANDERS): override CFLAGS = $(if $(findstring portable,$@),-O2,-O0)
+$(FUZZ_BYSTANDERS): override CFLAGS := -O0
 
 fuzz_programs_in = $(patsubst $1/%.c,$(BUILD)/%,$(wildcard $1/fuzz_*.c))
 fuzz_helpers_in = $(filter-out $(BUILD)/obj/$1/fuzz_%,$(call objects_in,$1 tests/fuzz))
