@@ -200,7 +200,7 @@ static void settle_on_node(struct bench *bench)
     bench->cores = cores;
     bench->core_count = topology_find_cores("", &placement.cpus, cores);
     struct memory memory;
-    memory_open(&memory, placement.bind_errno == 0 ? placement.node : MEMORY_ALL_NODES);
+    memory_open(&memory, "", placement.bind_errno == 0 ? placement.node : MEMORY_ALL_NODES);
     bench->memory_bytes = memory_tightest(&memory)->bytes;
     memory_close(&memory);
     bench->threads = placement.threads;

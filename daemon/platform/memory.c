@@ -5,6 +5,7 @@
 #include "daemon/platform/cgroup.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,13 +19,41 @@
 /* The keys before a report's figures. */
 struct usage_format {
     const char *anonymous, *shared;
+    const char *active_anonymous, *inactive_anonymous, *unevictable; /* the kernel's lists */
+    const char *slab, *page_tables;
     int64_t unit;
     bool can_swap; /* a cgroup may be denied the machine's swap */
 };
 
-static const struct usage_format meminfo = {"AnonPages:", "Shmem:", KIB, true};
-static const struct usage_format cgroup_v1 = {"\ntotal_rss ", "\ntotal_shmem ", 1, false};
-static const struct usage_format cgroup_v2 = {"\nanon ", "\nshmem ", 1, false};
+static const struct usage_format meminfo = {"AnonPages:",
+                                            "Shmem:",
+                                            "Active(anon):",
+                                            "Inactive(anon):",
+                                            "Unevictable:",
+                                            "SUnreclaim:",
+                                            "PageTables:",
+                                            KIB,
+                                            true};
+static const struct usage_format cgroup_v1 = {"\ntotal_rss ",
+                                              "\ntotal_shmem ",
+                                              "\ntotal_active_anon ",
+                                              "\ntotal_inactive_anon ",
+                                              "\ntotal_unevictable ",
+                                              NULL,
+                                              NULL,
+                                              1,
+                                              false};
+static const struct usage_format cgroup_v2 = {"\nanon ",
+                                              "\nshmem ",
+                                              "\nactive_anon ",
+                                              "\ninactive_anon ",
+                                              "\nunevictable ",
+                                              "\nslab_unreclaimable ",
+                                              "\npagetables ",
+                                              1,
+                                              false};
+
+static const int64_t pool_page_bytes[MEMORY_POOLS] = {2 * MIB, 1024 * MIB};
 
 /* It starts with a newline, so that a key can ask for the start of any line. */
 struct report {
@@ -40,18 +69,54 @@ static void read_report(struct report *report, int descriptor)
 
 static int64_t figure(const struct report *report, const char *key)
 {
-    const char *found = strstr(report->text, key);
+    const char *found = key ? strstr(report->text, key) : NULL;
     return found ? strtoll(found + strlen(key), NULL, 10) : 0;
 }
 
-static struct memory_bound open_node(int node)
+static int open_report(const char *folder, const char *name)
 {
-    char path[64] = "/proc/meminfo";
-    if (node != MEMORY_ALL_NODES)
-        snprintf(path, sizeof path, "/sys/devices/system/node/node%d/meminfo", node);
+    char path[PATH_MAX + NAME_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+static int open_node_report(const char *root, int node, const char *machine_folder,
+                            const char *name)
+{
+    char folder[PATH_MAX];
+    if (node == MEMORY_ALL_NODES)
+        snprintf(folder, sizeof folder, "%s/%s", root, machine_folder);
+    else
+        snprintf(folder, sizeof folder, "%s/sys/devices/system/node/node%d", root, node);
+    return open_report(folder, name);
+}
+
+static void open_pools(struct memory *memory, const char *root, int node)
+{
+    for (int i = 0; i < MEMORY_POOLS; i++) {
+        char name[64];
+        snprintf(name, sizeof name, "hugepages/hugepages-%dkB/nr_hugepages",
+                 (int)(pool_page_bytes[i] / KIB));
+        memory->pools[i] = open_node_report(root, node, "sys/kernel/mm", name);
+    }
+}
+
+static int64_t measure_pools(const struct memory *memory)
+{
+    int64_t bytes = 0;
+    for (int i = 0; i < MEMORY_POOLS; i++) {
+        struct report report;
+        read_report(&report, memory->pools[i]);
+        bytes += figure(&report, "\n") * pool_page_bytes[i];
+    }
+    return bytes;
+}
+
+static struct memory_bound open_node(const char *root, int node)
+{
     struct memory_bound bound = {
         .name = node == MEMORY_ALL_NODES ? "the machine's memory" : "the node's memory",
-        .report = open(path, O_RDONLY | O_CLOEXEC),
+        .report = open_node_report(root, node, "proc", "meminfo"),
         .format = &meminfo,
     };
     struct report report;
@@ -62,9 +127,9 @@ static struct memory_bound open_node(int node)
     return bound;
 }
 
-static struct memory_bound open_cgroup(void)
+static struct memory_bound open_cgroup(const char *root)
 {
-    struct cgroup_limits limits = cgroup_read_limits("");
+    struct cgroup_limits limits = cgroup_read_limits(root);
     struct memory_bound bound = {"the cgroup's limit", UNBOUNDED, -1, &cgroup_v2};
     if (limits.memory_bytes >= UNBOUNDED)
         return bound;
@@ -77,37 +142,36 @@ static struct memory_bound open_cgroup(void)
     return bound;
 }
 
-void memory_open(struct memory *memory, int node)
+void memory_open(struct memory *memory, const char *root, int node)
 {
     *memory = (struct memory){
-        .node = open_node(node),
-        .cgroup = open_cgroup(),
+        .node = open_node(root, node),
+        .cgroup = open_cgroup(root),
         .address_space = {"what ulimit -v leaves", UNBOUNDED, .report = -1},
-        .own_report = open("/proc/self/status", O_RDONLY | O_CLOEXEC),
+        .own_report = open_report(root, "proc/self/status"),
     };
+    open_pools(memory, root, node);
+    memory->first_pool_bytes = measure_pools(memory);
+    memory->node.bytes -= memory->first_pool_bytes;
     memory_bound_by_addresses(memory);
 }
 
 void memory_close(struct memory *memory)
 {
-    const int reports[] = {memory->node.report, memory->cgroup.report, memory->own_report};
+    const int reports[] = {memory->node.report, memory->cgroup.report, memory->own_report,
+                           memory->pools[0], memory->pools[1]};
     for (size_t i = 0; i < sizeof reports / sizeof *reports; i++)
         if (reports[i] >= 0)
             close(reports[i]);
 }
 
-static int64_t own_figure(const struct memory *memory, const char *key)
-{
-    struct report report;
-    read_report(&report, memory->own_report);
-    return figure(&report, key) * KIB;
-}
-
 void memory_bound_by_addresses(struct memory *memory)
 {
+    struct report status;
+    read_report(&status, memory->own_report);
     struct rlimit limit;
     if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < UNBOUNDED)
-        memory->address_space.bytes = (int64_t)limit.rlim_cur - own_figure(memory, "\nVmSize:");
+        memory->address_space.bytes = (int64_t)limit.rlim_cur - figure(&status, "\nVmSize:") * KIB;
 }
 
 const struct memory_bound *memory_tightest(const struct memory *memory)
@@ -117,28 +181,50 @@ const struct memory_bound *memory_tightest(const struct memory *memory)
     return memory->address_space.bytes < bound->bytes ? &memory->address_space : bound;
 }
 
-static int64_t left_by_others(const struct memory_bound *bound, int64_t own_anonymous_bytes,
-                              int64_t own_shared_bytes)
+/* Of this process's memory, the bytes that the reports count. */
+struct own_use {
+    int64_t anonymous, shared, page_tables;
+};
+
+/* No report has a figure for them. But anonymous and shared pages are on the anonymous lists or the
+ * unevictable one, and whatever else is there belongs to a file. */
+static int64_t locked_file_bytes(const struct report *report, const struct usage_format *format)
+{
+    int64_t unevictable = figure(report, format->unevictable);
+    int64_t listed = figure(report, format->active_anonymous) +
+                     figure(report, format->inactive_anonymous) + unevictable;
+    int64_t rest = listed - figure(report, format->anonymous) - figure(report, format->shared);
+    return clamp(rest, 0, unevictable) * format->unit;
+}
+
+static int64_t left_by_others(const struct memory_bound *bound, struct own_use own)
 {
     if (bound->report < 0)
         return bound->bytes;
     const struct usage_format *format = bound->format;
     struct report report;
     read_report(&report, bound->report);
-    int64_t taken =
-        larger(figure(&report, format->anonymous) * format->unit - own_anonymous_bytes, 0) +
-        larger(figure(&report, format->shared) * format->unit - own_shared_bytes, 0);
+    int64_t swappable =
+        larger(figure(&report, format->anonymous) * format->unit - own.anonymous, 0) +
+        larger(figure(&report, format->shared) * format->unit - own.shared, 0);
+    int64_t pinned =
+        locked_file_bytes(&report, format) + figure(&report, format->slab) * format->unit +
+        larger(figure(&report, format->page_tables) * format->unit - own.page_tables, 0);
 
     struct sysinfo machine;
     if (format->can_swap && sysinfo(&machine) == 0)
-        taken = larger(taken - (int64_t)machine.freeswap * machine.mem_unit, 0);
-    return bound->bytes - taken;
+        swappable = larger(swappable - (int64_t)machine.freeswap * machine.mem_unit, 0);
+    return bound->bytes - swappable - pinned;
 }
 
 int64_t memory_measure(const struct memory *memory, int64_t own_shared_bytes)
 {
-    int64_t own_anonymous_bytes = own_figure(memory, "\nRssAnon:");
-    int64_t on_node = left_by_others(&memory->node, own_anonymous_bytes, own_shared_bytes);
-    int64_t in_cgroup = left_by_others(&memory->cgroup, own_anonymous_bytes, own_shared_bytes);
+    struct report status;
+    read_report(&status, memory->own_report);
+    struct own_use own = {figure(&status, "\nRssAnon:") * KIB, own_shared_bytes,
+                          figure(&status, "\nVmPTE:") * KIB};
+    int64_t pool_growth = larger(measure_pools(memory) - memory->first_pool_bytes, 0);
+    int64_t on_node = left_by_others(&memory->node, own) - pool_growth;
+    int64_t in_cgroup = left_by_others(&memory->cgroup, own);
     return smaller(smaller(on_node, in_cgroup), memory->address_space.bytes);
 }

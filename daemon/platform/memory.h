@@ -14,17 +14,21 @@ struct memory_bound {
     const struct usage_format *format;
 };
 
+enum {
+    MEMORY_ALL_NODES = -1,
+    MEMORY_POOLS = 2 /* of reserved huge pages, one for each size that x86-64 has */
+};
+
 /* Its files stay open, so it can measure when clients have taken every descriptor. */
 struct memory {
     struct memory_bound node, cgroup, address_space;
     int own_report;
+    int pools[MEMORY_POOLS];
+    int64_t first_pool_bytes; /* which the node's bound leaves out */
 };
 
-enum {
-    MEMORY_ALL_NODES = -1
-};
-
-void memory_open(struct memory *memory, int node);
+/* `root` is put before /proc and /sys: "" for the running system. */
+void memory_open(struct memory *memory, const char *root, int node);
 void memory_close(struct memory *memory);
 
 /* Takes what is left of RLIMIT_AS as a bound. Call it again once the stacks and the workspace
@@ -33,9 +37,9 @@ void memory_bound_by_addresses(struct memory *memory);
 
 const struct memory_bound *memory_tightest(const struct memory *memory);
 
-/* What other programs leave of the memory just now. The kernel can reclaim their file cache, so
- * only their anonymous and shared memory counts. The caller knows `own_shared_bytes` of the latter
- * to be its own. Any thread may call. */
+/* What other programs and the kernel leave of the memory just now. What can be reclaimed, such as
+ * the file cache, does not count. The caller knows `own_shared_bytes` of the shared memory to be
+ * its own. Any thread may call. */
 int64_t memory_measure(const struct memory *memory, int64_t own_shared_bytes);
 
 #endif

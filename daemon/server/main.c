@@ -116,7 +116,7 @@ static bool serve(const struct options *options, const struct placement *placeme
         .grace_seconds = options->grace_seconds,
     };
     struct memory memory;
-    memory_open(&memory, placement->bind_errno == 0 ? placement->node : MEMORY_ALL_NODES);
+    memory_open(&memory, "", placement->bind_errno == 0 ? placement->node : MEMORY_ALL_NODES);
     bool served = run_within(&memory, config, options->engine, failure);
     memory_close(&memory);
     notifier_close(&notifier);

@@ -1,6 +1,7 @@
 /* The daemon fits itself to the machine: its cores, its cgroup and its instruction sets. */
 #include "daemon/platform/cgroup.h"
 #include "daemon/platform/cpu.h"
+#include "daemon/platform/memory.h"
 #include "daemon/platform/topology.h"
 #include "tests/unit/rig.h"
 
@@ -81,6 +82,50 @@ static void no_quota_is_no_limit(void **state)
     assert_int_equal(cgroup_read_limits(*state).cpus, INT64_MAX);
 }
 
+#define NODE "sys/devices/system/node/node1/"
+
+static void reserved_huge_pages_are_not_free_memory(void **state)
+{
+    write_file(*state, NODE "meminfo", "Node 1 MemTotal: 8388608 kB\n");
+    write_file(*state, NODE "hugepages/hugepages-2048kB/nr_hugepages", "512\n");
+    write_file(*state, NODE "hugepages/hugepages-1048576kB/nr_hugepages", "3\n");
+    struct memory memory;
+    memory_open(&memory, *state, 1);
+    assert_int_equal(memory_tightest(&memory)->bytes, 4096 * MIB);
+    write_file(*state, NODE "hugepages/hugepages-1048576kB/nr_hugepages", "4\n");
+    assert_int_equal(memory_measure(&memory, 0), 3072 * MIB);
+    memory_close(&memory);
+
+    write_file(*state, "proc/meminfo", "MemTotal: 8388608 kB\n");
+    write_file(*state, "sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages", "1024\n");
+    memory_open(&memory, *state, MEMORY_ALL_NODES);
+    assert_int_equal(memory_measure(&memory, 0), 6144 * MIB);
+    memory_close(&memory);
+}
+
+/* The anonymous memory is our own, and 300 kB of it are locked, beside 200 kB of files. */
+static void what_the_kernel_cannot_reclaim_is_taken(void **state)
+{
+    write_file(*state, "proc/self/status", "RssAnon: 1000 kB\nVmPTE: 4 kB\n");
+    write_file(*state, NODE "meminfo",
+               "Node 1 MemTotal: 100000 kB\nNode 1 Active(anon): 600 kB\n"
+               "Node 1 Inactive(anon): 100 kB\nNode 1 Active(file): 50000 kB\n"
+               "Node 1 Unevictable: 500 kB\nNode 1 AnonPages: 1000 kB\nNode 1 PageTables: 34 kB\n"
+               "Node 1 SReclaimable: 9000 kB\nNode 1 SUnreclaim: 7000 kB\n");
+    struct memory memory;
+    memory_open(&memory, *state, 1);
+    assert_int_equal(memory_measure(&memory, 0), (100000 - 7000 - 200 - 30) * KIB);
+    memory_close(&memory);
+
+    write_file(*state, "proc/self/cgroup", "0::/a\n");
+    write_file(*state, "sys/fs/cgroup/a/memory.max", "1000000\n");
+    write_file(*state, "sys/fs/cgroup/a/memory.stat",
+               "anon 0\nfile 9000\npagetables 4126\nunevictable 200\nslab_unreclaimable 7000\n");
+    memory_open(&memory, *state, 1);
+    assert_int_equal(memory_measure(&memory, 0), 1000000 - 7000 - 200 - 30);
+    memory_close(&memory);
+}
+
 static void hardware_threads_of_one_core_count_once(void **state)
 {
     for (int cpu = 0; cpu < 8; cpu++) {
@@ -148,6 +193,8 @@ int main(void)
         IN_ROOT(the_l3_is_as_sysfs_says_or_else_absent),
         IN_ROOT(a_container_on_version_1_sees_its_group_at_the_mount_point),
         IN_ROOT(no_quota_is_no_limit),
+        IN_ROOT(reserved_huge_pages_are_not_free_memory),
+        IN_ROOT(what_the_kernel_cannot_reclaim_is_taken),
         IN_ROOT(hardware_threads_of_one_core_count_once),
         cmocka_unit_test(malformed_cpu_lists_are_refused),
         cmocka_unit_test(part_of_avx512_gets_the_best_that_it_has),
