@@ -12,7 +12,6 @@ struct lifeline {
     struct holder holder; /* first, so that a tenant's leads here */
     struct lifelines *lifelines;
     LIST_ENTRY(lifeline) link;
-    uint64_t inode;
     int tenants;
     bool is_cut;
     uv_poll_t poll;
@@ -50,13 +49,13 @@ static void on_cut(uv_poll_t *poll, int status, int events)
 }
 
 /* Returns 0 unless it is the reading end of a pipe. Nothing here waits for a file system. */
-static uint64_t inode_of(int pipe)
+static uint32_t inode_of(int pipe)
 {
     struct statx file;
     bool is_pipe = fcntl(pipe, F_GETPIPE_SZ) > 0 &&
                    (fcntl(pipe, F_GETFL) & O_ACCMODE) == O_RDONLY &&
                    statx(pipe, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &file) == 0;
-    return is_pipe ? file.stx_ino : 0;
+    return is_pipe ? (uint32_t)file.stx_ino : 0;
 }
 
 static struct lifeline *create(struct lifelines *lifelines, int pipe, struct failure *failure)
@@ -71,9 +70,9 @@ static struct lifeline *create(struct lifelines *lifelines, int pipe, struct fai
         free(lifeline);
         return NULL;
     }
-    lifeline->holder = (struct holder){.roster = &lifelines->commons->roster, .lifeline = copy};
+    lifeline->holder = (struct holder){
+        .roster = &lifelines->commons->roster, .lifeline = copy, .inode = inode_of(pipe)};
     lifeline->lifelines = lifelines;
-    lifeline->inode = inode_of(pipe);
     lifeline->poll.data = lifeline;
     uv_poll_start(&lifeline->poll, UV_READABLE, on_cut);
     LIST_INSERT_HEAD(&lifelines->all, lifeline, link);
@@ -86,7 +85,7 @@ static struct lifeline *create(struct lifelines *lifelines, int pipe, struct fai
 static struct lifeline *find_or_create(struct lifelines *lifelines, struct account *account,
                                        int pipe, struct failure *failure)
 {
-    uint64_t inode = inode_of(pipe);
+    uint32_t inode = inode_of(pipe);
     if (inode == 0) {
         failure_set(failure, AMXGEMM_ERR_INVALID, "a lifeline must be the reading end of a pipe");
         return NULL;
@@ -94,7 +93,7 @@ static struct lifeline *find_or_create(struct lifelines *lifelines, struct accou
     int64_t count = 0;
     struct lifeline *lifeline;
     LIST_FOREACH (lifeline, &lifelines->all, link) {
-        if (lifeline->holder.account == account && lifeline->inode == inode)
+        if (lifeline->holder.account == account && lifeline->holder.inode == inode)
             return lifeline;
         count += lifeline->holder.account == account;
     }
@@ -150,14 +149,16 @@ static bool inherit(struct lifelines *lifelines, const struct inheritance *inher
     return true;
 }
 
-/* A lifeline is missing if its daemon died before the service manager had heard of it. */
+/* A lifeline is missing if its daemon died before the service manager had heard of it. Two users
+ * who share a pipe have a lifeline each. */
 static struct holder *holder_of(struct lifelines *lifelines, struct roster_line line,
                                 struct failure *failure)
 {
     struct lifeline *lifeline;
     LIST_FOREACH (lifeline, &lifelines->all, link) {
         struct holder *holder = &lifeline->holder;
-        if (line.slot == KEEPER_NO_SLOT || line.slot != holder->slot)
+        if (line.pipe == 0 || line.pipe != holder->inode ||
+            (holder->account && holder->account->uid != line.uid))
             continue;
         if (!holder->account)
             holder->account = ledger_account(&lifelines->commons->ledger, line.uid, failure);

@@ -45,7 +45,7 @@ static bool record(struct holder *holder, const struct weight *weight, int64_t *
     if (holder->lifeline >= 0 && holder->slot == KEEPER_NO_SLOT &&
         !keeper_deposit_later(holder->roster->keeper, holder->lifeline, &holder->slot, failure))
         return false;
-    struct roster_line text = {weight->id, holder->slot, holder->account->uid};
+    struct roster_line text = {weight->id, holder->inode, holder->account->uid};
     return roster_add(holder->roster, text, line, failure);
 }
 

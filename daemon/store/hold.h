@@ -12,8 +12,9 @@ struct holder {
     struct hold_list holds;
     struct account *account; /* which is charged for them */
     struct roster *roster;
-    int lifeline; /* -1 if it is none */
-    int slot;     /* the lifeline's with the keeper, from its first hold on a named weight */
+    int lifeline;   /* -1 if it is none */
+    uint32_t inode; /* the lifeline's; pipes' numbers have 32 bits */
+    int slot;       /* the lifeline's with the keeper, from its first hold on a named weight */
 };
 
 /* Does nothing if the weight needs no holding, or if the holder has it already. */

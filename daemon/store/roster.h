@@ -14,7 +14,7 @@ enum {
 
 struct roster_line {
     amxgemm_weight_id weight; /* 0 in a free line */
-    int32_t slot;             /* the lifeline's with the keeper, or KEEPER_NO_SLOT */
+    uint32_t pipe; /* the lifeline's inode, or 0; its slot may still be another's to the manager */
     uint32_t uid;
 };
 

@@ -1,15 +1,17 @@
-/* Fuzzes the roster that an earlier daemon left. An input is its bytes. */
+/* Fuzzes the roster that an earlier daemon left. An input is its bytes, but names two pipes by
+ * small numbers. */
 #include "daemon/server/lifeline.h"
 #include "tests/fuzz/daemon/world.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
     MAX_LINES = 32,
 
-    /* The slots of two inherited lifelines. */
+    /* Two inherited lifelines, by their slots. */
     WHOLE = 2,
     CUT = 3,
 
@@ -21,6 +23,7 @@ enum {
 
 static uv_loop_t loop;
 static struct commons commons;
+static uint32_t inodes[CUT + 1];
 static struct stored_fd pipes[] = {{.name = "0", .is_pipe = true}, {.name = "1", .is_pipe = true}};
 
 void fuzz_set_up(void)
@@ -30,6 +33,9 @@ void fuzz_set_up(void)
         int ends[2];
         REQUIRE(pipe(ends) == 0);
         pipes[i].descriptor = ends[0];
+        struct stat file;
+        REQUIRE(fstat(ends[0], &file) == 0);
+        inodes[a64l(pipes[i].name)] = (uint32_t)file.st_ino;
         if (a64l(pipes[i].name) == CUT)
             close(ends[1]);
     }
@@ -48,12 +54,17 @@ static void add_weight(const char *name, uint32_t flags)
     content_release(content);
 }
 
-/* Only a weight whose recorded lifelines are all cut may go. */
+/* Only a weight whose recorded lifelines are all cut may go. A pipe is the first user's to claim
+ * it. */
 static bool must_stay(const struct roster_line *lines, size_t count, amxgemm_weight_id id)
 {
     bool is_recorded = false;
+    const struct roster_line *first = NULL;
     for (const struct roster_line *line = lines; line < lines + count; line++) {
-        if (line->weight == id && line->slot != CUT)
+        bool is_cut = line->pipe == inodes[CUT];
+        if (!first && is_cut && (line->weight == TRANSIENT || line->weight == OTHER_TRANSIENT))
+            first = line;
+        if (line->weight == id && !(is_cut && first && line->uid == first->uid))
             return true;
         is_recorded |= line->weight == id;
     }
@@ -65,6 +76,9 @@ void fuzz_run(const char *input, size_t bytes)
     struct roster_line lines[MAX_LINES] = {0};
     bytes = smaller((int64_t)bytes, sizeof lines);
     memcpy(lines, input, bytes);
+    for (struct roster_line *line = lines; line < lines + MAX_LINES; line++)
+        if (line->pipe < COUNT(inodes))
+            line->pipe = inodes[line->pipe];
 
     world_begin(&commons);
     add_weight("lasting", 0);
@@ -97,8 +111,9 @@ void fuzz_write_seeds(void)
         {TRANSIENT, WHOLE, WORLD_USER},
         {0, 0, 0},
         {OTHER_TRANSIENT, CUT, WORLD_ROOT},
+        {OTHER_TRANSIENT, CUT, WORLD_USER},
         {LASTING, WHOLE, WORLD_USER},
-        {OTHER_TRANSIENT, KEEPER_NO_SLOT, WORLD_OTHER_USER},
+        {OTHER_TRANSIENT, 0, WORLD_OTHER_USER},
     };
     for (size_t count = 0; count <= COUNT(lines); count++)
         fuzz_seed(lines, count * sizeof lines[0]);

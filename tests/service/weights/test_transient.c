@@ -210,6 +210,28 @@ static void a_reconnection_that_fails_loses_no_hold(void **state)
     problem_destroy(&problem);
 }
 
+static void a_holder_is_not_taken_for_one_whose_leaving_the_manager_has_missed(void **state)
+{
+    struct service *service = *state;
+    struct problem problem = transient_problem(service);
+    amxgemm_client *leaver = daemon_connect(&service->daemon);
+    look_up(leaver, "w");
+    manager_hear(service->setup.manager);
+    manager_set_deaf(service->setup.manager, true);
+    amxgemm_disconnect(leaver);
+    assert_eventually(daemon_figure(&service->daemon, "holds") == 1);
+
+    amxgemm_client *heir = daemon_connect(&service->daemon);
+    look_up(heir, "w");
+    assert_ok(amxgemm_unregister(service->client, problem.op.weight));
+    daemon_kill(&service->daemon);
+    manager_set_deaf(service->setup.manager, false);
+    service_revive(service, SIGKILL);
+    assert_solves(heir, &problem);
+    amxgemm_disconnect(heir);
+    problem_destroy(&problem);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -222,6 +244,7 @@ int main(void)
         MANAGED_TEST(a_holder_who_lets_go_does_not_drop_what_another_wants_for_good),
         MANAGED_TEST(a_holder_that_leaves_a_stalled_daemon_leaves_nothing_for_the_next),
         MANAGED_TEST(a_reconnection_that_fails_loses_no_hold),
+        MANAGED_TEST(a_holder_is_not_taken_for_one_whose_leaving_the_manager_has_missed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
