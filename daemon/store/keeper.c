@@ -1,5 +1,6 @@
 /* Names slots in base 64. All the names come back in one environment variable, which the kernel
- * limits to 128 KiB, so they may average no more than three characters. */
+ * limits to 128 KiB, so they may average no more than three characters. With every slot taken,
+ * 300 bytes are left for the names of the socket, the roster and the probe. */
 #include "daemon/store/keeper.h"
 
 #include "daemon/platform/log.h"
@@ -59,19 +60,33 @@ bool keeper_check_ready(struct keeper *keeper, struct failure *failure)
 
 typedef bool sender(struct notifier *notifier, const char *text, const int *descriptor);
 
-static bool deposit(struct keeper *keeper, sender *send, int descriptor, int *slot,
+/* Both give KEEPER_NO_SLOT if there is none. */
+static int first_free_slot(struct keeper *keeper)
+{
+    while (keeper->searched < KEEPER_LAST_WEIGHT_SLOT && keeper->is_taken[keeper->searched + 1])
+        keeper->searched++;
+    return keeper->searched < KEEPER_LAST_WEIGHT_SLOT ? keeper->searched + 1 : KEEPER_NO_SLOT;
+}
+
+static int last_free_slot(const struct keeper *keeper)
+{
+    int slot = KEEPER_LAST_SLOT;
+    while (slot != KEEPER_NO_SLOT && keeper->is_taken[slot])
+        slot--;
+    return slot;
+}
+
+static bool deposit(struct keeper *keeper, sender *send, int descriptor, int wanted, int *slot,
                     struct failure *failure)
 {
-    while (keeper->searched < KEEPER_LAST_SLOT && keeper->is_taken[keeper->searched + 1])
-        keeper->searched++;
-    if (keeper->searched == KEEPER_LAST_SLOT)
+    if (wanted == KEEPER_NO_SLOT)
         return FAIL(failure, AMXGEMM_ERR_LIMIT,
-                    "the descriptor store has its limit of %d weights and holders",
-                    KEEPER_LAST_SLOT);
+                    "the descriptor store is full, with %d named weights and clients that hold "
+                    "transient ones; drop some weights",
+                    keeper->count);
 
-    struct order order = order_for("FDSTORE=1\nFDPOLL=0", keeper->searched + 1);
-    if (send(keeper->notifier, order.text, &descriptor)) {
-        *slot = take_slot(keeper, ++keeper->searched);
+    if (send(keeper->notifier, order_for("FDSTORE=1\nFDPOLL=0", wanted).text, &descriptor)) {
+        *slot = take_slot(keeper, wanted);
         return true;
     }
     if (errno == EAGAIN)
@@ -83,14 +98,16 @@ static bool deposit(struct keeper *keeper, sender *send, int descriptor, int *sl
 bool keeper_deposit(struct keeper *keeper, int descriptor, int *slot, struct failure *failure)
 {
     *slot = KEEPER_NO_SLOT;
-    return !keeper->notifier || (keeper_check_ready(keeper, failure) &&
-                                 deposit(keeper, notifier_send_now, descriptor, slot, failure));
+    return !keeper->notifier ||
+           (keeper_check_ready(keeper, failure) &&
+            deposit(keeper, notifier_send_now, descriptor, first_free_slot(keeper), slot, failure));
 }
 
 bool keeper_deposit_later(struct keeper *keeper, int descriptor, int *slot, struct failure *failure)
 {
     *slot = KEEPER_NO_SLOT;
-    return !keeper->notifier || deposit(keeper, notifier_send, descriptor, slot, failure);
+    return !keeper->notifier ||
+           deposit(keeper, notifier_send, descriptor, last_free_slot(keeper), slot, failure);
 }
 
 /* A manager that has gone altogether must not keep memory from being freed. */

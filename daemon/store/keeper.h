@@ -8,7 +8,9 @@
 
 enum {
     KEEPER_NO_SLOT = 0,
-    KEEPER_LAST_SLOT = LEDGER_MAX_WEIGHTS /* a replacement counts as a weight until it is in */
+    KEEPER_LAST_WEIGHT_SLOT =
+        LEDGER_MAX_WEIGHTS, /* a replacement counts as a weight until it is in */
+    KEEPER_LAST_SLOT = KEEPER_LAST_WEIGHT_SLOT + 960 /* as many as there is room to name */
 };
 
 struct keeper {
@@ -31,8 +33,8 @@ bool keeper_deposit(struct keeper *keeper, int descriptor, int *slot, struct fai
 /* KEEPER_NO_SLOT is allowed here and below. */
 bool keeper_withdraw_now(struct keeper *keeper, int slot, struct failure *failure);
 
-/* The same as depositing, for a descriptor that the next daemon can do without. The manager may be
- * told later. */
+/* The same as depositing, for a lifeline, which the next daemon can do without. The manager may be
+ * told later. These take slots from the last down, and so the weights' only when theirs run out. */
 bool keeper_deposit_later(struct keeper *keeper, int descriptor, int *slot,
                           struct failure *failure);
 
