@@ -314,7 +314,7 @@ amxgemm_status amxgemm_wait_any(amxgemm_client *client, int timeout_ms, amxgemm_
 /* Stops a ticket's work and consumes it. That waits for the part that is being computed: a block
  * of C, or if the daemon has merged the ops with others, that one pass. Afterwards none of its
  * matrices is touched again. A C in a block is unspecified, and one in ordinary memory is as it
- * was. Errors: INVALID for a ticket that is consumed or being waited for. */
+ * was. Errors: INVALID as for amxgemm_wait; NO_MEMORY if a stalled daemon may yet write C. */
 amxgemm_status amxgemm_cancel(amxgemm_client *client, amxgemm_ticket ticket);
 
 /* A descriptor for poll or epoll, readable when amxgemm_wait_any has something to do. Call that

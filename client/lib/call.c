@@ -236,3 +236,11 @@ uint64_t calls_find_user(const struct calls *calls, uint64_t segment, bool as_ou
             return call_tag(call);
     return 0;
 }
+
+void calls_expose(struct calls *calls, uint64_t segment, const void *block)
+{
+    struct call *call;
+    TAILQ_FOREACH (call, &calls->unanswered, link)
+        if (uses(call, segment, true))
+            call->exposed_block = block;
+}

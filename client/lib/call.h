@@ -31,7 +31,8 @@ struct call {
     bool was_begun;         /* perhaps, by a daemon that was then lost */
     bool owes_cancel;
     bool accepted;
-    int64_t stamp; /* that came with the acceptance */
+    const void *exposed_block; /* of the caller's, that a stalled daemon may yet write for it */
+    int64_t stamp;             /* that came with the acceptance */
 
     amxgemm_status status;
     uint64_t generation; /* of the daemon with which it ended */
@@ -96,5 +97,8 @@ void calls_fail_all(struct calls *calls, const char *reason);
 /* The tag of a list of ops that uses a segment, or with `as_output`, has a C in it; 0 if none does.
  */
 uint64_t calls_find_user(const struct calls *calls, uint64_t segment, bool as_output);
+
+/* Gives each list that has a C in this segment its exposed_block. */
+void calls_expose(struct calls *calls, uint64_t segment, const void *block);
 
 #endif

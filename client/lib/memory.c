@@ -323,20 +323,29 @@ amxgemm_status memory_restore(struct memory *memory, const struct dial *dial, in
     return AMXGEMM_OK;
 }
 
+static bool remap(const struct memory *memory, const struct block *block, int sharing)
+{
+    const struct guarded_mapping *mapping = &block->mapping;
+    fork_block();
+    bool mapped = mmap(mapping->base, mapping->bytes, PROT_READ | PROT_WRITE,
+                       sharing | MAP_FIXED | MAP_NORESERVE, memory->memfd.number,
+                       (off_t)block->offset) != MAP_FAILED;
+    madvise(mapping->base, mapping->bytes, MADV_DONTFORK);
+    fork_allow();
+    return mapped;
+}
+
 /* Other threads may be using other parts of the block, so it cannot be copied to a new place. But a
  * private mapping of the same pages replaces it in one step, and a locked write that changes
  * nothing then has the kernel copy each page. */
 static void make_private(struct memory *memory, struct block *block)
 {
     const struct guarded_mapping *mapping = &block->mapping;
-    fork_block();
-    bool is_private = mmap(mapping->base, mapping->bytes, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, memory->memfd.number,
-                           (off_t)block->offset) != MAP_FAILED;
-    madvise(mapping->base, mapping->bytes, MADV_DONTFORK);
-    fork_allow();
-    if (!is_private)
+    if (!remap(memory, block, MAP_PRIVATE)) {
+        remap(memory, block, MAP_SHARED); /* the failure may have left a hole */
+        calls_expose(&memory->connection->calls, block->segment, mapping->base);
         return;
+    }
 
     uint64_t freed = 0;
     for (uint64_t at = 0; at < place_bytes(block);) {

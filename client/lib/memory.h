@@ -73,7 +73,8 @@ amxgemm_status memory_locate(struct memory *memory, const void *start, const str
  * pages. */
 amxgemm_status memory_restore(struct memory *memory, const struct dial *dial, int64_t deadline);
 
-/* Puts all that the caller can see out of the reach of a stalled daemon. */
+/* Puts all that the caller can see out of the reach of a stalled daemon, or else marks the calls
+ * that it may yet write for. */
 void memory_withdraw(struct memory *memory);
 
 #endif

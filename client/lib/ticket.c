@@ -147,12 +147,24 @@ static amxgemm_status send_ops(amxgemm_client *client, const amxgemm_op *ops, si
     return AMXGEMM_OK;
 }
 
+static amxgemm_status check_cut_off(const struct ticket *ticket)
+{
+    if (!ticket->call.exposed_block)
+        return AMXGEMM_OK;
+    return ERROR(NO_MEMORY,
+                 "the daemon stalled, and the system refused the memory to put the block at %p out "
+                 "of its reach, so it may yet write C; free that block",
+                 ticket->call.exposed_block);
+}
+
 /* For a ticket that is done and on no list. */
 static amxgemm_status collect(amxgemm_client *client, struct ticket *ticket)
 {
     amxgemm_status status = call_result(&ticket->call);
     if (status == AMXGEMM_OK)
         copies_write_back(&ticket->list.copies);
+    else if (ticket->call.exposed_block)
+        status = check_cut_off(ticket);
     else if (status == AMXGEMM_ERR_INVALID && ticket->withdrawals != client->memory.withdrawals)
         status = ERROR(UNAVAILABLE, "the daemon stalled while the ops were being prepared");
     destroy(client, ticket);
@@ -297,7 +309,7 @@ amxgemm_status amxgemm_wait_any(amxgemm_client *client, int timeout_ms, amxgemm_
     return collect(client, ticket);
 }
 
-/* However the call ends, its daemon has finished with the caller's memory or been cut off from it.
+/* However the call ends, its daemon has finished with the caller's memory, unless it has stalled.
  */
 amxgemm_status amxgemm_cancel(amxgemm_client *client, amxgemm_ticket ticket)
 {
@@ -314,8 +326,10 @@ amxgemm_status amxgemm_cancel(amxgemm_client *client, amxgemm_ticket ticket)
         withdraw(client, found);
     }
     connection_unlock(&client->connection);
-    if (status == AMXGEMM_OK)
-        destroy(client, found);
+    if (status != AMXGEMM_OK)
+        return status;
+    status = check_cut_off(found);
+    destroy(client, found);
     return status;
 }
 

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
 
 enum {
     STALL_MS = 400, /* far longer than a busy machine leaves a daemon without a core */
@@ -205,6 +206,30 @@ static void the_environment_sets_the_bound(void **state)
     kill(service->daemon.pid, SIGCONT);
 }
 
+static void a_block_that_cannot_be_made_private_is_reported(void **state)
+{
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    skip_because("a sanitizer cannot do without new private memory");
+#endif
+    struct service *service = *state;
+    amxgemm_client *client = connect_impatiently(service, AMXGEMM_TRANSPORT_AUTO);
+    amxgemm_op op = long_job_op(client);
+    const amxgemm_ticket tickets[] = {submit_long_job_of(client, op), submit_one(client, &op)};
+    freeze(service);
+
+    struct rlimit usual;
+    require(getrlimit(RLIMIT_DATA, &usual) == 0);
+    require(setrlimit(RLIMIT_DATA, &(struct rlimit){1, usual.rlim_max}) == 0);
+    amxgemm_status status = amxgemm_cancel(client, tickets[0]);
+    require(setrlimit(RLIMIT_DATA, &usual) == 0);
+    thaw(service);
+    assert_fails(status, NO_MEMORY, "may yet write C; free that block");
+    assert_fails(amxgemm_wait(client, tickets[1], -1), NO_MEMORY, "may yet write C");
+    assert_true(*(const float *)op.a == 0);
+    assert_ok(amxgemm_free(client, (void *)op.a));
+    assert_serves(client);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -215,6 +240,7 @@ int main(void)
         SERVICE_TEST(so_are_senders_who_have_filled_the_socket),
         SERVICE_TEST(a_long_job_never_times_out),
         SERVICE_TEST(the_environment_sets_the_bound),
+        SERVICE_TEST(a_block_that_cannot_be_made_private_is_reported),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
