@@ -67,17 +67,16 @@ struct bill {
     int64_t total;
 };
 
-/* What is asked for, and by whom. */
-struct claim {
-    const struct account *account;
-    enum resource resource;
-    int64_t amount, bytes;
-};
-
 static int64_t price_of(enum resource resource, int64_t amount)
 {
     return amount * prices[resource].bytes +
            (prices[resource].is_paged ? amount / PAGE_OVERHEAD_PART : 0);
+}
+
+static int64_t cost_of(const struct claim *claim)
+{
+    return price_of(claim->resource, claim->amount) +
+           (claim->is_item ? price_of(claim->resource - 1, 1) : 0);
 }
 
 static struct bill bill_for(const _Atomic int64_t used[RESOURCE_COUNT], int64_t foreign_bytes)
@@ -141,15 +140,21 @@ static void trim_heap(struct budget *budget, const struct ledger *ledger, const 
         budget->most_heap_bytes = bytes;
 }
 
-/* Our own shared memory is read first, so that what is freed meanwhile is not taken for others'. */
-static void measure(struct budget *budget, const struct ledger *ledger)
+/* What other programs have, but for so much of their shared memory. Our own is read first, so that
+ * what is freed meanwhile is not taken for theirs. */
+static int64_t measure_others(const struct budget *budget, const struct ledger *ledger,
+                              int64_t exempt_bytes)
 {
     int64_t shared_bytes = ledger->used[RESOURCE_WEIGHT_BYTES] + ledger->foreign_bytes -
                            ledger->used[RESOURCE_UNFILLED_BYTES] +
                            ledger->used[RESOURCE_BLOCK_BYTES];
     shared_bytes += reaper_pending_bytes(budget->reaper);
-    budget->others_bytes = budget->bytes - memory_measure(budget->memory, shared_bytes);
+    return budget->bytes - memory_measure(budget->memory, shared_bytes + exempt_bytes);
+}
 
+static void measure(struct budget *budget, const struct ledger *ledger)
+{
+    budget->others_bytes = measure_others(budget, ledger, 0);
     struct bill all = bill_for_all(ledger);
     budget->least_use_bytes = all.total;
     trim_heap(budget, ledger, &all);
@@ -180,7 +185,7 @@ static int64_t weight_shortfall(const struct budget *budget, const struct claim 
 {
     int64_t work = all->total - all->uses[USE_WEIGHTS];
     int64_t to_leave = larger(budget->spare_bytes - work, budget->spare_bytes / 2);
-    return all->total + claim->bytes + to_leave - capacity(budget, others_bytes);
+    return all->total + cost_of(claim) + to_leave - capacity(budget, others_bytes);
 }
 
 /* Kept weights and other programs can take more than there is, and work then has half of the spare:
@@ -188,16 +193,18 @@ static int64_t weight_shortfall(const struct budget *budget, const struct claim 
  *
  * Near the end, each use by each user must leave as much as it has, so that none shuts out the
  * rest. A large block must leave about its own size too. It often stands for a C in ordinary
- * memory, whose pages the client will get only when the result is copied out. */
+ * memory, whose pages the client will get only when the result is copied out. A block that has its
+ * pages already, as after a restart, needs to leave nothing. */
 static int64_t work_shortfall(const struct budget *budget, const struct claim *claim,
                               const struct bill *all, int64_t others_bytes)
 {
     int64_t weights = all->uses[USE_WEIGHTS];
     int64_t room = larger(capacity(budget, others_bytes) - weights, budget->spare_bytes / 2);
     int64_t held = price_of(claim->resource, claim->account->used[claim->resource]);
-    int64_t to_leave = smaller(held + claim->bytes, budget->spare_bytes / LAST_ROOM_PART);
-    to_leave = larger(to_leave, claim->bytes - budget->spare_bytes);
-    return all->total - weights + claim->bytes + to_leave - room;
+    int64_t fresh = price_of(claim->resource, claim->amount - claim->resident_bytes);
+    int64_t to_leave = fresh > 0 ? smaller(held + fresh, budget->spare_bytes / LAST_ROOM_PART) : 0;
+    to_leave = larger(to_leave, fresh - budget->spare_bytes);
+    return all->total - weights + cost_of(claim) + to_leave - room;
 }
 
 /* Positive if the claim does not fit, even once the reaper has caught up. */
@@ -287,23 +294,25 @@ static bool refuse(const struct budget *budget, const struct claim *claim, const
 
 /* Measuring takes system calls, so a steady flow of ops goes without. Two threads that race here
  * can pass the budget by one list of ops, which the spare covers. */
-bool budget_admit(struct budget *budget, const struct account *account, enum resource resource,
-                  int64_t amount, struct failure *failure)
+bool budget_admit(struct budget *budget, const struct claim *claim, struct failure *failure)
 {
-    const struct claim claim = {account, resource, amount, price_of(resource, amount)};
-    struct bill all = bill_for_all(account->ledger);
+    const struct ledger *ledger = claim->account->ledger;
+    struct bill all = bill_for_all(ledger);
     if (all.total < budget->least_use_bytes)
         budget->least_use_bytes = all.total;
-    int64_t growth = all.total + claim.bytes - budget->least_use_bytes;
-    int64_t missing_bytes = shortfall(budget, &claim, &all, budget->others_bytes);
-
-    if (missing_bytes > 0 || growth > budget->spare_bytes / MEASURING_PART) {
-        measure(budget, account->ledger);
-        all = bill_for_all(account->ledger);
-        missing_bytes = shortfall(budget, &claim, &all, budget->others_bytes);
+    int64_t growth = all.total + cost_of(claim) - budget->least_use_bytes;
+    bool is_short = shortfall(budget, claim, &all, budget->others_bytes) > 0;
+    if (is_short || growth > budget->spare_bytes / MEASURING_PART) {
+        measure(budget, ledger);
+        all = bill_for_all(ledger);
     }
+
+    int64_t others_bytes = claim->resident_bytes > 0
+                               ? measure_others(budget, ledger, claim->resident_bytes)
+                               : budget->others_bytes;
+    int64_t missing_bytes = shortfall(budget, claim, &all, others_bytes);
     if (missing_bytes > 0)
-        return refuse(budget, &claim, &all, missing_bytes, failure);
+        return refuse(budget, claim, &all, missing_bytes, failure);
     reaper_await(budget->reaper, -missing_bytes);
     return true;
 }

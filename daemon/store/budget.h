@@ -37,8 +37,7 @@ void budget_init(struct budget *budget, struct memory *memory, struct reaper *re
 int64_t budget_most_weight_bytes(const struct budget *budget);
 
 /* Whether there is memory for so much more. If only the reaper is behind, this waits for it. */
-bool budget_admit(struct budget *budget, const struct account *account, enum resource resource,
-                  int64_t amount, struct failure *failure);
+bool budget_admit(struct budget *budget, const struct claim *claim, struct failure *failure);
 
 /* For when a weight's memory is let go, which the service manager may hold a moment longer. */
 void budget_note_drop(struct budget *budget);

@@ -153,27 +153,44 @@ static bool refuse(const struct account *account, enum resource resource, int64_
     return false;
 }
 
-/* Only ops are charged by two threads, whose race can pass the limit by one list. */
-bool account_charge(struct account *account, enum resource resource, int64_t amount,
-                    struct failure *failure)
+static bool check_limits(const struct claim *claim, enum resource resource, int64_t amount,
+                         struct failure *failure)
 {
+    const struct account *account = claim->account;
     const struct limits *limits = &account->ledger->limits;
     bool by_daemon = amount > limits->daemon[resource] - account->ledger->used[resource];
     if (by_daemon || amount > limits->user[resource] - account->used[resource])
         return refuse(account, resource, amount, by_daemon, failure);
-    if (limits->budget && !budget_admit(limits->budget, account, resource, amount, failure))
-        return false;
-    account_add(account, resource, amount);
     return true;
+}
+
+static bool fits(const struct claim *claim, struct failure *failure)
+{
+    struct budget *budget = claim->account->ledger->limits.budget;
+    return (!claim->is_item || check_limits(claim, claim->resource - 1, 1, failure)) &&
+           check_limits(claim, claim->resource, claim->amount, failure) &&
+           (!budget || budget_admit(budget, claim, failure));
+}
+
+/* Only ops are charged by two threads, whose race can pass the limit by one list. */
+bool claim_charge(struct claim claim, struct failure *failure)
+{
+    if (!fits(&claim, failure))
+        return false;
+    if (claim.is_item)
+        account_add(claim.account, claim.resource - 1, 1);
+    account_add(claim.account, claim.resource, claim.amount);
+    return true;
+}
+
+bool account_charge(struct account *account, enum resource resource, int64_t amount,
+                    struct failure *failure)
+{
+    return claim_charge((struct claim){account, resource, .amount = amount}, failure);
 }
 
 bool account_charge_item(struct account *account, enum resource items, int64_t bytes,
                          struct failure *failure)
 {
-    if (!account_charge(account, items, 1, failure))
-        return false;
-    if (account_charge(account, items + 1, bytes, failure))
-        return true;
-    account_add(account, items, -1);
-    return false;
+    return claim_charge((struct claim){account, items + 1, bytes, .is_item = true}, failure);
 }

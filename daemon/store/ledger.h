@@ -58,6 +58,15 @@ struct account {
     _Atomic int64_t used[RESOURCE_COUNT];
 };
 
+/* What is asked for, and by whom. */
+struct claim {
+    struct account *account;
+    enum resource resource;
+    int64_t amount;
+    bool is_item;           /* the amount is the bytes of one more block or weight */
+    int64_t resident_bytes; /* of the amount: shared memory that passes for another program's */
+};
+
 /* As --user-limit spells it. */
 const char *resource_name(enum resource resource);
 
@@ -73,10 +82,11 @@ struct account *ledger_account(struct ledger *ledger, uid_t uid, struct failure 
 void ledger_clear(struct ledger *ledger);
 
 /* Charges the user and the daemon, or neither, within their limits and the budget. */
+bool claim_charge(struct claim claim, struct failure *failure);
+
+/* Its usual forms: for an amount, and for one block or weight and its bytes. */
 bool account_charge(struct account *account, enum resource resource, int64_t amount,
                     struct failure *failure);
-
-/* The same for one block or weight and its bytes. */
 bool account_charge_item(struct account *account, enum resource items, int64_t bytes,
                          struct failure *failure);
 

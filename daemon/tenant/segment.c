@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 static bool check_descriptor(int descriptor, struct failure *failure)
 {
@@ -47,6 +48,30 @@ static bool check_part(const struct wire_attach *part, int descriptor, struct fa
     return true;
 }
 
+static int64_t count_resident_bytes(int descriptor, int64_t start, int64_t end)
+{
+    int64_t bytes = 0;
+    while (start < end && (start = lseek(descriptor, start, SEEK_DATA)) >= 0 && start < end) {
+        int64_t hole = clamp(lseek(descriptor, start, SEEK_HOLE), start + 1, end);
+        bytes += hole - start;
+        start = hole;
+    }
+    return round_up(bytes, PAGE_BYTES);
+}
+
+/* A block that an earlier connection had still has its pages, which must not count twice. Finding
+ * them takes time, so that is left until it matters. */
+static bool charge(struct account *account, const struct wire_attach *part, int descriptor,
+                   int64_t bytes, struct failure *failure)
+{
+    struct claim claim = {account, RESOURCE_BLOCK_BYTES, bytes, .is_item = true};
+    if (claim_charge(claim, failure))
+        return true;
+    claim.resident_bytes = count_resident_bytes(descriptor, (int64_t)part->offset,
+                                                (int64_t)(part->offset + part->bytes));
+    return claim.resident_bytes > 0 && claim_charge(claim, failure);
+}
+
 struct segment *segment_open(struct account *account, struct reaper *reaper,
                              const struct wire_attach *part, int descriptor,
                              struct failure *failure)
@@ -54,7 +79,7 @@ struct segment *segment_open(struct account *account, struct reaper *reaper,
     if (!check_descriptor(descriptor, failure) || !check_part(part, descriptor, failure))
         return NULL;
     int64_t bytes = round_up(smaller((int64_t)part->bytes, INT64_MAX / 2), PAGE_BYTES);
-    if (!account_charge_item(account, RESOURCE_BLOCKS, bytes, failure))
+    if (!charge(account, part, descriptor, bytes, failure))
         return NULL;
 
     struct segment *segment = malloc(sizeof *segment);

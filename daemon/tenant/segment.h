@@ -23,8 +23,9 @@ struct segment {
     TAILQ_ENTRY(segment) in_caches;
 };
 
-/* Maps part of a memfd, with one reference. The descriptor stays the caller's. The segment is
- * charged in full, because the client can leave any of its pages for us to allocate. */
+/* Maps part of a memfd, with one reference. The descriptor stays the caller's, but its
+ * position may move. The segment is charged in full, because the client can leave any of its pages
+ * for us to allocate. */
 struct segment *segment_open(struct account *account, struct reaper *reaper,
                              const struct wire_attach *part, int descriptor,
                              struct failure *failure);

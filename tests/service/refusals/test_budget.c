@@ -284,6 +284,37 @@ static void what_other_programs_take_is_not_given_out(void **state)
     run(*state, take_half_and_then_register, true);
 }
 
+/* The weights take the room that the block had to leave when it was new. */
+static void check_reconnection(struct service *service, bool is_inside)
+{
+    pid_t child = child_fork();
+    if (child == 0) {
+        if (is_inside)
+            join_group();
+        amxgemm_client *client = daemon_connect(&service->daemon);
+        amxgemm_weight_id weight;
+        float *block;
+        assert_ok(try_weight(client, "w", 1, &weight));
+        assert_ok(amxgemm_alloc(client, limit_mib() * MIB / 4, (void **)&block));
+        assert_ok(try_weight(client, "large", limit_mib() / 4, &(amxgemm_weight_id){0}));
+        raise(SIGSTOP);
+        amxgemm_op op = op_on(weight, 1, block, block + K);
+        assert_ok(amxgemm_matmul(client, &op));
+        _exit(0);
+    }
+    child_await_stop(child);
+    service_revive(service, SIGKILL);
+    kill(child, SIGCONT);
+    assert_int_equal(child_wait(child), 0);
+}
+
+static void a_large_block_is_taken_back_after_a_restart(void **state)
+{
+    confine(*state);
+    check_reconnection(*state, true);
+    check_reconnection(*state, false);
+}
+
 /* Covers the cgroup files, for this process alone. */
 static bool try_to_fake_memory_high(void)
 {
@@ -372,6 +403,7 @@ int main(void)
         CONFINED_TEST(full_weights_and_thousands_of_deaf_connections_are_refused),
         CONFINED_TEST(a_dropped_weights_memory_is_there_at_once),
         CONFINED_TEST(what_other_programs_take_is_not_given_out),
+        CONFINED_TEST(a_large_block_is_taken_back_after_a_restart),
         MANAGED_TEST(memory_high_is_a_limit),
         MANAGED_TEST(a_refusal_says_whose_use_is_in_the_way),
         MANAGED_TEST(kept_weights_beyond_the_budget_are_still_served),
