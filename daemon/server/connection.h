@@ -17,6 +17,12 @@ struct connection {
     uint32_t version; /* of the protocol; 0 until the handshake */
     uint64_t heartbeat_ms, last_heartbeat_ms; /* the former is 0 if the client wants none */
 
+    /* The registration that has waited longest for memory. */
+    struct shortage {
+        int64_t since_ns; /* 0 if there is none */
+        int64_t n, k;
+    } shortage;
+
     struct tenant tenant;
     struct submission_queue queue;
     struct port *port; /* NULL without a ring */

@@ -1,4 +1,5 @@
 /* Handlers that register, find and drop weights. */
+#include "daemon/platform/clock.h"
 #include "daemon/server/deferred.h"
 #include "daemon/tenant/access.h"
 #include "daemon/tenant/upload.h"
@@ -44,15 +45,35 @@ static bool check_first(const struct request *request, struct content *content,
     return true;
 }
 
+/* The library asks again for as long as it is told BUSY, and others may go on dropping weights for
+ * ever without that making room. `failure` is NULL for a success. */
+static void bound_shortage(const struct request *request, struct failure *failure)
+{
+    const struct wire_register *offer = request->body;
+    struct shortage *shortage = &request->connection->shortage;
+    int64_t patience_ns = request->tenant->commons->ledger.limits.stall_seconds * NS_PER_SECOND;
+    if (!failure || !failure->is_shortage || failure->status != AMXGEMM_ERR_BUSY) {
+        if (shortage->n == offer->n && shortage->k == offer->k)
+            shortage->since_ns = 0;
+    } else if (shortage->since_ns == 0) {
+        *shortage = (struct shortage){clock_now_ns(), offer->n, offer->k};
+    } else if (clock_now_ns() - shortage->since_ns > patience_ns) {
+        failure->status = AMXGEMM_ERR_LIMIT;
+        shortage->since_ns = 0;
+    }
+}
+
 bool handle_register(const struct request *request, struct failure *failure)
 {
     struct server *server = request->connection->server;
     struct wire_registered reply;
     struct content *unchecked;
     if (upload_begin(request->tenant, request->body, request->name, &reply, &unchecked, failure)) {
+        bound_shortage(request, NULL);
         server->has_uploads |= reply.upload != 0;
         return request_reply(request, &reply, sizeof reply);
     }
+    bound_shortage(request, failure);
     if (failure->is_shortage && audit_keeps_dropped_weight(server))
         failure->status = AMXGEMM_ERR_BUSY;
     return unchecked && check_first(request, unchecked, failure);

@@ -5,12 +5,12 @@
 
 #include <inttypes.h>
 #include <malloc.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 #define BASE_BYTES (8 * MIB) /* the loop's tables, and the code in use */
 #define LEAST_SPARE_BYTES (16 * MIB)
 #define MOST_SPARE_BYTES (2048 * MIB)
-#define DROP_SETTLING_NS NS_PER_SECOND
 
 enum {
     SPARE_PART = 32,     /* of the memory, on top of the least */
@@ -160,9 +160,22 @@ static void measure(struct budget *budget, const struct ledger *ledger)
     trim_heap(budget, ledger, &all);
 }
 
-void budget_note_drop(struct budget *budget)
+void budget_note_drop(struct budget *budget, int64_t bytes)
 {
-    budget->last_drop_ns = clock_now_ns();
+    int64_t second = clock_now_ns() / NS_PER_SECOND;
+    struct drops *drops = &budget->drops[second % 2];
+    if (atomic_exchange(&drops->second, second) != second)
+        drops->bytes = 0;
+    drops->bytes += bytes;
+}
+
+static int64_t count_dropped_bytes(const struct budget *budget)
+{
+    int64_t second = clock_now_ns() / NS_PER_SECOND;
+    int64_t bytes = 0;
+    for (int i = 0; i < 2; i++)
+        bytes += budget->drops[i].second >= second - 1 ? budget->drops[i].bytes : 0;
+    return bytes;
 }
 
 struct budget_summary budget_summarise(struct budget *budget, const struct ledger *ledger)
@@ -223,10 +236,12 @@ static bool will_pass(const struct budget *budget, const struct claim *claim,
 {
     if (claim->resource == RESOURCE_OPS && missing_bytes <= all->uses[USE_OPS])
         return true;
-    if (clock_now_ns() - budget->last_drop_ns > DROP_SETTLING_NS)
+    int64_t dropped_bytes = count_dropped_bytes(budget);
+    if (dropped_bytes < missing_bytes)
         return false;
-    int64_t anonymous_bytes = budget->bytes - memory_measure(budget->memory, INT64_MAX / 2);
-    return shortfall(budget, claim, all, anonymous_bytes) <= 0;
+    int64_t others_bytes =
+        measure_others(budget, claim->account->ledger, claim->resident_bytes + dropped_bytes);
+    return shortfall(budget, claim, all, others_bytes) <= 0;
 }
 
 /* ---- Explaining ---- */

@@ -23,7 +23,11 @@ struct budget {
     _Atomic int64_t others_bytes;    /* as last measured */
     _Atomic int64_t least_use_bytes; /* of weights and work, since then */
     _Atomic int64_t most_heap_bytes; /* since the heap was last trimmed */
-    _Atomic int64_t last_drop_ns;
+
+    /* Kept weights that were let go in the latest two seconds, by their parity. */
+    struct drops {
+        _Atomic int64_t second, bytes;
+    } drops[2];
 };
 
 /* How much of so much memory the engine should have for its workspace. */
@@ -39,8 +43,8 @@ int64_t budget_most_weight_bytes(const struct budget *budget);
 /* Whether there is memory for so much more. If only the reaper is behind, this waits for it. */
 bool budget_admit(struct budget *budget, const struct claim *claim, struct failure *failure);
 
-/* For when a weight's memory is let go, which the service manager may hold a moment longer. */
-void budget_note_drop(struct budget *budget);
+/* For when a kept weight's memory is let go, which the service manager may hold a moment longer. */
+void budget_note_drop(struct budget *budget, int64_t bytes);
 
 /* In bytes, for reports. It measures afresh. */
 struct budget_summary {

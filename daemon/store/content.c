@@ -125,8 +125,8 @@ void content_release(struct content *content)
     reaper_take(content->depot->reaper, &content->mapping);
 
     struct budget *budget = content->account->ledger->limits.budget;
-    if (budget && content->id != 0)
-        budget_note_drop(budget);
+    if (budget && content->is_kept)
+        budget_note_drop(budget, content->bytes);
     set_unfilled_bytes(content, 0);
     account_add_items(content->account, RESOURCE_WEIGHTS, -1, -content->bytes);
     free(content);

@@ -49,6 +49,7 @@ struct content {
     amxgemm_weight_id id;
     int64_t stamp;
     uint64_t labelled_checksum;
+    bool is_kept; /* the service manager has had a copy */
 
     /* How far filling or checking has come. */
     int descriptor; /* -1 once published */

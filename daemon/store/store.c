@@ -102,6 +102,7 @@ struct weight *store_install(struct store *store, struct title title, struct con
                              int slot, struct failure *failure)
 {
     content->packed.scope = title_space(title);
+    content->is_kept = slot != KEEPER_NO_SLOT;
     store->last_stamp = larger(store->last_stamp, content->stamp);
     struct weight *namesake = store_find_name(store, title_space(title), title.name);
     struct weight *same_id = store_find_id(store, content->id);

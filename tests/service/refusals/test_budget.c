@@ -234,6 +234,48 @@ static void take_half_and_then_register(const struct daemon *daemon)
                     2 * bytes + 16 * MIB);
 }
 
+/* Fills the budget, in part with shared memory that is not the daemon's, but for a few MiB. */
+static amxgemm_client *crowd_with_shared_memory(const struct daemon *daemon)
+{
+    require(mmap(NULL, limit_mib() * MIB / 4, PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE,
+                 -1, 0) != MAP_FAILED);
+    amxgemm_client *client = daemon_connect(daemon);
+    amxgemm_weight_id stopgap;
+    assert_ok(try_weight(client, NULL, 8, &stopgap));
+    fill_with_weights(client);
+    assert_ok(amxgemm_unregister(client, stopgap));
+    return client;
+}
+
+static void drop_a_kept_weight(amxgemm_client *client)
+{
+    amxgemm_weight_id id;
+    assert_ok(try_weight(client, "kept", 4, &id));
+    assert_ok(amxgemm_unregister(client, id));
+}
+
+/* Unlike the library, it asks once. */
+static amxgemm_status offer_weight(int socket, int64_t mib)
+{
+    struct wire_register offer = {.n = mib * ROWS_PER_MIB, .k = K, .dtype = AMXGEMM_F32};
+    return raw_call(socket, RAW_MESSAGE(WIRE_REGISTER, &offer)).header.status;
+}
+
+static void ask_for_more_than_was_dropped(const struct daemon *daemon)
+{
+    int socket = raw_connect(daemon->socket.text);
+    drop_a_kept_weight(crowd_with_shared_memory(daemon));
+    assert_int_equal(offer_weight(socket, 18), AMXGEMM_ERR_LIMIT);
+}
+
+static void ask_while_weights_come_and_go(const struct daemon *daemon)
+{
+    int socket = raw_connect(daemon->socket.text);
+    amxgemm_client *client = crowd_with_shared_memory(daemon);
+    assert_eventually((drop_a_kept_weight(client), offer_weight(socket, 12) == AMXGEMM_ERR_BUSY));
+    assert_eventually((drop_a_kept_weight(client), offer_weight(socket, 12) == AMXGEMM_ERR_LIMIT));
+}
+
 /* ---- Tests ---- */
 
 static void run(struct service *service, void (*act)(const struct daemon *), bool is_inside)
@@ -282,6 +324,20 @@ static void what_other_programs_take_is_not_given_out(void **state)
 {
     confine(*state);
     run(*state, take_half_and_then_register, true);
+}
+
+static void a_drop_promises_no_more_than_its_own_memory(void **state)
+{
+    confine(*state);
+    run(*state, ask_for_more_than_was_dropped, true);
+}
+
+static void a_registration_does_not_wait_for_memory_for_ever(void **state)
+{
+    struct service *service = *state;
+    service->setup = daemon_setup_with(service->setup, "--stall-seconds", "1");
+    confine(service);
+    run(service, ask_while_weights_come_and_go, true);
 }
 
 /* The weights take the room that the block had to leave when it was new. */
@@ -404,6 +460,8 @@ int main(void)
         CONFINED_TEST(a_dropped_weights_memory_is_there_at_once),
         CONFINED_TEST(what_other_programs_take_is_not_given_out),
         CONFINED_TEST(a_large_block_is_taken_back_after_a_restart),
+        CONFINED_TEST(a_drop_promises_no_more_than_its_own_memory),
+        CONFINED_TEST(a_registration_does_not_wait_for_memory_for_ever),
         MANAGED_TEST(memory_high_is_a_limit),
         MANAGED_TEST(a_refusal_says_whose_use_is_in_the_way),
         MANAGED_TEST(kept_weights_beyond_the_budget_are_still_served),
