@@ -43,7 +43,7 @@ typedef enum {
     AMXGEMM_ERR_EXISTS,      /* The name is taken by different content. */
     AMXGEMM_ERR_DENIED,      /* The caller lacks permission. */
     AMXGEMM_ERR_LIMIT,       /* A stated size or quota is exceeded; a retry will fail too. */
-    AMXGEMM_ERR_BUSY,        /* The queue is full: collect a ticket, then retry. */
+    AMXGEMM_ERR_BUSY,        /* No room just now: collect a ticket if there is one; retry. */
     AMXGEMM_ERR_NO_MEMORY,   /* The system refused memory, here or in the daemon. */
     AMXGEMM_ERR_TIMEOUT,     /* The work is still running, and its ticket still valid. */
     AMXGEMM_ERR_UNAVAILABLE, /* No daemon answers, or it has stalled. */
@@ -235,7 +235,7 @@ static inline amxgemm_op amxgemm_op_init(void)
 /* Connects to the daemon at socket_path. With NULL, that is $AMXGEMM_SOCKET if set, else the daemon
  * of the caller's NUMA node, else any daemon in /run/amxgemmd. options may be NULL.
  * Errors: UNAVAILABLE after the timeout; DENIED by the socket's permissions; LIMIT when either side
- * has no descriptor left, or the user too many connections; UNSUPPORTED. */
+ * has no descriptor left, the daemon no memory, or the user too many connections; UNSUPPORTED. */
 amxgemm_status amxgemm_connect(const char *socket_path, const amxgemm_options *options,
                                amxgemm_client **out);
 
@@ -268,7 +268,7 @@ amxgemm_status amxgemm_register(amxgemm_client *client, const amxgemm_weight_des
 
 /* Describes the calling user's weight of that name, or else the public one. *out starts from
  * amxgemm_weight_info_init.
- * Errors: NOT_FOUND. */
+ * Errors: NOT_FOUND; LIMIT, or for a moment BUSY, with no room to hold a transient weight. */
 amxgemm_status amxgemm_lookup(amxgemm_client *client, const char *name, amxgemm_weight_info *out);
 
 /* Drops a weight for every process; for its owner and root. Accepted work still completes. Of a

@@ -62,8 +62,9 @@ amxgemm_status connection_open(struct connection *connection, const char *path)
         amxgemm_status status = dial_find(&connection->dial, path, deadline);
         if (status == AMXGEMM_OK)
             status = set_up(connection, deadline);
-        if (status != AMXGEMM_ERR_UNAVAILABLE || clock_now_ns() >= deadline)
-            return status;
+        bool may_pass = status == AMXGEMM_ERR_UNAVAILABLE || status == AMXGEMM_ERR_BUSY;
+        if (!may_pass || clock_now_ns() >= deadline)
+            return status == AMXGEMM_ERR_BUSY ? AMXGEMM_ERR_LIMIT : status;
     }
 }
 

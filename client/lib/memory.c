@@ -17,6 +17,12 @@
 /* This keeps the arithmetic safe; the daemon's limit is lower. */
 #define MAX_BLOCK_BYTES ((size_t)1 << 44)
 
+/* The daemon says BUSY while it expects the memory of a dropped weight, for up to two seconds. */
+enum {
+    BUSY_PATIENCE_MS = 2000,
+    BUSY_RETRY_MS = 4
+};
+
 static size_t place_bytes(const struct block *block)
 {
     return (block->mapping.bytes + PAGE_BYTES - 1) & -PAGE_BYTES;
@@ -163,12 +169,17 @@ static struct wire_message attachment(const struct memory *memory, const struct 
 static amxgemm_status attach(struct memory *memory, struct block *block)
 {
     struct connection *connection = memory->connection;
+    int64_t deadline = deadline_after_ms(BUSY_PATIENCE_MS);
     while (block->state != BLOCK_ATTACHED) {
         struct wire_attach body;
         struct call call = {.message = attachment(memory, block, &body)};
         amxgemm_status status = connection_call(connection, &call);
+        if (status == AMXGEMM_ERR_BUSY && clock_now_ns() < deadline) {
+            sleep_ms(BUSY_RETRY_MS);
+            continue;
+        }
         if (status != AMXGEMM_OK)
-            return status;
+            return status == AMXGEMM_ERR_BUSY ? AMXGEMM_ERR_LIMIT : status;
         connection_lock(connection);
         if (call.generation == connection->calls.generation)
             block->state = BLOCK_ATTACHED;

@@ -276,6 +276,28 @@ static void ask_while_weights_come_and_go(const struct daemon *daemon)
     assert_eventually((drop_a_kept_weight(client), offer_weight(socket, 12) == AMXGEMM_ERR_LIMIT));
 }
 
+/* The drop could explain the shortage, but the shared memory is another program's and stays. */
+static void allocate_after_a_drop(const struct daemon *daemon)
+{
+    amxgemm_client *client = crowd_with_shared_memory(daemon);
+    amxgemm_status status;
+    drop_a_kept_weight(client);
+    while ((status = amxgemm_alloc(client, MIB, &(void *){0})) == AMXGEMM_OK)
+        continue;
+    assert_fails(status, LIMIT, "short of memory");
+}
+
+static void connect_after_a_drop(const struct daemon *daemon)
+{
+    drop_a_kept_weight(crowd_with_shared_memory(daemon));
+    amxgemm_options options = amxgemm_options_init();
+    options.connect_timeout_ms = 50;
+    amxgemm_status status;
+    while (!(status = amxgemm_connect(daemon->socket.text, &options, &(amxgemm_client *){0})))
+        continue;
+    assert_fails(status, LIMIT, "short of memory");
+}
+
 /* ---- Tests ---- */
 
 static void run(struct service *service, void (*act)(const struct daemon *), bool is_inside)
@@ -338,6 +360,13 @@ static void a_registration_does_not_wait_for_memory_for_ever(void **state)
     service->setup = daemon_setup_with(service->setup, "--stall-seconds", "1");
     confine(service);
     run(service, ask_while_weights_come_and_go, true);
+}
+
+static void connecting_and_allocating_are_never_busy(void **state)
+{
+    confine(*state);
+    run(*state, allocate_after_a_drop, true);
+    run(*state, connect_after_a_drop, true);
 }
 
 /* The weights take the room that the block had to leave when it was new. */
@@ -462,6 +491,7 @@ int main(void)
         CONFINED_TEST(a_large_block_is_taken_back_after_a_restart),
         CONFINED_TEST(a_drop_promises_no_more_than_its_own_memory),
         CONFINED_TEST(a_registration_does_not_wait_for_memory_for_ever),
+        CONFINED_TEST(connecting_and_allocating_are_never_busy),
         MANAGED_TEST(memory_high_is_a_limit),
         MANAGED_TEST(a_refusal_says_whose_use_is_in_the_way),
         MANAGED_TEST(kept_weights_beyond_the_budget_are_still_served),
