@@ -138,6 +138,19 @@ bool calls_flush(struct calls *calls)
 
 /* ---- Replies, and the lack of them ---------------------------------------------------------- */
 
+/* Only for a request on the socket does the daemon look for more room. */
+static bool deserves_the_socket(const struct call *call, amxgemm_status status)
+{
+    return call->by_ring && (status == AMXGEMM_ERR_BUSY || status == AMXGEMM_ERR_LIMIT);
+}
+
+static void send_again(struct calls *calls, struct call *call)
+{
+    unlist(calls, call);
+    call->by_ring = false;
+    enlist(calls, call, CALL_UNSENT);
+}
+
 void calls_deliver(struct calls *calls, size_t bytes)
 {
     const struct wire_header *header = (const struct wire_header *)calls->transport->inbox;
@@ -155,6 +168,8 @@ void calls_deliver(struct calls *calls, size_t bytes)
         memcpy(&call->stamp, contents, sizeof call->stamp);
         calls->unseen_acceptances += !call->accepted;
         call->accepted = true;
+    } else if (deserves_the_socket(call, header->status)) {
+        send_again(calls, call);
     } else if (header->status != AMXGEMM_OK) {
         fail(calls, call, header->status, contents, bytes);
     } else {
@@ -186,13 +201,10 @@ void calls_strand(struct calls *calls)
     TAILQ_CONCAT(&later, &calls->unsent, link);
     for (struct call *call; (call = TAILQ_FIRST(&calls->unanswered));) {
         const char *obstacle = prepare_repeat(calls, call);
-        if (obstacle) {
+        if (obstacle)
             give_up(calls, call, obstacle);
-        } else {
-            unlist(calls, call);
-            call->by_ring = false;
-            enlist(calls, call, CALL_UNSENT);
-        }
+        else
+            send_again(calls, call);
     }
     TAILQ_CONCAT(&calls->unsent, &later, link);
     for (struct call *call = TAILQ_FIRST(&calls->unsent), *next; call; call = next) {

@@ -144,7 +144,8 @@ static bool admit(struct port *port, struct port_call *call, const union packet 
 {
     size_t count;
     if (!batch_count(&packet->submit.body, tail_bytes, &count, failure) ||
-        !make_room(call, count, failure) || !tenant_enqueue(port->tenant, (int64_t)count, failure))
+        !make_room(call, count, failure) ||
+        !tenant_enqueue(port->tenant, (int64_t)count, true, failure))
         return false;
     if (batch_admit(&call->submission.batch, port->tenant, &packet->submit.body, packet->submit.ops,
                     count, failure))

@@ -6,7 +6,7 @@
 void *deferred_create(const struct request *request, size_t bytes, int64_t items,
                       struct failure *failure)
 {
-    if (!tenant_enqueue(request->tenant, items, failure))
+    if (!tenant_enqueue(request->tenant, items, false, failure))
         return NULL;
     struct deferred *deferred = failure_calloc(bytes, failure);
     if (!deferred) {

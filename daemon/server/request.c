@@ -117,16 +117,6 @@ static bool take_contents(struct request *request, const struct form *form, void
     return form->tail != NAME || take_name(request, tail, request->tail_count, failure);
 }
 
-/* A client's idle cache is never the reason for a refusal. */
-static bool run_handler(request_handler *handler, const struct request *request,
-                        struct failure *failure)
-{
-    while (!handler(request, failure))
-        if (!failure->is_shortage || commons_evict_cache(request->tenant->commons, false) == 0)
-            return false;
-    return true;
-}
-
 static bool dispatch(struct request *request, void *body, char *packet, size_t bytes,
                      struct failure *failure)
 {
@@ -146,7 +136,7 @@ static bool dispatch(struct request *request, void *body, char *packet, size_t b
     const struct form *form = &forms[header->type];
     request->connection->server->requests[header->type]++;
     return take_contents(request, form, body, packet, bytes, failure) &&
-           run_handler(form->handler, request, failure);
+           form->handler(request, failure);
 }
 
 void request_handle(struct connection *connection, char *packet, size_t bytes,

@@ -45,7 +45,7 @@ static void trim_caches(uv_timer_t *timer)
     struct server *server = timer->loop->data;
     int64_t bytes = 0;
     for (int64_t evicted = 1; evicted > 0 && bytes < EVICTION_BATCH_BYTES; bytes += evicted)
-        evicted = commons_evict_cache(&server->commons, true);
+        evicted = commons_evict_stale_cache(&server->commons);
     if (bytes >= EVICTION_BATCH_BYTES) {
         uv_timer_start(timer, trim_caches, 1, 0);
         return;

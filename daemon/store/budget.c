@@ -79,20 +79,21 @@ static int64_t cost_of(const struct claim *claim)
            (claim->is_item ? price_of(claim->resource - 1, 1) : 0);
 }
 
-static struct bill bill_for(const _Atomic int64_t used[RESOURCE_COUNT], int64_t foreign_bytes)
+static struct bill bill_for(const _Atomic int64_t used[RESOURCE_COUNT], const int64_t *waived,
+                            int64_t foreign_bytes)
 {
     struct bill bill = {.uses[USE_WEIGHTS] = foreign_bytes, .total = foreign_bytes};
     for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++) {
-        int64_t bytes = price_of(resource, used[resource]);
+        int64_t bytes = price_of(resource, used[resource] - (waived ? waived[resource] : 0));
         bill.uses[prices[resource].use] += bytes;
         bill.total += bytes;
     }
     return bill;
 }
 
-static struct bill bill_for_all(const struct ledger *ledger)
+static struct bill bill_for_all(const struct ledger *ledger, const struct amounts *waived)
 {
-    return bill_for(ledger->used, ledger->foreign_bytes);
+    return bill_for(ledger->used, waived ? waived->all : NULL, ledger->foreign_bytes);
 }
 
 int64_t budget_workspace_bytes(int64_t memory_bytes)
@@ -155,7 +156,7 @@ static int64_t measure_others(const struct budget *budget, const struct ledger *
 static void measure(struct budget *budget, const struct ledger *ledger)
 {
     budget->others_bytes = measure_others(budget, ledger, 0);
-    struct bill all = bill_for_all(ledger);
+    struct bill all = bill_for_all(ledger, NULL);
     budget->least_use_bytes = all.total;
     trim_heap(budget, ledger, &all);
 }
@@ -181,7 +182,7 @@ static int64_t count_dropped_bytes(const struct budget *budget)
 struct budget_summary budget_summarise(struct budget *budget, const struct ledger *ledger)
 {
     measure(budget, ledger);
-    struct bill all = bill_for_all(ledger);
+    struct bill all = bill_for_all(ledger, NULL);
     return (struct budget_summary){
         .reserved = budget->own_bytes + budget->spare_bytes,
         .others = budget->others_bytes,
@@ -213,7 +214,7 @@ static int64_t work_shortfall(const struct budget *budget, const struct claim *c
 {
     int64_t weights = all->uses[USE_WEIGHTS];
     int64_t room = larger(capacity(budget, others_bytes) - weights, budget->spare_bytes / 2);
-    int64_t held = price_of(claim->resource, claim->account->used[claim->resource]);
+    int64_t held = price_of(claim->resource, claim_own_use(claim, claim->resource));
     int64_t fresh = price_of(claim->resource, claim->amount - claim->resident_bytes);
     int64_t to_leave = fresh > 0 ? smaller(held + fresh, budget->spare_bytes / LAST_ROOM_PART) : 0;
     to_leave = larger(to_leave, fresh - budget->spare_bytes);
@@ -287,7 +288,7 @@ static const char *advise(const struct claim *claim, const struct bill *own,
 static bool refuse(const struct budget *budget, const struct claim *claim, const struct bill *all,
                    int64_t missing_bytes, struct failure *failure)
 {
-    struct bill own = bill_for(claim->account->used, 0);
+    struct bill own = bill_for(claim->account->used, claim->waived ? claim->waived->own : NULL, 0);
     struct bill other_users = {.total = all->total - own.total};
     for (enum use use = 0; use < USE_COUNT; use++)
         other_users.uses[use] = all->uses[use] - own.uses[use];
@@ -312,14 +313,14 @@ static bool refuse(const struct budget *budget, const struct claim *claim, const
 bool budget_admit(struct budget *budget, const struct claim *claim, struct failure *failure)
 {
     const struct ledger *ledger = claim->account->ledger;
-    struct bill all = bill_for_all(ledger);
+    struct bill all = bill_for_all(ledger, claim->waived);
     if (all.total < budget->least_use_bytes)
         budget->least_use_bytes = all.total;
     int64_t growth = all.total + cost_of(claim) - budget->least_use_bytes;
     bool is_short = shortfall(budget, claim, &all, budget->others_bytes) > 0;
     if (is_short || growth > budget->spare_bytes / MEASURING_PART) {
         measure(budget, ledger);
-        all = bill_for_all(ledger);
+        all = bill_for_all(ledger, claim->waived);
     }
 
     int64_t others_bytes = claim->resident_bytes > 0

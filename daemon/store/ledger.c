@@ -117,6 +117,17 @@ void account_add_items(struct account *account, enum resource items, int64_t cou
     account_add(account, items + 1, bytes);
 }
 
+int64_t claim_own_use(const struct claim *claim, enum resource resource)
+{
+    return claim->account->used[resource] - (claim->waived ? claim->waived->own[resource] : 0);
+}
+
+int64_t claim_all_use(const struct claim *claim, enum resource resource)
+{
+    return claim->account->ledger->used[resource] -
+           (claim->waived ? claim->waived->all[resource] : 0);
+}
+
 /* The user is told to give something up only if that would be enough. */
 static const char *advise(enum resource resource, int64_t own, int64_t amount, int64_t excess)
 {
@@ -125,12 +136,13 @@ static const char *advise(enum resource resource, int64_t own, int64_t amount, i
     return amount > 1 ? "ask for less" : "try when other users have fewer";
 }
 
-static bool refuse(const struct account *account, enum resource resource, int64_t amount,
+static bool refuse(const struct claim *claim, enum resource resource, int64_t amount,
                    bool by_daemon, struct failure *failure)
 {
+    const struct account *account = claim->account;
     const struct ledger *ledger = account->ledger;
-    int64_t own = account->used[resource];
-    int64_t used = by_daemon ? ledger->used[resource] : own;
+    int64_t own = claim_own_use(claim, resource);
+    int64_t used = by_daemon ? claim_all_use(claim, resource) : own;
     int64_t limit = (by_daemon ? ledger->limits.daemon : ledger->limits.user)[resource];
     int64_t excess = amount - (limit - used);
     char others[64] = "";
@@ -156,11 +168,10 @@ static bool refuse(const struct account *account, enum resource resource, int64_
 static bool check_limits(const struct claim *claim, enum resource resource, int64_t amount,
                          struct failure *failure)
 {
-    const struct account *account = claim->account;
-    const struct limits *limits = &account->ledger->limits;
-    bool by_daemon = amount > limits->daemon[resource] - account->ledger->used[resource];
-    if (by_daemon || amount > limits->user[resource] - account->used[resource])
-        return refuse(account, resource, amount, by_daemon, failure);
+    const struct limits *limits = &claim->account->ledger->limits;
+    bool by_daemon = amount > limits->daemon[resource] - claim_all_use(claim, resource);
+    if (by_daemon || amount > limits->user[resource] - claim_own_use(claim, resource))
+        return refuse(claim, resource, amount, by_daemon, failure);
     return true;
 }
 
@@ -172,11 +183,27 @@ static bool fits(const struct claim *claim, struct failure *failure)
            (!budget || budget_admit(budget, claim, failure));
 }
 
+/* Evicts one cache, if the claim would fit without them all. The user's own go first, so its own
+ * limit never costs another user anything. */
+static bool make_room(struct claim claim, struct failure *failure)
+{
+    const struct idle_caches *caches = &claim.account->ledger->caches;
+    struct amounts idle = caches->count(caches->context, claim.account);
+    claim.waived = &idle;
+    return idle.all[RESOURCE_BLOCKS] > 0 && fits(&claim, failure) &&
+           caches->evict_one(caches->context, claim.account);
+}
+
 /* Only ops are charged by two threads, whose race can pass the limit by one list. */
 bool claim_charge(struct claim claim, struct failure *failure)
 {
-    if (!fits(&claim, failure))
-        return false;
+    struct failure refusal; /* `failure` is left alone if room is made */
+    while (!fits(&claim, &refusal)) {
+        if (claim.is_hurried || !make_room(claim, &refusal)) {
+            *failure = refusal;
+            return false;
+        }
+    }
     if (claim.is_item)
         account_add(claim.account, claim.resource - 1, 1);
     account_add(claim.account, claim.resource, claim.amount);

@@ -44,11 +44,26 @@ struct limits {
     size_t share_count;
 };
 
+/* An amount of each resource: one user's, and that of all. */
+struct amounts {
+    int64_t own[RESOURCE_COUNT], all[RESOURCE_COUNT];
+};
+
+struct account;
+
+/* How the ledger gets at the blocks that clients keep only for reuse. For the loop. */
+struct idle_caches {
+    void *context;
+    struct amounts (*count)(void *context, const struct account *account);
+    bool (*evict_one)(void *context, const struct account *account); /* its own, if it has any */
+};
+
 struct ledger {
     struct limits limits;
     _Atomic int64_t used[RESOURCE_COUNT];
     int64_t foreign_bytes; /* of kept weights that this version cannot open */
-    void *accounts;        /* a tsearch tree */
+    struct idle_caches caches;
+    void *accounts; /* a tsearch tree */
 };
 
 struct account {
@@ -65,7 +80,13 @@ struct claim {
     int64_t amount;
     bool is_item;           /* the amount is the bytes of one more block or weight */
     int64_t resident_bytes; /* of the amount: shared memory that passes for another program's */
+    bool is_hurried;        /* it comes from the dispatcher, which evicts nothing */
+    const struct amounts *waived; /* if not NULL, it is judged as though these were free */
 };
+
+/* What the claim's user, or everyone, has of a resource, less what is waived. */
+int64_t claim_own_use(const struct claim *claim, enum resource resource);
+int64_t claim_all_use(const struct claim *claim, enum resource resource);
 
 /* As --user-limit spells it. */
 const char *resource_name(enum resource resource);
@@ -81,7 +102,8 @@ void limits_complete(struct limits *limits, struct budget *budget);
 struct account *ledger_account(struct ledger *ledger, uid_t uid, struct failure *failure);
 void ledger_clear(struct ledger *ledger);
 
-/* Charges the user and the daemon, or neither, within their limits and the budget. */
+/* Charges the user and the daemon, or neither, within their limits and the budget. Idle caches
+ * are evicted if that makes the claim fit, and only then. */
 bool claim_charge(struct claim claim, struct failure *failure);
 
 /* Its usual forms: for an amount, and for one block or weight and its bytes. */

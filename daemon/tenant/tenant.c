@@ -9,25 +9,6 @@
 #include <search.h>
 #include <sys/mman.h>
 
-void commons_init(struct commons *commons, const struct limits *limits, struct reaper *reaper)
-{
-    pthread_mutex_init(&commons->lock, NULL);
-    store_init(&commons->store, &commons->lock, reaper);
-    commons->ledger.limits = *limits;
-    roster_open(&commons->roster, &commons->store.keeper, -1);
-    commons->reaper = reaper;
-    TAILQ_INIT(&commons->caches);
-    commons->last_upload_id = clock_now_ns(); /* so that an earlier daemon's mean nothing here */
-}
-
-void commons_clear(struct commons *commons)
-{
-    commons->store.keeper.notifier = NULL;
-    store_clear(&commons->store);
-    roster_close(&commons->roster);
-    ledger_clear(&commons->ledger);
-}
-
 bool tenant_init(struct tenant *tenant, struct commons *commons, uid_t uid, struct failure *failure)
 {
     struct account *account = ledger_account(&commons->ledger, uid, failure);
@@ -134,17 +115,56 @@ static cache_state *state_of(const struct segment *cache)
 
 /* The pages are freed here, and not by the reaper: the client may reuse their place in its memfd as
  * soon as its next request is answered. */
-int64_t commons_evict_cache(struct commons *commons, bool only_stale)
+static int64_t evict(struct segment *cache)
+{
+    if (!cache_claim(state_of(cache), CACHE_EVICTED))
+        return 0;
+    int64_t bytes = cache->mapping.bytes;
+    madvise(cache->mapping.base, bytes, MADV_REMOVE);
+    detach(cache->tenant, cache);
+    return bytes;
+}
+
+static struct amounts count_idle_caches(void *commons, const struct account *account)
+{
+    struct amounts idle = {0};
+    const struct segment *cache;
+    TAILQ_FOREACH (cache, &((struct commons *)commons)->caches, in_caches) {
+        uint32_t state = *state_of(cache);
+        if (state != CACHE_IDLE && state != CACHE_STALE)
+            continue;
+        idle.all[RESOURCE_BLOCKS]++;
+        idle.all[RESOURCE_BLOCK_BYTES] += cache->mapping.bytes;
+        if (cache->account == account) {
+            idle.own[RESOURCE_BLOCKS]++;
+            idle.own[RESOURCE_BLOCK_BYTES] += cache->mapping.bytes;
+        }
+    }
+    return idle;
+}
+
+/* With NULL, of any user. */
+static bool evict_oldest(struct commons *commons, const struct account *account)
+{
+    struct segment *cache;
+    TAILQ_FOREACH (cache, &commons->caches, in_caches)
+        if ((!account || cache->account == account) && evict(cache) > 0)
+            return true;
+    return false;
+}
+
+static bool evict_idle_cache(void *commons, const struct account *account)
+{
+    return evict_oldest(commons, account) || evict_oldest(commons, NULL);
+}
+
+int64_t commons_evict_stale_cache(struct commons *commons)
 {
     struct segment *cache;
     TAILQ_FOREACH (cache, &commons->caches, in_caches) {
-        if ((only_stale && *state_of(cache) != CACHE_STALE) ||
-            !cache_claim(state_of(cache), CACHE_EVICTED))
-            continue;
-        int64_t bytes = cache->mapping.bytes;
-        madvise(cache->mapping.base, bytes, MADV_REMOVE);
-        detach(cache->tenant, cache);
-        return bytes;
+        int64_t bytes = *state_of(cache) == CACHE_STALE ? evict(cache) : 0;
+        if (bytes > 0)
+            return bytes;
     }
     return 0;
 }
@@ -156,9 +176,30 @@ void commons_age_caches(struct commons *commons)
         cache_claim(state_of(cache), CACHE_STALE);
 }
 
-bool tenant_enqueue(struct tenant *tenant, int64_t items, struct failure *failure)
+void commons_init(struct commons *commons, const struct limits *limits, struct reaper *reaper)
 {
-    if (!account_charge(tenant->account, RESOURCE_OPS, items, failure))
+    pthread_mutex_init(&commons->lock, NULL);
+    store_init(&commons->store, &commons->lock, reaper);
+    commons->ledger.limits = *limits;
+    commons->ledger.caches = (struct idle_caches){commons, count_idle_caches, evict_idle_cache};
+    roster_open(&commons->roster, &commons->store.keeper, -1);
+    commons->reaper = reaper;
+    TAILQ_INIT(&commons->caches);
+    commons->last_upload_id = clock_now_ns(); /* so that an earlier daemon's mean nothing here */
+}
+
+void commons_clear(struct commons *commons)
+{
+    commons->store.keeper.notifier = NULL;
+    store_clear(&commons->store);
+    roster_close(&commons->roster);
+    ledger_clear(&commons->ledger);
+}
+
+bool tenant_enqueue(struct tenant *tenant, int64_t items, bool by_ring, struct failure *failure)
+{
+    struct claim claim = {tenant->account, RESOURCE_OPS, items, .is_hurried = by_ring};
+    if (!claim_charge(claim, failure))
         return false;
     int64_t requests_before = atomic_fetch_add(&tenant->queued_requests, 1);
     int64_t items_before = atomic_fetch_add(&tenant->queued_items, items);

@@ -68,13 +68,14 @@ bool tenant_attach(struct tenant *tenant, const struct wire_attach *attach, int 
                    struct failure *failure);
 bool tenant_detach(struct tenant *tenant, uint64_t segment_id, struct failure *failure);
 
-/* Frees and detaches one cache that is idle, or with `only_stale`, that has been since before the
- * last ageing. Returns its size, or 0 if there is none. */
-int64_t commons_evict_cache(struct commons *commons, bool only_stale);
+/* Frees and detaches one cache that has been idle since before the last ageing. Returns its size,
+ * or 0 if there is none. */
+int64_t commons_evict_stale_cache(struct commons *commons);
 void commons_age_caches(struct commons *commons);
 
-/* Counts a request until it is finished, or refuses it with BUSY. Any thread may call. */
-bool tenant_enqueue(struct tenant *tenant, int64_t items, struct failure *failure);
+/* Counts a request until it is finished, or refuses it with BUSY. It is the dispatcher that calls
+ * for a ring, and so no cache is evicted then. */
+bool tenant_enqueue(struct tenant *tenant, int64_t items, bool by_ring, struct failure *failure);
 void tenant_dequeue(struct tenant *tenant, int64_t items);
 
 /* Finds a matrix in the tenant's segments. shape.ld is taken from `matrix`. */

@@ -1,5 +1,5 @@
 /* The library's shared memory stays small: it is reused, given back, and never in anyone's way. */
-#include "tests/service/harness/service.h"
+#include "tests/service/harness/users.h"
 
 #include <sys/mman.h>
 
@@ -178,6 +178,30 @@ static void a_list_copies_its_slices_and_not_the_gaps(void **state)
     problem_destroy(&problem);
 }
 
+static void ask_in_vain(amxgemm_client *client, const struct problem *problem)
+{
+    assert_fails(amxgemm_alloc(client, 5 * MIB, &(void *){0}), LIMIT, "block-bytes");
+    assert_fails(amxgemm_alloc(client, MIB << 22, &(void *){0}), LIMIT, "for all users");
+    amxgemm_weight_desc desc = desc_of(NULL, &problem->a, AMXGEMM_NK);
+    assert_fails(amxgemm_register(client, &desc, &(amxgemm_weight_id){0}), LIMIT, "weight-bytes");
+}
+
+static void a_refusal_that_a_cache_cannot_cure_leaves_it_alone(void **state)
+{
+    struct service *service = *state;
+    struct daemon_setup setup = {
+        .flags = {"--user-limit", "block-bytes=4M", "--user-limit", "weight-bytes=512K"}};
+    service_restart(service, setup);
+    open_to_all_users(service);
+    struct problem problem = bulky_problem(service);
+
+    /* On a slow machine the cache may go by itself meanwhile, but not every time. */
+    assert_eventually((assert_solves(service->client, &problem),
+                       act_as(ALICE, ask_in_vain, service, &problem),
+                       count_backing_bytes() >= 2 * MIB));
+    problem_destroy(&problem);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -188,6 +212,7 @@ int main(void)
         SERVICE_TEST(deep_queues_in_ordinary_memory_use_up_no_quota),
         SERVICE_TEST(an_idle_clients_cache_yields_to_another_but_its_results_do_not),
         SERVICE_TEST(a_cache_shrinks_by_itself),
+        SERVICE_TEST(a_refusal_that_a_cache_cannot_cure_leaves_it_alone),
         SERVICE_TEST(a_list_copies_its_slices_and_not_the_gaps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

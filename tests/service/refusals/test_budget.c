@@ -1,8 +1,10 @@
 /* Whatever clients ask for, in the daemon's cgroup or outside it, the answer is a refusal and never
  * the OOM killer. BUDGET_MIB sets the cgroup's limit, which is 256 MiB for speed. */
+#include "proto/cache.h"
 #include "tests/service/harness/raw.h"
 #include "tests/service/harness/users.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -298,6 +300,47 @@ static void connect_after_a_drop(const struct daemon *daemon)
     assert_fails(status, LIMIT, "short of memory");
 }
 
+/* Leaves an idle cache of 16 MiB, and then has another program take what room there is. */
+static amxgemm_client *leave_only_a_cache(const struct daemon *daemon, amxgemm_op *op)
+{
+    amxgemm_client *client = daemon_connect_by(daemon, AMXGEMM_TRANSPORT_RING);
+    amxgemm_weight_id weight;
+    float *rows;
+    assert_ok(try_weight(client, NULL, 1, &weight));
+    assert_ok(amxgemm_alloc(client, 2 * sizeof(float) * K, (void **)&rows));
+    *op = op_on(weight, 1, rows, rows + K);
+
+    int socket = raw_connect(daemon->socket.text);
+    struct wire_attach part = {.segment = 1, .bytes = 16 * MIB, .flags = WIRE_ATTACH_CACHE};
+    int memfd = raw_memfd(part.bytes, F_SEAL_SHRINK);
+    cache_state *cache = mmap(NULL, part.bytes, PROT_WRITE, MAP_SHARED | MAP_POPULATE, memfd, 0);
+    require(cache != MAP_FAILED);
+    *cache = CACHE_IN_USE;
+    struct wire_message attach = RAW_MESSAGE(WIRE_ATTACH, &part);
+    attach.descriptor = &memfd;
+    raw_call_ok(socket, attach);
+
+    fill_with_weights(client);
+    memset(map_zeroes(16 * MIB), 1, 16 * MIB);
+    assert_fails(try_weight(client, NULL, 1, &(amxgemm_weight_id){0}), LIMIT, "");
+    assert_fails(amxgemm_matmul(client, op), LIMIT, "short of memory");
+    *cache = CACHE_IDLE;
+    return client;
+}
+
+static void connect_beside_a_cache(const struct daemon *daemon)
+{
+    leave_only_a_cache(daemon, &(amxgemm_op){0});
+    daemon_connect(daemon);
+}
+
+static void multiply_beside_a_cache(const struct daemon *daemon)
+{
+    amxgemm_op op;
+    amxgemm_client *client = leave_only_a_cache(daemon, &op);
+    assert_ok(amxgemm_matmul(client, &op));
+}
+
 /* ---- Tests ---- */
 
 static void run(struct service *service, void (*act)(const struct daemon *), bool is_inside)
@@ -367,6 +410,18 @@ static void connecting_and_allocating_are_never_busy(void **state)
     confine(*state);
     run(*state, allocate_after_a_drop, true);
     run(*state, connect_after_a_drop, true);
+}
+
+static void an_idle_cache_yields_to_a_connection(void **state)
+{
+    confine(*state);
+    run(*state, connect_beside_a_cache, true);
+}
+
+static void an_idle_cache_yields_to_an_op_on_a_ring(void **state)
+{
+    confine(*state);
+    run(*state, multiply_beside_a_cache, true);
 }
 
 /* The weights take the room that the block had to leave when it was new. */
@@ -492,6 +547,8 @@ int main(void)
         CONFINED_TEST(a_drop_promises_no_more_than_its_own_memory),
         CONFINED_TEST(a_registration_does_not_wait_for_memory_for_ever),
         CONFINED_TEST(connecting_and_allocating_are_never_busy),
+        CONFINED_TEST(an_idle_cache_yields_to_a_connection),
+        CONFINED_TEST(an_idle_cache_yields_to_an_op_on_a_ring),
         MANAGED_TEST(memory_high_is_a_limit),
         MANAGED_TEST(a_refusal_says_whose_use_is_in_the_way),
         MANAGED_TEST(kept_weights_beyond_the_budget_are_still_served),
