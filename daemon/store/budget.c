@@ -11,6 +11,7 @@
 #define BASE_BYTES (8 * MIB) /* the loop's tables, and the code in use */
 #define LEAST_SPARE_BYTES (16 * MIB)
 #define MOST_SPARE_BYTES (2048 * MIB)
+#define HURRIED_MEASURING_NS (10 * NS_PER_MS) /* the least time between the dispatcher's */
 
 enum {
     SPARE_PART = 32,     /* of the memory, on top of the least */
@@ -156,6 +157,7 @@ static int64_t measure_others(const struct budget *budget, const struct ledger *
 static void measure(struct budget *budget, const struct ledger *ledger)
 {
     budget->others_bytes = measure_others(budget, ledger, 0);
+    budget->measured_ns = clock_now_ns();
     struct bill all = bill_for_all(ledger, NULL);
     budget->least_use_bytes = all.total;
     trim_heap(budget, ledger, &all);
@@ -238,8 +240,8 @@ static bool will_pass(const struct budget *budget, const struct claim *claim,
     if (claim->resource == RESOURCE_OPS && missing_bytes <= all->uses[USE_OPS])
         return true;
     int64_t dropped_bytes = count_dropped_bytes(budget);
-    if (dropped_bytes < missing_bytes)
-        return false;
+    if (dropped_bytes < missing_bytes || claim->is_hurried)
+        return dropped_bytes >= missing_bytes;
     int64_t others_bytes =
         measure_others(budget, claim->account->ledger, claim->resident_bytes + dropped_bytes);
     return shortfall(budget, claim, all, others_bytes) <= 0;
@@ -308,6 +310,12 @@ static bool refuse(const struct budget *budget, const struct claim *claim, const
     return false;
 }
 
+/* A flood of refused ops must not take the dispatcher from everyone's work. */
+static bool may_measure_again(const struct budget *budget, const struct claim *claim)
+{
+    return !claim->is_hurried || clock_now_ns() - budget->measured_ns >= HURRIED_MEASURING_NS;
+}
+
 /* Measuring takes system calls, so a steady flow of ops goes without. Two threads that race here
  * can pass the budget by one list of ops, which the spare covers. */
 bool budget_admit(struct budget *budget, const struct claim *claim, struct failure *failure)
@@ -318,7 +326,8 @@ bool budget_admit(struct budget *budget, const struct claim *claim, struct failu
         budget->least_use_bytes = all.total;
     int64_t growth = all.total + cost_of(claim) - budget->least_use_bytes;
     bool is_short = shortfall(budget, claim, &all, budget->others_bytes) > 0;
-    if (is_short || growth > budget->spare_bytes / MEASURING_PART) {
+    if (is_short ? may_measure_again(budget, claim)
+                 : growth > budget->spare_bytes / MEASURING_PART) {
         measure(budget, ledger);
         all = bill_for_all(ledger, claim->waived);
     }

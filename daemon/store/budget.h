@@ -20,7 +20,8 @@ struct budget {
     struct reaper *reaper;
     int64_t bytes, own_bytes, spare_bytes;
 
-    _Atomic int64_t others_bytes;    /* as last measured */
+    _Atomic int64_t others_bytes; /* as last measured */
+    _Atomic int64_t measured_ns;
     _Atomic int64_t least_use_bytes; /* of weights and work, since then */
     _Atomic int64_t most_heap_bytes; /* since the heap was last trimmed */
 

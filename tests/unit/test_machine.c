@@ -3,6 +3,8 @@
 #include "daemon/platform/cpu.h"
 #include "daemon/platform/memory.h"
 #include "daemon/platform/topology.h"
+#include "daemon/store/budget.h"
+#include "proto/clock.h"
 #include "tests/unit/rig.h"
 
 #include <ftw.h>
@@ -126,6 +128,33 @@ static void what_the_kernel_cannot_reclaim_is_taken(void **state)
     memory_close(&memory);
 }
 
+/* Each measurement finds another figure, and is counted by that. */
+static void ops_that_a_ring_is_refused_seldom_measure(void **state)
+{
+    write_file(*state, NODE "meminfo", "Node 1 MemTotal: 262144 kB\n");
+    struct memory memory;
+    struct budget budget;
+    struct reaper *reaper = reaper_create();
+    memory_open(&memory, *state, 1);
+    budget_init(&budget, &memory, reaper, 0);
+    struct ledger ledger = {0};
+    struct account account = {.ledger = &ledger};
+    const struct claim claim = {&account, RESOURCE_OPS, 1 << 20, .is_hurried = true};
+
+    int64_t start_ns = clock_now_ns();
+    int64_t measurements = 0;
+    for (int kib = 1; kib <= 100; kib++) {
+        char text[64];
+        snprintf(text, sizeof text, "Node 1 SUnreclaim: %d kB\n", kib);
+        write_file(*state, NODE "meminfo", text);
+        assert_false(budget_admit(&budget, &claim, &(struct failure){0}));
+        measurements += budget.others_bytes == kib * KIB;
+    }
+    assert_in_range(measurements, 1, 1 + (clock_now_ns() - start_ns) / (10 * NS_PER_MS));
+    memory_close(&memory);
+    reaper_destroy(reaper);
+}
+
 static void hardware_threads_of_one_core_count_once(void **state)
 {
     for (int cpu = 0; cpu < 8; cpu++) {
@@ -195,6 +224,7 @@ int main(void)
         IN_ROOT(no_quota_is_no_limit),
         IN_ROOT(reserved_huge_pages_are_not_free_memory),
         IN_ROOT(what_the_kernel_cannot_reclaim_is_taken),
+        IN_ROOT(ops_that_a_ring_is_refused_seldom_measure),
         IN_ROOT(hardware_threads_of_one_core_count_once),
         cmocka_unit_test(malformed_cpu_lists_are_refused),
         cmocka_unit_test(part_of_avx512_gets_the_best_that_it_has),
