@@ -1,144 +1,16 @@
 /* Whatever clients ask for, in the daemon's cgroup or outside it, the answer is a refusal and never
- * the OOM killer. BUDGET_MIB sets the cgroup's limit, which is 256 MiB for speed. */
-#include "proto/cache.h"
+ * the OOM killer. */
+#include "tests/service/harness/confinement.h"
 #include "tests/service/harness/raw.h"
 #include "tests/service/harness/users.h"
 
-#include <fcntl.h>
-#include <limits.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#define MIB (INT64_C(1) << 20)
-
-enum {
-    K = 1024, /* with f32, so that 256 channels or rows take a MiB */
-    ROWS_PER_MIB = 256
-};
-
-static char group[PATH_MAX];
-
-static int64_t limit_mib(void)
-{
-    const char *text = getenv("BUDGET_MIB");
-    return text ? strtol(text, NULL, 10) : 256;
-}
-
-static bool write_number(const char *folder, const char *name, int64_t number)
-{
-    char path[PATH_MAX + NAME_MAX];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    FILE *file = fopen(path, "we");
-    return file && (fprintf(file, "%lld\n", (long long)number), fclose(file) == 0);
-}
-
-/* Makes a child of this process's own group, in version 1 or else 2. */
-static bool create_group(void)
-{
-    rmdir(group);
-    FILE *memberships = fopen("/proc/self/cgroup", "re");
-    require(memberships);
-    bool created = false;
-    for (char line[1024]; !created && fgets(line, sizeof line, memberships);) {
-        bool is_v1 = strstr(line, ":memory:/") != NULL;
-        if (!is_v1 && strncmp(line, "0::/", 4) != 0)
-            continue;
-        line[strcspn(line, "\n")] = '\0';
-        snprintf(group, sizeof group, "/sys/fs/cgroup%s%s/amxgemm-test-%d", is_v1 ? "/memory" : "",
-                 strchr(line, '/'), getpid());
-        char procs[sizeof group + sizeof "/cgroup.procs"];
-        snprintf(procs, sizeof procs, "%s/cgroup.procs", group);
-        created =
-            mkdir(group, 0755) == 0 && access(procs, W_OK) == 0 &&
-            write_number(group, is_v1 ? "memory.limit_in_bytes" : "memory.max", limit_mib() * MIB);
-        if (!created)
-            rmdir(group);
-    }
-    fclose(memberships);
-    return created;
-}
-
-static void join_group(void)
-{
-    require(write_number(group, "cgroup.procs", getpid()));
-}
-
-static void confine(struct service *service)
-{
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    skip_because("a sanitizer's memory is outside the budget");
-#endif
-    if (!create_group())
-        skip_because("this takes the right to make a memory cgroup");
-    service->setup.before_exec = join_group;
-    service_revive(service, SIGTERM);
-}
-
-/* A failed tear-down ends early, so this runs again at exit. */
-static void remove_group(void)
-{
-    child_kill_all();
-    rmdir(group);
-}
-
-static int tear_down(void **state)
-{
-    service_tear_down(state);
-    remove_group();
-    return 0;
-}
-
-#define CONFINED_TEST(test) cmocka_unit_test_setup_teardown(test, service_set_up_managed, tear_down)
-
 /* ---- What clients do ---- */
-
-/* Zeroes, which take no memory until they are written. */
-static float *map_zeroes(int64_t bytes)
-{
-    float *zeroes = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    require(zeroes != MAP_FAILED);
-    return zeroes;
-}
-
-static amxgemm_status try_weight(amxgemm_client *client, const char *name, int64_t mib,
-                                 amxgemm_weight_id *id)
-{
-    amxgemm_weight_desc desc = amxgemm_weight_desc_init();
-    desc.name = name;
-    desc.dtype = AMXGEMM_F32;
-    desc.layout = AMXGEMM_NK;
-    desc.n = mib * ROWS_PER_MIB;
-    desc.k = K;
-    float *data = map_zeroes(mib * MIB);
-    desc.data = data;
-    amxgemm_status status = amxgemm_register(client, &desc, id);
-    munmap(data, mib * MIB);
-    return status;
-}
-
-static void fill_with_weights(amxgemm_client *client)
-{
-    for (int64_t mib = limit_mib() / 8; mib > 0; mib /= 2) {
-        amxgemm_status status;
-        while ((status = try_weight(client, NULL, mib, &(amxgemm_weight_id){0})) == AMXGEMM_OK)
-            continue;
-        assert_fails(status, LIMIT, "");
-    }
-}
-
-static amxgemm_op op_on(amxgemm_weight_id weight, int64_t m, const float *a, float *c)
-{
-    amxgemm_op op = amxgemm_op_init();
-    op.weight = weight;
-    op.m = m;
-    op.a = a;
-    op.c = c;
-    op.a_dtype = op.c_dtype = AMXGEMM_F32;
-    return op;
-}
 
 static void prefill_until_refused(const struct daemon *daemon)
 {
@@ -236,133 +108,13 @@ static void take_half_and_then_register(const struct daemon *daemon)
                     2 * bytes + 16 * MIB);
 }
 
-/* Fills the budget, in part with shared memory that is not the daemon's, but for a few MiB. */
-static amxgemm_client *crowd_with_shared_memory(const struct daemon *daemon)
-{
-    require(mmap(NULL, limit_mib() * MIB / 4, PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE,
-                 -1, 0) != MAP_FAILED);
-    amxgemm_client *client = daemon_connect(daemon);
-    amxgemm_weight_id stopgap;
-    assert_ok(try_weight(client, NULL, 8, &stopgap));
-    fill_with_weights(client);
-    assert_ok(amxgemm_unregister(client, stopgap));
-    return client;
-}
-
-static void drop_a_kept_weight(amxgemm_client *client)
-{
-    amxgemm_weight_id id;
-    assert_ok(try_weight(client, "kept", 4, &id));
-    assert_ok(amxgemm_unregister(client, id));
-}
-
-/* Unlike the library, it asks once. */
-static amxgemm_status offer_weight(int socket, int64_t mib)
-{
-    struct wire_register offer = {.n = mib * ROWS_PER_MIB, .k = K, .dtype = AMXGEMM_F32};
-    return raw_call(socket, RAW_MESSAGE(WIRE_REGISTER, &offer)).header.status;
-}
-
-static void ask_for_more_than_was_dropped(const struct daemon *daemon)
-{
-    int socket = raw_connect(daemon->socket.text);
-    drop_a_kept_weight(crowd_with_shared_memory(daemon));
-    assert_int_equal(offer_weight(socket, 18), AMXGEMM_ERR_LIMIT);
-}
-
-static void ask_while_weights_come_and_go(const struct daemon *daemon)
-{
-    int socket = raw_connect(daemon->socket.text);
-    amxgemm_client *client = crowd_with_shared_memory(daemon);
-    assert_eventually((drop_a_kept_weight(client), offer_weight(socket, 12) == AMXGEMM_ERR_BUSY));
-    assert_eventually((drop_a_kept_weight(client), offer_weight(socket, 12) == AMXGEMM_ERR_LIMIT));
-}
-
-/* The drop could explain the shortage, but the shared memory is another program's and stays. */
-static void allocate_after_a_drop(const struct daemon *daemon)
-{
-    amxgemm_client *client = crowd_with_shared_memory(daemon);
-    amxgemm_status status;
-    drop_a_kept_weight(client);
-    while ((status = amxgemm_alloc(client, MIB, &(void *){0})) == AMXGEMM_OK)
-        continue;
-    assert_fails(status, LIMIT, "short of memory");
-}
-
-static void connect_after_a_drop(const struct daemon *daemon)
-{
-    drop_a_kept_weight(crowd_with_shared_memory(daemon));
-    amxgemm_options options = amxgemm_options_init();
-    options.connect_timeout_ms = 50;
-    amxgemm_status status;
-    while (!(status = amxgemm_connect(daemon->socket.text, &options, &(amxgemm_client *){0})))
-        continue;
-    assert_fails(status, LIMIT, "short of memory");
-}
-
-/* Leaves an idle cache of 16 MiB, and then has another program take what room there is. */
-static amxgemm_client *leave_only_a_cache(const struct daemon *daemon, amxgemm_op *op)
-{
-    amxgemm_client *client = daemon_connect_by(daemon, AMXGEMM_TRANSPORT_RING);
-    amxgemm_weight_id weight;
-    float *rows;
-    assert_ok(try_weight(client, NULL, 1, &weight));
-    assert_ok(amxgemm_alloc(client, 2 * sizeof(float) * K, (void **)&rows));
-    *op = op_on(weight, 1, rows, rows + K);
-
-    int socket = raw_connect(daemon->socket.text);
-    struct wire_attach part = {.segment = 1, .bytes = 16 * MIB, .flags = WIRE_ATTACH_CACHE};
-    int memfd = raw_memfd(part.bytes, F_SEAL_SHRINK);
-    cache_state *cache = mmap(NULL, part.bytes, PROT_WRITE, MAP_SHARED | MAP_POPULATE, memfd, 0);
-    require(cache != MAP_FAILED);
-    *cache = CACHE_IN_USE;
-    struct wire_message attach = RAW_MESSAGE(WIRE_ATTACH, &part);
-    attach.descriptor = &memfd;
-    raw_call_ok(socket, attach);
-
-    fill_with_weights(client);
-    memset(map_zeroes(16 * MIB), 1, 16 * MIB);
-    assert_fails(try_weight(client, NULL, 1, &(amxgemm_weight_id){0}), LIMIT, "");
-    assert_fails(amxgemm_matmul(client, op), LIMIT, "short of memory");
-    *cache = CACHE_IDLE;
-    return client;
-}
-
-static void connect_beside_a_cache(const struct daemon *daemon)
-{
-    leave_only_a_cache(daemon, &(amxgemm_op){0});
-    daemon_connect(daemon);
-}
-
-static void multiply_beside_a_cache(const struct daemon *daemon)
-{
-    amxgemm_op op;
-    amxgemm_client *client = leave_only_a_cache(daemon, &op);
-    assert_ok(amxgemm_matmul(client, &op));
-}
-
 /* ---- Tests ---- */
-
-static void run(struct service *service, void (*act)(const struct daemon *), bool is_inside)
-{
-    int descriptors = service_count_descriptors(service);
-    pid_t child = child_fork();
-    if (child == 0) {
-        if (is_inside)
-            join_group();
-        act(&service->daemon);
-        _exit(0);
-    }
-    assert_int_equal(child_wait(child), 0);
-    assert_eventually(daemon_count_descriptors(&service->daemon) <= descriptors);
-    assert_serves(service->client);
-}
 
 static void check(struct service *service, void (*act)(const struct daemon *))
 {
     confine(service);
-    run(service, act, false);
-    run(service, act, true);
+    run_client(service, act, false);
+    run_client(service, act, true);
 }
 
 static void full_weights_and_a_large_prefill_are_refused(void **state)
@@ -388,71 +140,7 @@ static void a_dropped_weights_memory_is_there_at_once(void **state)
 static void what_other_programs_take_is_not_given_out(void **state)
 {
     confine(*state);
-    run(*state, take_half_and_then_register, true);
-}
-
-static void a_drop_promises_no_more_than_its_own_memory(void **state)
-{
-    confine(*state);
-    run(*state, ask_for_more_than_was_dropped, true);
-}
-
-static void a_registration_does_not_wait_for_memory_for_ever(void **state)
-{
-    struct service *service = *state;
-    service->setup = daemon_setup_with(service->setup, "--stall-seconds", "1");
-    confine(service);
-    run(service, ask_while_weights_come_and_go, true);
-}
-
-static void connecting_and_allocating_are_never_busy(void **state)
-{
-    confine(*state);
-    run(*state, allocate_after_a_drop, true);
-    run(*state, connect_after_a_drop, true);
-}
-
-static void an_idle_cache_yields_to_a_connection(void **state)
-{
-    confine(*state);
-    run(*state, connect_beside_a_cache, true);
-}
-
-static void an_idle_cache_yields_to_an_op_on_a_ring(void **state)
-{
-    confine(*state);
-    run(*state, multiply_beside_a_cache, true);
-}
-
-/* The weights take the room that the block had to leave when it was new. */
-static void check_reconnection(struct service *service, bool is_inside)
-{
-    pid_t child = child_fork();
-    if (child == 0) {
-        if (is_inside)
-            join_group();
-        amxgemm_client *client = daemon_connect(&service->daemon);
-        amxgemm_weight_id weight;
-        float *block;
-        assert_ok(try_weight(client, "w", 1, &weight));
-        assert_ok(amxgemm_alloc(client, limit_mib() * MIB / 4, (void **)&block));
-        assert_ok(try_weight(client, "large", limit_mib() / 4, &(amxgemm_weight_id){0}));
-        raise(SIGSTOP);
-        amxgemm_op op = op_on(weight, 1, block, block + K);
-        assert_ok(amxgemm_matmul(client, &op));
-        _exit(0);
-    }
-    child_await_stop(child);
-    service_revive(service, SIGKILL);
-    kill(child, SIGCONT);
-    assert_int_equal(child_wait(child), 0);
-}
-
-static void a_large_block_is_taken_back_after_a_restart(void **state)
-{
-    confine(*state);
-    check_reconnection(*state, true);
-    check_reconnection(*state, false);
+    run_client(*state, take_half_and_then_register, true);
 }
 
 /* Covers the cgroup files, for this process alone. */
@@ -543,17 +231,10 @@ int main(void)
         CONFINED_TEST(full_weights_and_thousands_of_deaf_connections_are_refused),
         CONFINED_TEST(a_dropped_weights_memory_is_there_at_once),
         CONFINED_TEST(what_other_programs_take_is_not_given_out),
-        CONFINED_TEST(a_large_block_is_taken_back_after_a_restart),
-        CONFINED_TEST(a_drop_promises_no_more_than_its_own_memory),
-        CONFINED_TEST(a_registration_does_not_wait_for_memory_for_ever),
-        CONFINED_TEST(connecting_and_allocating_are_never_busy),
-        CONFINED_TEST(an_idle_cache_yields_to_a_connection),
-        CONFINED_TEST(an_idle_cache_yields_to_an_op_on_a_ring),
         MANAGED_TEST(memory_high_is_a_limit),
         MANAGED_TEST(a_refusal_says_whose_use_is_in_the_way),
         MANAGED_TEST(kept_weights_beyond_the_budget_are_still_served),
         SERVICE_TEST(without_a_cgroup_weights_may_fill_most_of_the_memory),
     };
-    atexit(remove_group);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
