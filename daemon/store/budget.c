@@ -316,28 +316,39 @@ static bool may_measure_again(const struct budget *budget, const struct claim *c
     return !claim->is_hurried || clock_now_ns() - budget->measured_ns >= HURRIED_MEASURING_NS;
 }
 
-/* Measuring takes system calls, so a steady flow of ops goes without. Two threads that race here
- * can pass the budget by one list of ops, which the spare covers. */
+/* Measuring takes system calls, so a steady flow of ops goes without. */
+static bool should_measure(struct budget *budget, const struct claim *claim, const struct bill *all)
+{
+    if (all->total < budget->least_use_bytes)
+        budget->least_use_bytes = all->total;
+    if (shortfall(budget, claim, all, budget->others_bytes) > 0)
+        return may_measure_again(budget, claim);
+    int64_t growth = all->total + cost_of(claim) - budget->least_use_bytes;
+    return growth > budget->spare_bytes / MEASURING_PART;
+}
+
+/* What the reaper has yet to close may have lost its pages already, and then hides as much of other
+ * programs' memory. So a claim that waits for the reaper is judged again.
+ *
+ * Two threads that race here can pass the budget by one list of ops, which the spare covers. */
 bool budget_admit(struct budget *budget, const struct claim *claim, struct failure *failure)
 {
     const struct ledger *ledger = claim->account->ledger;
     struct bill all = bill_for_all(ledger, claim->waived);
-    if (all.total < budget->least_use_bytes)
-        budget->least_use_bytes = all.total;
-    int64_t growth = all.total + cost_of(claim) - budget->least_use_bytes;
-    bool is_short = shortfall(budget, claim, &all, budget->others_bytes) > 0;
-    if (is_short ? may_measure_again(budget, claim)
-                 : growth > budget->spare_bytes / MEASURING_PART) {
-        measure(budget, ledger);
-        all = bill_for_all(ledger, claim->waived);
+    for (bool is_stale = should_measure(budget, claim, &all);; is_stale = true) {
+        int64_t pending_bytes = reaper_pending_bytes(budget->reaper);
+        if (is_stale) {
+            measure(budget, ledger);
+            all = bill_for_all(ledger, claim->waived);
+        }
+        int64_t others_bytes = claim->resident_bytes > 0
+                                   ? measure_others(budget, ledger, claim->resident_bytes)
+                                   : budget->others_bytes;
+        int64_t missing_bytes = shortfall(budget, claim, &all, others_bytes);
+        if (missing_bytes > 0)
+            return refuse(budget, claim, &all, missing_bytes, failure);
+        if (pending_bytes <= -missing_bytes)
+            return true;
+        reaper_await(budget->reaper, -missing_bytes);
     }
-
-    int64_t others_bytes = claim->resident_bytes > 0
-                               ? measure_others(budget, ledger, claim->resident_bytes)
-                               : budget->others_bytes;
-    int64_t missing_bytes = shortfall(budget, claim, &all, others_bytes);
-    if (missing_bytes > 0)
-        return refuse(budget, claim, &all, missing_bytes, failure);
-    reaper_await(budget->reaper, -missing_bytes);
-    return true;
 }

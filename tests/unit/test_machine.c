@@ -128,15 +128,46 @@ static void what_the_kernel_cannot_reclaim_is_taken(void **state)
     memory_close(&memory);
 }
 
+/* These stand in for a reaper that closes nothing until it is waited for. */
+static int64_t unreaped_bytes;
+
+int64_t reaper_pending_bytes(const struct reaper *reaper)
+{
+    (void)reaper;
+    return unreaped_bytes;
+}
+
+void reaper_await(struct reaper *reaper, int64_t pending_bytes)
+{
+    (void)reaper, (void)pending_bytes;
+    unreaped_bytes = 0;
+}
+
+static void an_emptied_block_hides_no_other_programs_memory(void **state)
+{
+    write_file(*state, "proc/self/cgroup", "0::/\n");
+    write_file(*state, "sys/fs/cgroup/memory.max", "268435456\n");
+    write_file(*state, "sys/fs/cgroup/memory.stat", "anon 0\nshmem 134217728\n");
+    struct memory memory;
+    struct budget budget;
+    memory_open(&memory, *state, MEMORY_ALL_NODES);
+    budget_init(&budget, &memory, NULL, 0);
+    struct ledger ledger = {0};
+    struct account account = {.ledger = &ledger};
+    const struct claim claim = {&account, RESOURCE_WEIGHT_BYTES, .amount = 128 * MIB};
+    unreaped_bytes = 128 * MIB;
+    assert_false(budget_admit(&budget, &claim, &(struct failure){0}));
+    memory_close(&memory);
+}
+
 /* Each measurement finds another figure, and is counted by that. */
 static void ops_that_a_ring_is_refused_seldom_measure(void **state)
 {
     write_file(*state, NODE "meminfo", "Node 1 MemTotal: 262144 kB\n");
     struct memory memory;
     struct budget budget;
-    struct reaper *reaper = reaper_create();
     memory_open(&memory, *state, 1);
-    budget_init(&budget, &memory, reaper, 0);
+    budget_init(&budget, &memory, NULL, 0);
     struct ledger ledger = {0};
     struct account account = {.ledger = &ledger};
     const struct claim claim = {&account, RESOURCE_OPS, 1 << 20, .is_hurried = true};
@@ -152,7 +183,6 @@ static void ops_that_a_ring_is_refused_seldom_measure(void **state)
     }
     assert_in_range(measurements, 1, 1 + (clock_now_ns() - start_ns) / (10 * NS_PER_MS));
     memory_close(&memory);
-    reaper_destroy(reaper);
 }
 
 static void hardware_threads_of_one_core_count_once(void **state)
@@ -224,6 +254,7 @@ int main(void)
         IN_ROOT(no_quota_is_no_limit),
         IN_ROOT(reserved_huge_pages_are_not_free_memory),
         IN_ROOT(what_the_kernel_cannot_reclaim_is_taken),
+        IN_ROOT(an_emptied_block_hides_no_other_programs_memory),
         IN_ROOT(ops_that_a_ring_is_refused_seldom_measure),
         IN_ROOT(hardware_threads_of_one_core_count_once),
         cmocka_unit_test(malformed_cpu_lists_are_refused),
