@@ -261,6 +261,14 @@ def test_a_user_near_a_limit_is_named(stand_in, name, limit):
     assert str(BOB) not in text
 
 
+def test_the_daemons_own_limit_is_not_blamed_on_a_user(stand_in):
+    limits = stand_in.real_status["user_limits"] | {"weight-bytes": 8192}
+    status = HEALTHY | {"user_limits": limits, "memory_limit": 8192}
+    stand_in.play(Moment(status, weights=[weight(i, None, owner=ALICE) for i in range(2)]))
+    verdict, _ = examine(stand_in, "users")
+    assert verdict == "ok"
+
+
 def test_only_a_few_damaged_weights_are_named(stand_in):
     stand_in.play(Moment(HEALTHY, weights=[weight(i, f"w{i}", damaged=i > 0) for i in range(20)]))
     _, text = examine(stand_in, "weights")

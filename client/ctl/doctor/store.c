@@ -192,8 +192,10 @@ void diagnose_user_limits(const struct check *check, const struct symptoms *symp
     const json_t *limits = json_object_get(symptoms->status, "user_limits");
     const json_t *weights = symptoms->weights, *clients = symptoms->clients;
     int count = report_users(check, limits, "weights", sum_by_user(weights, "owner", NULL));
-    count +=
-        report_users(check, limits, "weight-bytes", sum_by_user(weights, "owner", "packed_bytes"));
+    /* By default this one is the daemon's own limit, which diagnose_memory reports. */
+    if (number_field(limits, "weight-bytes") < number_field(symptoms->status, "memory_limit"))
+        count += report_users(check, limits, "weight-bytes",
+                              sum_by_user(weights, "owner", "packed_bytes"));
     count += report_users(check, limits, "connections", sum_by_user(clients, "uid", NULL));
     count +=
         report_users(check, limits, "block-bytes", sum_by_user(clients, "uid", "shared_bytes"));
