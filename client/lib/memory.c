@@ -17,6 +17,12 @@
 /* This keeps the arithmetic safe; the daemon's limit is lower. */
 #define MAX_BLOCK_BYTES ((size_t)1 << 44)
 
+/* The daemon says BUSY while it expects the memory of a dropped weight, for up to two seconds. */
+enum {
+    BUSY_PATIENCE_MS = 2000,
+    BUSY_RETRY_MS = 4
+};
+
 static size_t place_bytes(const struct block *block)
 {
     return (block->mapping.bytes + PAGE_BYTES - 1) & -PAGE_BYTES;
@@ -163,12 +169,17 @@ static struct wire_message attachment(const struct memory *memory, const struct 
 static amxgemm_status attach(struct memory *memory, struct block *block)
 {
     struct connection *connection = memory->connection;
+    int64_t deadline = deadline_after_ms(BUSY_PATIENCE_MS);
     while (block->state != BLOCK_ATTACHED) {
         struct wire_attach body;
         struct call call = {.message = attachment(memory, block, &body)};
         amxgemm_status status = connection_call(connection, &call);
+        if (status == AMXGEMM_ERR_BUSY && clock_now_ns() < deadline) {
+            sleep_ms(BUSY_RETRY_MS);
+            continue;
+        }
         if (status != AMXGEMM_OK)
-            return status;
+            return status == AMXGEMM_ERR_BUSY ? AMXGEMM_ERR_LIMIT : status;
         connection_lock(connection);
         if (call.generation == connection->calls.generation)
             block->state = BLOCK_ATTACHED;
@@ -323,20 +334,29 @@ amxgemm_status memory_restore(struct memory *memory, const struct dial *dial, in
     return AMXGEMM_OK;
 }
 
+static bool remap(const struct memory *memory, const struct block *block, int sharing)
+{
+    const struct guarded_mapping *mapping = &block->mapping;
+    fork_block();
+    bool mapped = mmap(mapping->base, mapping->bytes, PROT_READ | PROT_WRITE,
+                       sharing | MAP_FIXED | MAP_NORESERVE, memory->memfd.number,
+                       (off_t)block->offset) != MAP_FAILED;
+    madvise(mapping->base, mapping->bytes, MADV_DONTFORK);
+    fork_allow();
+    return mapped;
+}
+
 /* Other threads may be using other parts of the block, so it cannot be copied to a new place. But a
  * private mapping of the same pages replaces it in one step, and a locked write that changes
  * nothing then has the kernel copy each page. */
 static void make_private(struct memory *memory, struct block *block)
 {
     const struct guarded_mapping *mapping = &block->mapping;
-    fork_block();
-    bool is_private = mmap(mapping->base, mapping->bytes, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, memory->memfd.number,
-                           (off_t)block->offset) != MAP_FAILED;
-    madvise(mapping->base, mapping->bytes, MADV_DONTFORK);
-    fork_allow();
-    if (!is_private)
+    if (!remap(memory, block, MAP_PRIVATE)) {
+        remap(memory, block, MAP_SHARED); /* the failure may have left a hole */
+        calls_expose(&memory->connection->calls, block->segment, mapping->base);
         return;
+    }
 
     uint64_t freed = 0;
     for (uint64_t at = 0; at < place_bytes(block);) {

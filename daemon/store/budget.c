@@ -5,12 +5,13 @@
 
 #include <inttypes.h>
 #include <malloc.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 #define BASE_BYTES (8 * MIB) /* the loop's tables, and the code in use */
 #define LEAST_SPARE_BYTES (16 * MIB)
 #define MOST_SPARE_BYTES (2048 * MIB)
-#define DROP_SETTLING_NS NS_PER_SECOND
+#define HURRIED_MEASURING_NS (10 * NS_PER_MS) /* the least time between the dispatcher's */
 
 enum {
     SPARE_PART = 32,     /* of the memory, on top of the least */
@@ -67,33 +68,33 @@ struct bill {
     int64_t total;
 };
 
-/* What is asked for, and by whom. */
-struct claim {
-    const struct account *account;
-    enum resource resource;
-    int64_t amount, bytes;
-};
-
 static int64_t price_of(enum resource resource, int64_t amount)
 {
     return amount * prices[resource].bytes +
            (prices[resource].is_paged ? amount / PAGE_OVERHEAD_PART : 0);
 }
 
-static struct bill bill_for(const _Atomic int64_t used[RESOURCE_COUNT], int64_t foreign_bytes)
+static int64_t cost_of(const struct claim *claim)
+{
+    return price_of(claim->resource, claim->amount) +
+           (claim->is_item ? price_of(claim->resource - 1, 1) : 0);
+}
+
+static struct bill bill_for(const _Atomic int64_t used[RESOURCE_COUNT], const int64_t *waived,
+                            int64_t foreign_bytes)
 {
     struct bill bill = {.uses[USE_WEIGHTS] = foreign_bytes, .total = foreign_bytes};
     for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++) {
-        int64_t bytes = price_of(resource, used[resource]);
+        int64_t bytes = price_of(resource, used[resource] - (waived ? waived[resource] : 0));
         bill.uses[prices[resource].use] += bytes;
         bill.total += bytes;
     }
     return bill;
 }
 
-static struct bill bill_for_all(const struct ledger *ledger)
+static struct bill bill_for_all(const struct ledger *ledger, const struct amounts *waived)
 {
-    return bill_for(ledger->used, ledger->foreign_bytes);
+    return bill_for(ledger->used, waived ? waived->all : NULL, ledger->foreign_bytes);
 }
 
 int64_t budget_workspace_bytes(int64_t memory_bytes)
@@ -141,29 +142,49 @@ static void trim_heap(struct budget *budget, const struct ledger *ledger, const 
         budget->most_heap_bytes = bytes;
 }
 
-/* Our own shared memory is read first, so that what is freed meanwhile is not taken for others'. */
-static void measure(struct budget *budget, const struct ledger *ledger)
+/* What other programs have, but for so much of their shared memory. Our own is read first, so that
+ * what is freed meanwhile is not taken for theirs. */
+static int64_t measure_others(const struct budget *budget, const struct ledger *ledger,
+                              int64_t exempt_bytes)
 {
     int64_t shared_bytes = ledger->used[RESOURCE_WEIGHT_BYTES] + ledger->foreign_bytes -
                            ledger->used[RESOURCE_UNFILLED_BYTES] +
                            ledger->used[RESOURCE_BLOCK_BYTES];
     shared_bytes += reaper_pending_bytes(budget->reaper);
-    budget->others_bytes = budget->bytes - memory_measure(budget->memory, shared_bytes);
+    return budget->bytes - memory_measure(budget->memory, shared_bytes + exempt_bytes);
+}
 
-    struct bill all = bill_for_all(ledger);
+static void measure(struct budget *budget, const struct ledger *ledger)
+{
+    budget->others_bytes = measure_others(budget, ledger, 0);
+    budget->measured_ns = clock_now_ns();
+    struct bill all = bill_for_all(ledger, NULL);
     budget->least_use_bytes = all.total;
     trim_heap(budget, ledger, &all);
 }
 
-void budget_note_drop(struct budget *budget)
+void budget_note_drop(struct budget *budget, int64_t bytes)
 {
-    budget->last_drop_ns = clock_now_ns();
+    int64_t second = clock_now_ns() / NS_PER_SECOND;
+    struct drops *drops = &budget->drops[second % 2];
+    if (atomic_exchange(&drops->second, second) != second)
+        drops->bytes = 0;
+    drops->bytes += bytes;
+}
+
+static int64_t count_dropped_bytes(const struct budget *budget)
+{
+    int64_t second = clock_now_ns() / NS_PER_SECOND;
+    int64_t bytes = 0;
+    for (int i = 0; i < 2; i++)
+        bytes += budget->drops[i].second >= second - 1 ? budget->drops[i].bytes : 0;
+    return bytes;
 }
 
 struct budget_summary budget_summarise(struct budget *budget, const struct ledger *ledger)
 {
     measure(budget, ledger);
-    struct bill all = bill_for_all(ledger);
+    struct bill all = bill_for_all(ledger, NULL);
     return (struct budget_summary){
         .reserved = budget->own_bytes + budget->spare_bytes,
         .others = budget->others_bytes,
@@ -180,7 +201,7 @@ static int64_t weight_shortfall(const struct budget *budget, const struct claim 
 {
     int64_t work = all->total - all->uses[USE_WEIGHTS];
     int64_t to_leave = larger(budget->spare_bytes - work, budget->spare_bytes / 2);
-    return all->total + claim->bytes + to_leave - capacity(budget, others_bytes);
+    return all->total + cost_of(claim) + to_leave - capacity(budget, others_bytes);
 }
 
 /* Kept weights and other programs can take more than there is, and work then has half of the spare:
@@ -188,16 +209,18 @@ static int64_t weight_shortfall(const struct budget *budget, const struct claim 
  *
  * Near the end, each use by each user must leave as much as it has, so that none shuts out the
  * rest. A large block must leave about its own size too. It often stands for a C in ordinary
- * memory, whose pages the client will get only when the result is copied out. */
+ * memory, whose pages the client will get only when the result is copied out. A block that has its
+ * pages already, as after a restart, needs to leave nothing. */
 static int64_t work_shortfall(const struct budget *budget, const struct claim *claim,
                               const struct bill *all, int64_t others_bytes)
 {
     int64_t weights = all->uses[USE_WEIGHTS];
     int64_t room = larger(capacity(budget, others_bytes) - weights, budget->spare_bytes / 2);
-    int64_t held = price_of(claim->resource, claim->account->used[claim->resource]);
-    int64_t to_leave = smaller(held + claim->bytes, budget->spare_bytes / LAST_ROOM_PART);
-    to_leave = larger(to_leave, claim->bytes - budget->spare_bytes);
-    return all->total - weights + claim->bytes + to_leave - room;
+    int64_t held = price_of(claim->resource, claim_own_use(claim, claim->resource));
+    int64_t fresh = price_of(claim->resource, claim->amount - claim->resident_bytes);
+    int64_t to_leave = fresh > 0 ? smaller(held + fresh, budget->spare_bytes / LAST_ROOM_PART) : 0;
+    to_leave = larger(to_leave, fresh - budget->spare_bytes);
+    return all->total - weights + cost_of(claim) + to_leave - room;
 }
 
 /* Positive if the claim does not fit, even once the reaper has caught up. */
@@ -216,10 +239,12 @@ static bool will_pass(const struct budget *budget, const struct claim *claim,
 {
     if (claim->resource == RESOURCE_OPS && missing_bytes <= all->uses[USE_OPS])
         return true;
-    if (clock_now_ns() - budget->last_drop_ns > DROP_SETTLING_NS)
-        return false;
-    int64_t anonymous_bytes = budget->bytes - memory_measure(budget->memory, INT64_MAX / 2);
-    return shortfall(budget, claim, all, anonymous_bytes) <= 0;
+    int64_t dropped_bytes = count_dropped_bytes(budget);
+    if (dropped_bytes < missing_bytes || claim->is_hurried)
+        return dropped_bytes >= missing_bytes;
+    int64_t others_bytes =
+        measure_others(budget, claim->account->ledger, claim->resident_bytes + dropped_bytes);
+    return shortfall(budget, claim, all, others_bytes) <= 0;
 }
 
 /* ---- Explaining ---- */
@@ -265,7 +290,7 @@ static const char *advise(const struct claim *claim, const struct bill *own,
 static bool refuse(const struct budget *budget, const struct claim *claim, const struct bill *all,
                    int64_t missing_bytes, struct failure *failure)
 {
-    struct bill own = bill_for(claim->account->used, 0);
+    struct bill own = bill_for(claim->account->used, claim->waived ? claim->waived->own : NULL, 0);
     struct bill other_users = {.total = all->total - own.total};
     for (enum use use = 0; use < USE_COUNT; use++)
         other_users.uses[use] = all->uses[use] - own.uses[use];
@@ -285,25 +310,45 @@ static bool refuse(const struct budget *budget, const struct claim *claim, const
     return false;
 }
 
-/* Measuring takes system calls, so a steady flow of ops goes without. Two threads that race here
- * can pass the budget by one list of ops, which the spare covers. */
-bool budget_admit(struct budget *budget, const struct account *account, enum resource resource,
-                  int64_t amount, struct failure *failure)
+/* A flood of refused ops must not take the dispatcher from everyone's work. */
+static bool may_measure_again(const struct budget *budget, const struct claim *claim)
 {
-    const struct claim claim = {account, resource, amount, price_of(resource, amount)};
-    struct bill all = bill_for_all(account->ledger);
-    if (all.total < budget->least_use_bytes)
-        budget->least_use_bytes = all.total;
-    int64_t growth = all.total + claim.bytes - budget->least_use_bytes;
-    int64_t missing_bytes = shortfall(budget, &claim, &all, budget->others_bytes);
+    return !claim->is_hurried || clock_now_ns() - budget->measured_ns >= HURRIED_MEASURING_NS;
+}
 
-    if (missing_bytes > 0 || growth > budget->spare_bytes / MEASURING_PART) {
-        measure(budget, account->ledger);
-        all = bill_for_all(account->ledger);
-        missing_bytes = shortfall(budget, &claim, &all, budget->others_bytes);
+/* Measuring takes system calls, so a steady flow of ops goes without. */
+static bool should_measure(struct budget *budget, const struct claim *claim, const struct bill *all)
+{
+    if (all->total < budget->least_use_bytes)
+        budget->least_use_bytes = all->total;
+    if (shortfall(budget, claim, all, budget->others_bytes) > 0)
+        return may_measure_again(budget, claim);
+    int64_t growth = all->total + cost_of(claim) - budget->least_use_bytes;
+    return growth > budget->spare_bytes / MEASURING_PART;
+}
+
+/* What the reaper has yet to close may have lost its pages already, and then hides as much of other
+ * programs' memory. So a claim that waits for the reaper is judged again.
+ *
+ * Two threads that race here can pass the budget by one list of ops, which the spare covers. */
+bool budget_admit(struct budget *budget, const struct claim *claim, struct failure *failure)
+{
+    const struct ledger *ledger = claim->account->ledger;
+    struct bill all = bill_for_all(ledger, claim->waived);
+    for (bool is_stale = should_measure(budget, claim, &all);; is_stale = true) {
+        int64_t pending_bytes = reaper_pending_bytes(budget->reaper);
+        if (is_stale) {
+            measure(budget, ledger);
+            all = bill_for_all(ledger, claim->waived);
+        }
+        int64_t others_bytes = claim->resident_bytes > 0
+                                   ? measure_others(budget, ledger, claim->resident_bytes)
+                                   : budget->others_bytes;
+        int64_t missing_bytes = shortfall(budget, claim, &all, others_bytes);
+        if (missing_bytes > 0)
+            return refuse(budget, claim, &all, missing_bytes, failure);
+        if (pending_bytes <= -missing_bytes)
+            return true;
+        reaper_await(budget->reaper, -missing_bytes);
     }
-    if (missing_bytes > 0)
-        return refuse(budget, &claim, &all, missing_bytes, failure);
-    reaper_await(budget->reaper, -missing_bytes);
-    return true;
 }
