@@ -96,7 +96,7 @@ static void register_formats(const struct service *service, const struct workloa
 
 void bench_quantised(const struct bench *bench)
 {
-    const int64_t heights[] = {1, 8, 32, bench->quick ? 0 : 512, 0};
+    const int64_t heights[] = {1, 8, 32, bench->quick ? 256 : 512, 0};
     struct service service;
     service_start(&service, bench);
     printf("\nspeed over bf16's, by type:group/bits of A; medians of %d rounds\n%5s %6s %6s",

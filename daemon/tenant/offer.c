@@ -91,12 +91,12 @@ static bool has_hash(const struct identity *identity)
 }
 
 /* The same content may be held in more bytes than a later library would ask for; and if the offer
- * leaves the precision to us, at either. So a kept weight goes on giving the same bits. */
+ * names no precision, at any. So a kept weight goes on giving the same bits. */
 static void follow_held(struct identity *offered, struct scaling scaling, uint32_t asked,
                         const struct content *held)
 {
-    uint32_t followed = asked & (SCALING_WIDE_A | SCALING_NARROW_A) ? 0 : SCALING_WIDE_A;
-    followed |= SCALING_SHORT_STEPS;
+    const bool names_precision = asked & (SCALING_WIDE_A | SCALING_NARROW_A);
+    uint32_t followed = names_precision ? 0 : SCALING_WIDE_A | SCALING_SHORT_STEPS;
     if ((scaling.traits | held->packed.scaling.traits) & SCALING_SHORT_SCALES)
         followed |= SCALING_SHORT_SCALES | SCALING_HAS_ZERO_POINTS;
     scaling.traits = (scaling.traits & ~followed) | (held->packed.scaling.traits & followed);
@@ -144,6 +144,14 @@ static bool consider_namesake(struct offer *offer, const struct tenant *tenant, 
     if (is_apart && (has_hash(&offer->identity) || flags & AMXGEMM_REPLACE))
         return true; /* the user's own weight will hide the public one */
 
+    bool has_same_hash = has_hash(&offer->identity) &&
+                         memcmp(held->identity.hash, offer->identity.hash, LABEL_HASH_BYTES) == 0;
+    if (!is_same && has_same_hash && held->packed.format->decoder && !(flags & AMXGEMM_REPLACE))
+        return FAIL(
+            failure, AMXGEMM_ERR_EXISTS,
+            "%s already holds these values, for another precision of activations; replace it, or"
+            " leave the precision to the daemon",
+            quote_name(title.name).text);
     if (!is_same && !(flags & AMXGEMM_REPLACE))
         return FAIL(failure, AMXGEMM_ERR_EXISTS,
                     "%s already holds other content; drop or replace it, or use another name",

@@ -154,6 +154,31 @@ bool upload_set_hash(struct tenant *tenant, const struct wire_hash *request,
     return true;
 }
 
+/* With an order after them, the channels are dense, and all of it is checked as one row. */
+static bool resolve_strip(const struct tenant *tenant, const struct wire_strip *request,
+                          const struct packed_weight *packed, struct operand *source,
+                          struct failure *failure)
+{
+    const amxgemm_dtype dtype = packed->format->dtype;
+    const int64_t channel_bytes = scaling_channel_bytes(packed->scaling, dtype, packed->k);
+    const int64_t order_bytes = scaling_order_bytes(packed->scaling, packed->k);
+    if (order_bytes > 0 && request->source.ld != 0)
+        return FAIL(failure, AMXGEMM_ERR_INVALID,
+                    "ld %" PRId64 " must be 0 in a strip with an order", request->source.ld);
+
+    struct matrix_shape shape = {&names_of_strip, request->channels, packed->k, 0, dtype};
+    if (packed->records > 0 || number_is_in_blocks(dtype)) {
+        shape.rows = order_bytes > 0 ? 1 : request->channels;
+        shape.columns =
+            order_bytes > 0 ? request->channels * channel_bytes + order_bytes : channel_bytes;
+        shape.dtype = AMXGEMM_U8;
+    }
+    if (!tenant_resolve_transfer(tenant, &request->source, shape, source, failure))
+        return false;
+    source->stride_bytes = order_bytes > 0 ? channel_bytes : source->stride_bytes;
+    return true;
+}
+
 bool upload_admit_strip(struct tenant *tenant, const struct wire_strip *request,
                         struct upload_strip *strip, struct failure *failure)
 {
@@ -170,20 +195,8 @@ bool upload_admit_strip(struct tenant *tenant, const struct wire_strip *request,
                     ", but the next of the weight's %" PRId64 " is %" PRId64,
                     request->channels, request->first_channel, identity->n, next);
 
-    struct matrix_shape shape = {&names_of_strip, request->channels, identity->k, 0,
-                                 identity->dtype};
-    if (packed->records > 0 || number_is_in_blocks(identity->dtype)) {
-        shape.columns = scaling_channel_bytes(packed->scaling, identity->dtype, packed->k);
-        shape.dtype = AMXGEMM_U8;
-    }
-    const int64_t channel_bytes = number_row_bytes(shape.dtype, shape.columns);
-    if (packed->scaling.traits & SCALING_REORDERED) {
-        shape.columns =
-            shape.rows * channel_bytes + scaling_order_bytes(packed->scaling, packed->k);
-        shape.rows = 1;
-    }
     struct operand source;
-    if (!tenant_resolve_transfer(tenant, &request->source, shape, &source, failure))
+    if (!resolve_strip(tenant, request, packed, &source, failure))
         return false;
 
     upload->admitted_channels += request->channels;
@@ -192,7 +205,7 @@ bool upload_admit_strip(struct tenant *tenant, const struct wire_strip *request,
         .upload_id = upload->id,
         .content = content_hold(upload->content),
         .segment = source.segment,
-        .source = {request->first_channel, request->channels, source.data, channel_bytes},
+        .source = {request->first_channel, request->channels, source.data, source.stride_bytes},
     };
     return true;
 }

@@ -115,7 +115,9 @@ static bool register_weight(struct load *load, struct choice *choice, struct pro
     if (id != earlier)
         choice->added = id;
     else if (load->options->replace)
-        choice->is_replaced = memcmp(before.content_hash, after.content_hash, WIRE_HASH_BYTES) != 0;
+        choice->is_replaced =
+            memcmp(before.content_hash, after.content_hash, WIRE_HASH_BYTES) != 0 ||
+            before.scaling.traits != after.scaling.traits;
     return true;
 }
 

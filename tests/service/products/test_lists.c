@@ -159,7 +159,7 @@ static void ops_from_a_later_header_work_while_its_fields_are_zero(void **state)
     later[1].op.struct_size = sizeof later[1];
     later[1].appended[1] = 1;
     assert_fails(amxgemm_submit(service->client, &later[0].op, 2, &ticket), UNSUPPORTED,
-                 "op 1: the amxgemm_op sets a field at offset 120");
+                 "op 1: the amxgemm_op sets a field at offset 128");
 
     later[1].appended[1] = 0;
     run_list(service->client, &later[0].op, 2);

@@ -124,7 +124,8 @@ static void one_scale_a_channel_defaults_to_the_steps_of_groups_of_128(void **st
     desc.scales = scales;
     w.id = register_desc(service->client, desc);
     desc.activation_bits = 8;
-    assert_int_equal(register_desc(service->client, desc), w.id);
+    assert_fails(amxgemm_register(service->client, &desc, &(amxgemm_weight_id){0}), EXISTS,
+                 "another precision");
 
     struct layer layer = layer_create(&service->random, &w, AMXGEMM_F32, AMXGEMM_F32, 20);
     assert_layer_is_right(service->client, &layer);

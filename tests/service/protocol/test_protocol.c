@@ -248,6 +248,29 @@ static void a_bad_reading_of_rows_is_refused(void **state)
     problem_destroy(&problem);
 }
 
+static void a_strip_may_have_gaps_unless_it_has_an_order(void **state)
+{
+    const struct service *service = *state;
+    const float rows[2][3] = {{1, 2, -1}, {3, 4, -1}};
+    int socket = raw_connect(service->daemon.socket.text);
+    int memfd = raw_attach(socket, SEGMENT, 4096);
+    require(pwrite(memfd, rows, sizeof rows, 0) == sizeof rows);
+    struct wire_strip strip = {
+        raw_begin_upload(socket, "w", 2, 2), 0, 2, {.segment = SEGMENT, .ld = 3}};
+    amxgemm_weight_id id = raw_call_ok(socket, RAW_MESSAGE(WIRE_STRIP, &strip)).number;
+    float second[2];
+    assert_ok(amxgemm_read_rows(service->client, id, &(int64_t){1}, 1, second));
+    assert_memory_equal(second, rows[1], sizeof second);
+
+    struct wire_register offer = {
+        .n = 2, .k = 64, .dtype = AMXGEMM_S8, .scaling = {32, SCALING_REORDERED}};
+    strip.upload = raw_call_ok(socket, RAW_MESSAGE(WIRE_REGISTER, &offer)).registered.upload;
+    strip.source.ld = 1000;
+    assert_raw_fails(socket, RAW_MESSAGE(WIRE_STRIP, &strip), INVALID, "ld 1000 must be 0");
+    close(memfd);
+    close(socket);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -258,6 +281,7 @@ int main(void)
         SERVICE_TEST(a_bad_offer_or_strip_is_refused),
         SERVICE_TEST(a_bad_list_is_refused),
         SERVICE_TEST(a_bad_reading_of_rows_is_refused),
+        SERVICE_TEST(a_strip_may_have_gaps_unless_it_has_an_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,11 +1,7 @@
-/* tiles/decoding.h for integer levels, after a format's levels.h.
- *
- * With the exponent of 2^23 above it, an unsigned level is a float that is so much too great. One
- * subtraction takes away that and the zero point, exactly. */
+/* tiles/decoding.h for integer levels, after a format's levels.h. */
 #include "daemon/gemm/formats/common/scale_vectors.h"
 
 #define WORD_LEVELS (32 / W_BITS)
-#define UNITS_ONLY 0x1p23f
 
 struct factors {
     vector scales[PANEL_VECTORS], excesses[PANEL_VECTORS];
@@ -20,8 +16,7 @@ static ALWAYS_INLINE struct factors load_factors(const struct packed_weight *wei
     UNROLLED
     for (int v = 0; v < PANEL_VECTORS; v++) {
         factors.scales[v] = load_scales(weight, stored, v);
-        factors.excesses[v] =
-            load_zero_points(weight, stored, v) + (UNITS_ONLY + (1 << W_BITS) / 2.0f);
+        factors.excesses[v] = load_excesses(weight, stored, v, W_BITS);
     }
     return factors;
 }

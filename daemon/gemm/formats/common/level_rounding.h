@@ -1,11 +1,10 @@
 /* Defines the round_function named ROUND for integer levels, after a format's levels.h.
  *
- * Levels become floats as in level_decoding.h, but each vector has two elements of eight columns,
+ * Each vector of floats has two elements of eight columns,
  * in turn. Two such vectors then round to half a word of a bf16 panel, with nothing to shuffle. */
 #define VECTOR_BITS 512
 #include "daemon/gemm/formats/common/scale_vectors.h"
 
-#define UNITS_ONLY 0x1p23f
 #define W_PARTS (8 / W_BITS)
 #define LOW_BYTES 0x1111111111111111
 
@@ -22,8 +21,7 @@ static ALWAYS_INLINE struct factors load_factors(const struct packed_weight *wei
                                                  const void *stored, int v)
 {
     const vector scales = load_scales(weight, stored, v);
-    const vector excesses =
-        load_zero_points(weight, stored, v) + (UNITS_ONLY + (1 << W_BITS) / 2.0f);
+    const vector excesses = load_excesses(weight, stored, v, W_BITS);
     struct factors factors;
     UNROLLED
     for (unsigned i = 0; i < 2; i++) {

@@ -17,11 +17,16 @@ static ALWAYS_INLINE vector load_scales(const struct packed_weight *weight, cons
     return SIMD(loadu_ps)((const float *)stored + v * LANES);
 }
 
-static ALWAYS_INLINE vector load_zero_points(const struct packed_weight *weight, const void *stored,
-                                             int v)
+/* With the exponent of this above it, a level that has been made unsigned is a float. */
+#define UNITS_ONLY 0x1p23f
+
+/* By how much such a float exceeds the level less its zero point, which is then exact. */
+static ALWAYS_INLINE vector load_excesses(const struct packed_weight *weight, const void *stored,
+                                          int v, const int bits)
 {
-    const int8_t *from = scales_zero_points(weight, stored) + v * LANES;
-    return SIMD(cvtepi32_ps)(SIMD(cvtepi8_epi32)(LOAD_QUARTER_VECTOR(from)));
+    const int8_t *zero_points = scales_zero_points(weight, stored) + v * LANES;
+    return SIMD(cvtepi32_ps)(SIMD(cvtepi8_epi32)(LOAD_QUARTER_VECTOR(zero_points))) +
+           (UNITS_ONLY + (float)(1 << (bits - 1)));
 }
 
 #endif

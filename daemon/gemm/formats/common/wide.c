@@ -232,13 +232,3 @@ void wide_multiply(struct kernel_call *call, const struct call_site *site)
     else
         multiply_with_vectors(kernel, &inner, site);
 }
-
-void wide_read_row(const struct packed_weight *weight, int64_t channel, unaligned_f32 *out)
-{
-    _Alignas(LINE_BYTES) float values[DECODED_ELEMENTS][NR];
-    for (int64_t first = 0; first < weight->k; first += DECODED_ELEMENTS) {
-        weight->format->decoder->decode[ISA_PORTABLE](weight, channel / NR, first, values);
-        for (int64_t i = 0; i < smaller(DECODED_ELEMENTS, weight->k - first); i++)
-            out[first + i] = values[i][channel % NR];
-    }
-}

@@ -57,21 +57,6 @@ struct decoder {
         prefix##_round_avx512vbmi,                                                                 \
         its_channel_scales}
 
-#define DECODE_WITH(name, function, instructions)                                                  \
-    __attribute__((target(instructions))) static void name(                                        \
-        const struct packed_weight *weight, int64_t panel, int64_t first,                          \
-        float values[restrict DECODED_ELEMENTS][NR])                                               \
-    {                                                                                              \
-        function(weight, panel, first, values);                                                    \
-    }
-
-/* Makes a decoder of an inline decode_function in plain C, for the compiler to vectorise. */
-#define DEFINE_DECODER(name, function)                                                             \
-    DECODE_WITH(name##_portable, function, "sse2")                                                 \
-    DECODE_WITH(name##_avx2, function, "avx2")                                                     \
-    DECODE_WITH(name##_avx512bw, function, "avx512bw")                                             \
-    static const struct decoder name = {.decode = {name##_portable, name##_avx2, name##_avx512bw}}
-
 /* The initialiser of a format's wide method, which goes last in its list. */
 #define WIDE_METHOD(its_format)                                                                    \
     {                                                                                              \
@@ -85,9 +70,6 @@ extern const struct kernel *const wide_kernels[];
 void wide_multiply(struct kernel_call *call, const struct call_site *site);
 bool wide_skip_finish(const struct packed_weight *weight, const struct row_group *group,
                       struct span panels, struct direct_c *direct);
-
-/* A format's read_row, by way of its decoder. */
-void wide_read_row(const struct packed_weight *weight, int64_t channel, unaligned_f32 *out);
 
 /* From what a decode_function writes to what a round_function does. */
 void round_decoded_avx512vbmi(char *restrict chunk, const float *restrict values);
