@@ -20,7 +20,8 @@ test-fuzz:
 ifdef FUZZING
 
 # Only the code that judges input guides the search.
-FUZZ_GUIDES := client/ctl proto daemon/server daemon/sched daemon/tenant daemon/store
+FUZZ_GUIDES := client/ctl proto daemon/server daemon/sched daemon/tenant daemon/store \
+	daemon/gemm/experts
 $(addprefix $(BUILD)/obj/,$(addsuffix /%.o,$(FUZZ_GUIDES))): \
 	EXTRA_FLAGS += -fsanitize=fuzzer-no-link
 

@@ -233,7 +233,6 @@ static void route(struct cue cue, struct wire_routing routing)
     packet(cue, WIRE_SUBMIT, 0);
     script_append(&(struct wire_submit){sizeof op, 0}, sizeof(struct wire_submit));
     script_append(&op, sizeof op);
-    script_append(&op, sizeof op);
 }
 
 /* Stack 1 has two square experts, so it can be all of a layer. Each list is sent by both clients.
