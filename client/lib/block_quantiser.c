@@ -10,8 +10,8 @@
 #include <math.h>
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
-#define EACH_GROUP(g) for (int g = 0; (g) < shape.groups; (g)++)
-#define EACH_ELEMENT(i) for (int i = 0; (i) < SUPER_ELEMENTS / shape.groups; (i)++)
+#define EACH_GROUP(g) for (int(g) = 0; (g) < shape.groups; (g)++)
+#define EACH_ELEMENT(i) for (int(i) = 0; (i) < SUPER_ELEMENTS / shape.groups; (i)++)
 
 /* Pass a constant. */
 struct shape {

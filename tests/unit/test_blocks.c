@@ -135,6 +135,7 @@ static struct rigs rigs_create(amxgemm_dtype dtype)
         else
             rigs.list[rigs.count++] = rig_for(method, *row, row[1] ? 3 : 1);
     }
+    require(rigs.count > 0);
     return rigs;
 }
 

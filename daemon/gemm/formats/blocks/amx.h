@@ -49,8 +49,8 @@ static ALWAYS_INLINE struct square square_at(const struct window_work *work, int
 /* ---- By blocks ---- */
 
 #define EACH_TOTAL(i, v)                                                                           \
-    UNROLLED for (int v = 0; (v) < SQUARE_VECTORS; (v)++)                                          \
-        UNROLLED for (int i = 0; (i) < rows; (i)++)
+    UNROLLED for (int(v) = 0; (v) < SQUARE_VECTORS; (v)++)                                         \
+        UNROLLED for (int(i) = 0; (i) < rows; (i)++)
 
 /* A square's accumulators, in registers. It has at most so many `rows`. */
 typedef floats square_sums[TILE_HEIGHT][SQUARE_VECTORS];
@@ -206,6 +206,8 @@ static ALWAYS_INLINE int low_digit_bits(const struct scheme *scheme)
     return scheme->offset == 0 && !scheme->bits.high ? 3 : 8;
 }
 
+/* Four words, from `first`. With 8 bits, the even and the odd bytes of each are multiplied apart,
+ * into 16 bits less the offset's excess; the digits are those products' low and high bytes. */
 static ALWAYS_INLINE void split_group(struct digits *restrict out, const struct unpacked *w,
                                       int64_t first, int v, vector sub_scales, int offset,
                                       const int bits)
@@ -304,11 +306,11 @@ static ALWAYS_INLINE void scale_digits(const struct products products[2],
         OPERATION(ACC3, __VA_ARGS__);                                                              \
     else                                                                                           \
         OPERATION(ACC1, __VA_ARGS__)
-#define MULTIPLY_DIGIT(acc, instruction, w, words)                                                 \
+#define MULTIPLY_DIGIT(acc, instruction, w, words, chunk, half)                                    \
     do {                                                                                           \
-        if (chunk == 0)                                                                            \
+        if ((chunk) == 0)                                                                          \
             TILE_ZERO(acc);                                                                        \
-        LOAD_WORDS(w, (words) + chunk * CHUNK_WORDS, half);                                        \
+        LOAD_WORDS(w, (words) + (chunk)*CHUNK_WORDS, half);                                        \
         TILE_MULTIPLY(instruction, acc, A0, w);                                                    \
     } while (0)
 
@@ -331,12 +333,12 @@ static ALWAYS_INLINE void step_as_a_whole(const struct window_work *work, const 
     UNROLLED
     for (int64_t chunk = 0; chunk < WINDOW_CHUNKS; chunk++) {
         TILE_LOAD(A0, levels + chunk * CHUNK_BYTES, A_STRIDE_BYTES);
-        ON_LOW_TILE(half, MULTIPLY_DIGIT, "tdpbsud", W0, digits->low);
+        ON_LOW_TILE(half, MULTIPLY_DIGIT, "tdpbsud", W0, digits->low, chunk, half);
         if (!is_top) {
             scale_digits(products[half], &scales, above, 4 * chunk, minima_pairs);
             scale_digits(products[half], &scales, above, 4 * chunk + 1, minima_pairs);
         }
-        ON_HIGH_TILE(half, MULTIPLY_DIGIT, "tdpbssd", W1, digits->high);
+        ON_HIGH_TILE(half, MULTIPLY_DIGIT, "tdpbssd", W1, digits->high, chunk, half);
         if (chunk == 1 && (half || !is_top))
             store_digits(products, !half);
         if (!is_top) {

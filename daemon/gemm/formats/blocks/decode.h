@@ -4,6 +4,13 @@
 
 _Static_assert(DECODED_ELEMENTS == BLOCK_ELEMENTS, "it decodes a block at a time");
 
+/* A mask of the columns in which a group's four words are not all zeroes. */
+static ALWAYS_INLINE vector has_levels(const union across *words, int v)
+{
+    return (INTEGERS(words)[v] | INTEGERS(words + 1)[v] | INTEGERS(words + 2)[v] |
+            INTEGERS(words + 3)[v]) != 0;
+}
+
 decode_function DECODE;
 void DECODE(const struct packed_weight *weight, int64_t panel, int64_t first,
             float values[restrict DECODED_ELEMENTS][NR])
@@ -20,12 +27,16 @@ void DECODE(const struct packed_weight *weight, int64_t panel, int64_t first,
                              (struct span){start / BLOCK_ELEMENTS, 1});
     for (uint32_t at = 0; at < BLOCK_ELEMENTS; at += LEAST_GROUP) {
         for (int v = 0; v < PANEL_VECTORS; v++) {
-            const struct factors factors = factors_at(scheme, &w.scales, v, start + at);
             const union across *words = w.words + (start + at) / WORD_BYTES;
+            struct factors factors = factors_at(scheme, &w.scales, v, start + at);
+            if (scheme
+                    ->has_exponents) /* zeroes have a subnormal scale, which is slow to multiply */
+                factors.scale = (floats)((vector)factors.scale & has_levels(words, v));
             UNROLLED
-            for (uint32_t i = 0; i < LEAST_GROUP; i++)
-                FLOATS(values[at + i])
-            [v] = value_of(factors, INTEGERS(words + i / WORD_BYTES)[v], i % WORD_BYTES);
+            for (uint32_t i = 0; i < LEAST_GROUP; i++) {
+                floats *row = FLOATS(values[at + i]);
+                row[v] = value_of(factors, INTEGERS(words + i / WORD_BYTES)[v], i % WORD_BYTES);
+            }
         }
     }
 }

@@ -19,6 +19,13 @@ typedef uint32_t unsigned_vector __attribute__((vector_size(sizeof(vector))));
 #define LANES (VECTOR_BITS / 32)
 #define PANEL_VECTORS ((int)(NR / LANES))
 
+/* An operand of an instruction. With AVX-VNNI, only the first 16 registers can be encoded. */
+#if VECTOR_BITS == 512
+#define REGISTER(value) "v"(value)
+#else
+#define REGISTER(value) "x"(value)
+#endif
+
 /* The vectors of a row of 32-bit numbers. */
 #define INTEGERS(row) ((stored_vector *)(row))
 #define FLOATS(row) ((floats *)(row))
@@ -56,7 +63,7 @@ static ALWAYS_INLINE vector extend_sign(vector values)
 static ALWAYS_INLINE vector add_pair_products(vector sums, vector x, vector y)
 {
 #ifdef VNNI
-    __asm__(VNNI "vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(y));
+    __asm__(VNNI "vpdpwssd %2, %1, %0" : "+" REGISTER(sums) : REGISTER(x), REGISTER(y));
     return sums;
 #else
     return sums + APPLY(madd_epi16, x, y);
@@ -205,13 +212,16 @@ static ALWAYS_INLINE void add_outlier(char *out, const struct scheme *scheme,
     const uint32_t element = (uint32_t)outlier.element;
     const union across *word = w->words + unpacked_block(element / BLOCK_ELEMENTS, w->gap) +
                                element % BLOCK_ELEMENTS / WORD_BYTES;
+    floats *sums = FLOATS(out);
     UNROLLED
     for (int v = 0; v < PANEL_VECTORS; v++)
-        FLOATS(out)
-    [v] +=
-        outlier.value * value_of(factors_at(scheme, &w->scales, v, element),
-                                 signed_levels(scheme, w, INTEGERS(word)[v]), element % WORD_BYTES);
+        sums[v] += outlier.value * value_of(factors_at(scheme, &w->scales, v, element),
+                                            signed_levels(scheme, w, INTEGERS(word)[v]),
+                                            element % WORD_BYTES);
 }
+
+_Static_assert(KERNEL_SPARE_ROWS * sizeof(struct a_window) <= PACKED_A_SPARE_BYTES,
+               "kernels read 16 rows' windows or counts, wherever A ends");
 
 /* Few rows have any, so it looks at 16 counts at once. */
 static void add_outliers(const struct window_work *work, const struct unpacked *w)

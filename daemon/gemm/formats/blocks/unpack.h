@@ -91,8 +91,8 @@ static ALWAYS_INLINE void unpack_subs(struct window_scales *restrict out,
     for (int group = 0; group < scheme_groups(scheme); group++) {
         const vector sub =
             sub_scale(scheme, list_word(list, scheme->sub_bits, words, group / 4, v), group % 4);
-        INTEGERS(out->scales + group)
-        [v] = scheme_is_summed_whole(scheme) ? sub : (vector)(scale * to_floats(sub));
+        stored_vector *row = INTEGERS(out->scales + group);
+        row[v] = scheme_is_summed_whole(scheme) ? sub : (vector)(scale * to_floats(sub));
     }
     if (!scheme->has_minima)
         return;

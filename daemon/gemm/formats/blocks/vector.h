@@ -16,6 +16,7 @@
 #define NO_TOTAL repeat(INT32_MIN) /* -0, to which adding changes nothing */
 #define GROUP_WORDS 4              /* of the least group */
 
+/* Those of Q8_0 and the IQ4 types, which have 8 bits, and Q5_1's, which reach 31. */
 static ALWAYS_INLINE bool has_large_levels(const struct scheme *scheme)
 {
     return !HAS_VNNI &&
@@ -44,7 +45,7 @@ static ALWAYS_INLINE vector multiply_add(vector products, vector w, vector a, co
 {
 #ifdef VNNI
     (void)is_large;
-    __asm__(VNNI "vpdpbusd %2, %1, %0" : "+v"(products) : "v"(w), "v"(a));
+    __asm__(VNNI "vpdpbusd %2, %1, %0" : "+" REGISTER(products) : REGISTER(w), REGISTER(a));
 #else
     if (is_large) {
         const vector pairs =
@@ -265,7 +266,8 @@ static row_function *const row_functions[] = {EACH_SCHEME(ROW_FUNCTION)};
 /* ---- Tiles ---- */
 
 #define EACH_SUM(i, v)                                                                             \
-    UNROLLED for (int i = 0; (i) < rows; (i)++) UNROLLED for (int v = 0; (v) < TILE_VECTORS; (v)++)
+    UNROLLED for (int(i) = 0; (i) < rows; (i)++)                                                   \
+        UNROLLED for (int(v) = 0; (v) < TILE_VECTORS; (v)++)
 
 static ALWAYS_INLINE void multiply_group(vector products[MR][TILE_VECTORS], const stored_vector *w,
                                          const struct a_window *a, int64_t first, const int rows,
