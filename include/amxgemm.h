@@ -58,6 +58,7 @@ typedef enum {
  *     BF16       floating, rounded to BF16               floating
  *     S8         S8, U8; floating, quantised to 8 bits   floating; S32 for S8 or U8
  *     S4         floating, quantised to 8 bits           floating
+ *     in blocks  floating, quantised to 8 bits           floating
  *     F8_E4M3    floating                                floating
  *
  * A floating A is not quantised for a weight whose activation_bits are 16. */
@@ -168,7 +169,7 @@ typedef struct {
     amxgemm_layout layout;
     /* 0 means dtype. Any other type of weight is converted to it, or quantised: to S8 and F8_E4M3
      * symmetrically, and to S4 with the scales and zero points that lose least. S4 goes into S8 as
-     * it is. */
+     * it is. Of the block types, Q4_K and Q6_K can be made. */
     amxgemm_dtype store_as;
     uint32_t flags; /* AMXGEMM_REPLACE and its kin. */
     /* For S8, S4 and F8_E4M3, given or stored: the K elements that share a scale, a multiple of 32

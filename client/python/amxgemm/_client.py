@@ -144,7 +144,8 @@ class Client:
         content raises ExistsError. A weight with no name ends with this process's connection.
 
         `store_as` converts or quantises, with a scale for each `group_size` inputs, or for each
-        channel if that is 0. The default is 32 when quantising to s4, and otherwise 0.
+        channel if that is 0. The default is 32 when quantising to s4, and otherwise 0. Of the
+        block types, it can make q4_k and q6_k.
 
         Integers that are quantised already may come with f32 `scales` and s8 `zero_points`, each
         n x groups, or one for each channel if no `group_size` is given. With `s4_columns`, a row of
