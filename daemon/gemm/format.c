@@ -7,8 +7,6 @@
 #include <pmmintrin.h>
 #include <stdio.h>
 
-#define LEAST_AMX_STEP 64
-
 const struct format *format_find(uint32_t dtype)
 {
     const struct format *const *row = format_table;
@@ -49,21 +47,17 @@ bool format_takes_scaling(const struct format *format, struct scaling scaling, i
     return scaling.group_size == 0 && scaling.traits == 0;
 }
 
-/* With vectors, 8 bits are two to four times as fast as 16. So they are on AMX for one row; but for
- * many, scaling the products of the shortest steps takes three times as long as multiplying in
- * bf16. The longest steps are too coarse: they add 1.4% to SmolLM2-135M's perplexity. */
+/* 8 bits are two to four times as fast as 16, but for many rows on AMX. The longest steps are too
+ * coarse, though: they add 1.4% to SmolLM2-135M's perplexity. */
 struct scaling format_choose_precision(const struct format *format, struct scaling scaling,
-                                       int64_t k, enum isa isa)
+                                       int64_t k)
 {
-    const struct scaling wide = {scaling.group_size, scaling.traits | SCALING_WIDE_A};
     const struct scaling finer = {scaling.group_size, scaling.traits | SCALING_SHORT_STEPS};
-    const int64_t step = packed_weight_layout(format, NR, k, scaling).step;
-    if (isa == ISA_AMX && step < LEAST_AMX_STEP && format_takes_scaling(format, wide, k))
-        return wide;
-    if (scaling.traits & SCALING_HAS_SCALES && format_takes_scaling(format, finer, k) &&
-        packed_weight_layout(format, NR, k, finer).step < step)
-        return finer;
-    return scaling;
+    const bool is_better = scaling.traits & SCALING_HAS_SCALES &&
+                           format_takes_scaling(format, finer, k) &&
+                           packed_weight_layout(format, NR, k, finer).step <
+                               packed_weight_layout(format, NR, k, scaling).step;
+    return is_better ? finer : scaling;
 }
 
 const struct method *method_find(const struct packed_weight *weight, uint32_t a_dtype)

@@ -164,7 +164,7 @@ bool format_takes_scaling(const struct format *format, struct scaling scaling, i
 /* The default for a new weight: this scaling, which the format takes, perhaps with a trait added.
  */
 struct scaling format_choose_precision(const struct format *format, struct scaling scaling,
-                                       int64_t k, enum isa isa);
+                                       int64_t k);
 
 /* NULL if the weight cannot be multiplied by an A of this type, which may be any number. */
 const struct method *method_find(const struct packed_weight *weight, uint32_t a_dtype);

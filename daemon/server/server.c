@@ -200,7 +200,6 @@ static bool take_over_weights(struct server *server, struct failure *failure)
 {
     struct commons *commons = &server->commons;
     struct inheritance *inheritance = server->config.inheritance;
-    commons->isa = engine_toolkit(server->config.engine)->isa;
     commons->store.keeper.notifier = server->config.notifier;
     roster_open(&commons->roster, &commons->store.keeper, inheritance->roster);
     bool recovered =

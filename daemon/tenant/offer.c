@@ -59,7 +59,7 @@ static struct scaling with_wide_a(struct scaling scaling, bool is_wide)
 
 /* Settles the precision of A too. */
 static bool choose_scaling(struct scaling *scaling, const struct wire_register *request,
-                           enum isa isa, struct failure *failure)
+                           struct failure *failure)
 {
     const struct format *format = format_find(request->dtype);
     const uint32_t asked = request->scaling.traits & PRECISION_TRAITS;
@@ -77,7 +77,7 @@ static bool choose_scaling(struct scaling *scaling, const struct wire_register *
     bool is_wide = asked == SCALING_WIDE_A || (asked != SCALING_NARROW_A && !takes_narrow);
     *scaling = is_wide ? wide : narrow;
     if (asked == SCALING_ANY_A && takes_narrow)
-        *scaling = format_choose_precision(format, narrow, request->k, isa);
+        *scaling = format_choose_precision(format, narrow, request->k);
     return (is_wide ? takes_wide : takes_narrow) ||
            FAIL(failure, AMXGEMM_ERR_UNSUPPORTED,
                 "activation_bits %d is not supported for %s; use 0", is_wide ? 16 : 8,
@@ -167,7 +167,7 @@ bool offer_consider(struct offer *offer, const struct tenant *tenant,
     bool is_public = request->flags & AMXGEMM_PUBLIC;
     struct scaling scaling;
     if (!check_request(request, name, failure) || !check_experts(request, failure) ||
-        !choose_scaling(&scaling, request, tenant->commons->isa, failure) ||
+        !choose_scaling(&scaling, request, failure) ||
         (is_public && !access_check_publish(tenant, failure)))
         return false;
 

@@ -28,7 +28,6 @@ struct commons {
     struct ledger ledger;
     struct roster roster;
     struct reaper *reaper;
-    enum isa isa;                 /* the engine's */
     TAILQ_HEAD(, segment) caches; /* the segments with WIRE_ATTACH_CACHE, oldest first */
     LIST_HEAD(, upload) uploads;
     uint64_t last_upload_id;
