@@ -121,6 +121,8 @@ static double decode_f16(uint16_t bits)
 
 static uint16_t encode_f16(double value)
 {
+    if (!isfinite(value))
+        return (uint16_t)((value < 0) << 15 | 31 << 10 | (isnan(value) ? 512 : 0));
     int exponent = fabs(value) < 0x1p-14 ? -14 : ilogb(value);
     int magnitude = ((exponent + 14) << 10) + (int)ldexp(fabs(value), 10 - exponent);
     return (uint16_t)((value < 0) << 15 | magnitude);
