@@ -81,6 +81,24 @@ static amxgemm_status import_routing(amxgemm_routing *routing, struct op_sizes *
     return status;
 }
 
+/* Any of these would be measured, and read, at a size that the caller never meant. */
+static amxgemm_status check_operands_of_stack(const amxgemm_op *op, const amxgemm_routing *routing,
+                                              int64_t experts)
+{
+    if (!op->routing)
+        return ERROR(INVALID,
+                     "the weight is a stack of %" PRId64 " experts, so the op needs a routing",
+                     experts);
+    if (op->mul)
+        return ERROR(UNSUPPORTED, "an op on a stack cannot have mul");
+    if (routing->down_bias && !routing->down)
+        return ERROR(INVALID, "down_bias is for a whole layer, but the routing has no down");
+    if (routing->up_bias && !routing->up)
+        return ERROR(INVALID, "up_bias needs an up projection in a stack of its own; if the weight "
+                              "holds both gate and up, their biases go in bias");
+    return AMXGEMM_OK;
+}
+
 /* The daemon checks them too, but only as it comes to them, when part of the list may have run. */
 static amxgemm_status check_indexes(const amxgemm_routing *routing, const struct extent *extent,
                                     int64_t experts)
@@ -175,6 +193,8 @@ static amxgemm_status encode_op(struct op_list *list, size_t index, const amxgem
                              op.a_dtype, op.c_dtype, .experts = weight.experts};
     amxgemm_routing routing = {0};
     if (op.routing && (status = import_routing(&routing, &sizes, op.routing, registry)))
+        return status;
+    if (weight.experts > 0 && (status = check_operands_of_stack(&op, &routing, weight.experts)))
         return status;
     encode_fields(op_at(list, index), list->op_bytes, &op, &routing);
     if ((status = encode_matrices(list, index, &op, &routing, &sizes, memory)) || !op.routing)

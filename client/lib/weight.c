@@ -52,7 +52,8 @@ amxgemm_status amxgemm_lookup(amxgemm_client *client, const char *name, amxgemm_
     if (!number_is_floating(weight.dtype))
         info.activation_bits = weight.scaling.traits & SCALING_WIDE_A ? 16 : 8;
     memcpy(info.content_hash, weight.content_hash, sizeof info.content_hash);
-    wire_import(out, info.struct_size, &info, sizeof info);
+    memset(out, 0, info.struct_size);
+    memcpy(out, &info, info.struct_size < sizeof info ? info.struct_size : sizeof info);
     return AMXGEMM_OK;
 }
 

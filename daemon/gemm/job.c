@@ -197,8 +197,11 @@ void job_shorten_tasks(struct job *job, int64_t ns)
 {
     const struct plan *plan = &job->choice.plan;
     assert(job->running == 0);
-    while (job->routings && job->has_phase && job_compute_ns(job) > ns && job->cuts < MAX_NC)
-        routed_cut(job);
+    if (job->routings) {
+        while (job->has_phase && job_compute_ns(job) > ns && job->cuts < MAX_NC)
+            routed_cut(job);
+        return;
+    }
     while (job_compute_ns(job) > ns && plan->k_parts == 1 && job->cuts < plan_nc(plan)) {
         job->cuts *= 2;
         job->next *= 2;

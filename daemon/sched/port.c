@@ -8,7 +8,7 @@
 
 /* Room for a list this short is kept for the next, so that a steady flow allocates nothing. */
 enum {
-    KEPT_OPS = 8
+    KEPT_OPS = 4
 };
 
 /* The two requests that a ring carries. */

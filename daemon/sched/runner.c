@@ -83,9 +83,12 @@ bool runner_run(struct engine *engine, struct pool *pool, struct job *jobs, size
     bool is_timed = count == 1 && job_wants_timing(jobs);
     int64_t start_ns = is_timed ? clock_now_ns() : 0;
     while (!are_done(jobs, count)) {
-        if (!advance(pool, jobs, count, brake))
+        const bool had_room = advance(pool, jobs, count, brake);
+        if (are_done(jobs, count))
+            break;
+        if (!had_room)
             engine_evict(engine);
-        else if (!are_done(jobs, count) && pool_brake_is_on(brake))
+        else if (pool_brake_is_on(brake))
             return false;
     }
     if (is_timed)

@@ -8,6 +8,9 @@
 #include <inttypes.h>
 #include <math.h>
 
+/* In multiplications. When the workspace is scarce, one row may run without a pause. */
+#define MAX_ROW_SIZE 0x1p33
+
 static bool check_op(const struct wire_op *op, const struct packed_weight *stack,
                      const struct wire_routing *routing, struct failure *failure)
 {
@@ -116,6 +119,14 @@ static bool check_layer(const struct admitted_op *admitted, const struct wire_op
 
 static bool check_size(const struct admitted_op *admitted, struct failure *failure)
 {
+    const double size = (double)admitted->routing.per_row *
+                        routing_visit_size(&admitted->routing, admitted->weight);
+    if (size > MAX_ROW_SIZE)
+        return FAIL(failure, AMXGEMM_ERR_LIMIT,
+                    "with per_row %" PRId64
+                    ", one row takes %.0f multiplications, and the limit is "
+                    "%.0f; divide its experts among several ops",
+                    admitted->routing.per_row, size, MAX_ROW_SIZE);
     const double bytes = wave_row_bytes(admitted->weight, &admitted->routing);
     return bytes <= (double)WAVE_MAX_ROW_BYTES ||
            FAIL(failure, AMXGEMM_ERR_LIMIT,

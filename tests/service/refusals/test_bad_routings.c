@@ -113,6 +113,13 @@ static void the_limits_on_a_list_and_on_a_row(void **state)
     assert_fails(amxgemm_matmul(service->client, routed_op(&routed)), LIMIT,
                  "with per_row 4096, one row needs");
 
+    struct known_stack large = stack_of(service, 1, 1100, 2000);
+    struct routed slow =
+        routed_create(&service->random, (struct stacks){&large, NULL, NULL}, 0, 4096);
+    assert_fails(amxgemm_matmul(service->client, routed_op(&slow)), LIMIT, "multiplications");
+    routed_destroy(&slow);
+    known_stack_destroy(&large);
+
     routed.routing.per_row = 1;
     static amxgemm_op ops[513];
     for (size_t i = 0; i < COUNT(ops); i++)

@@ -95,6 +95,23 @@ static void a_name_stands_for_all_of_the_experts_in_their_order(void **state)
     known_stack_destroy(&stack);
 }
 
+static void a_struct_of_the_last_release_gets_the_fields_that_it_has(void **state)
+{
+    struct service *service = *state;
+    const struct weight_kind kind = {AMXGEMM_S8, 0, true, false};
+    struct known_stack stack = service_stack(service, kind, (struct shape){3, 20, 10});
+    assert_ok(known_stack_register(service, &stack, "stack", 0, &stack.id));
+    known_weight_register_as(service->client, &service->random, stack.experts, "one", 0);
+    for (int i = 0; i < 2; i++) {
+        amxgemm_weight_info info = {offsetof(amxgemm_weight_info, activation_bits),
+                                    .activation_bits = -1, .experts = -1};
+        assert_ok(amxgemm_lookup(service->client, i ? "stack" : "one", &info));
+        assert_true(info.id == (i ? stack.id : stack.experts->id) && info.n == 10 && info.k == 20);
+        assert_true(info.activation_bits == -1 && info.experts == -1);
+    }
+    known_stack_destroy(&stack);
+}
+
 static void experts_must_be_alike(void **state)
 {
     struct service *service = *state;
@@ -126,6 +143,7 @@ int main(void)
         MANAGED_TEST(a_layer_is_repeated_on_the_next_daemon),
         SERVICE_TEST(an_expert_may_take_several_strips),
         SERVICE_TEST(a_name_stands_for_all_of_the_experts_in_their_order),
+        SERVICE_TEST(a_struct_of_the_last_release_gets_the_fields_that_it_has),
         SERVICE_TEST(experts_must_be_alike),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
