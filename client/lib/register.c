@@ -173,7 +173,7 @@ static amxgemm_status import_activation_bits(struct source *source, const amxgem
     if (bits != 0 && number_is_floating(source->store_as))
         return ERROR(INVALID, "activation_bits %" PRId64 " is for quantised weights, not for %s",
                      bits, dtype_name(source->store_as));
-    if (!number_is_floating(source->store_as) && desc->struct_size > FIRST_DESC_BYTES)
+    if (!number_is_floating(source->store_as))
         source->stored.traits |= bits == 16  ? SCALING_WIDE_A
                                  : bits == 8 ? SCALING_NARROW_A
                                              : SCALING_ANY_A;

@@ -129,3 +129,5 @@ def test_a_gguf_type_is_registered_from_its_blocks(client):
     assert_array_equal(client.read_rows(weight, range(3)), levels.reshape(3, -1) / 2)
     with pytest.raises(amxgemm.InvalidError, match="68 bytes is not whole q4_0 blocks of 18"):
         client.register(blocks, bytes_of="q4_0")
+    with pytest.raises(amxgemm.UnsupportedError, match="with bytes_of"):
+        client.register(blocks)

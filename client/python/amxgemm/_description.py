@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, get_args
 
 from . import _library as c
 from ._array import dense, for_each_group, matrix
-from ._errors import InvalidError
+from ._errors import InvalidError, UnsupportedError
 from ._library import DType
 
 
@@ -74,6 +74,8 @@ def describe(
             raise InvalidError(f"bytes_of needs data of u8, not {dtype}")
         dtype = bytes_of
         columns, stride = elements_in(columns, dtype), elements_in(stride, dtype)
+    elif dtype == "u8":
+        raise UnsupportedError("data is u8; say what its bytes are, with bytes_of or s4_columns")
     n, k = (columns, rows) if common.layout == c.LAYOUTS["kn"] else (rows, columns)
     if group_size is None:
         group_size = 0 if dtype == store_as else default_group_size(store_as)

@@ -94,7 +94,7 @@ static void a_name_keeps_its_precision_unless_another_is_asked_for(void **state)
     matrix_destroy(&values);
 }
 
-static void an_older_program_gets_8_bits_unless_the_name_has_16(void **state)
+static void a_desc_of_the_first_size_leaves_the_precision_to_the_daemon(void **state)
 {
     struct service *service = *state;
     struct matrix values = matrix_random(&service->random, AMXGEMM_F32, 8, 300);
@@ -106,9 +106,8 @@ static void an_older_program_gets_8_bits_unless_the_name_has_16(void **state)
     older.struct_size = offsetof(amxgemm_weight_desc, activation_bits);
     assert_int_equal(register_desc(service->client, older), id);
     desc.name = older.name = "old";
-    desc.activation_bits = 8;
-    id = register_desc(service->client, older);
-    assert_int_equal(register_desc(service->client, desc), id);
+    register_desc(service->client, older);
+    assert_int_equal(info_of(service, "old").activation_bits, 8);
     matrix_destroy(&values);
 }
 
@@ -234,7 +233,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SERVICE_TEST(with_16_bits_integers_act_as_their_values),
         SERVICE_TEST(a_name_keeps_its_precision_unless_another_is_asked_for),
-        SERVICE_TEST(an_older_program_gets_8_bits_unless_the_name_has_16),
+        SERVICE_TEST(a_desc_of_the_first_size_leaves_the_precision_to_the_daemon),
         SERVICE_TEST(one_scale_a_channel_defaults_to_the_steps_of_groups_of_128),
         SERVICE_TEST(fp8_acts_as_its_values),
         SERVICE_TEST(storing_as_fp8_rounds_to_the_nearest_even_code),
