@@ -27,7 +27,7 @@ struct content *wrapped_content_create(struct depot *depot, struct account *acco
     if (content) {
         const struct packed_weight *packed = &content->packed;
         ASAN_POISON_MEMORY_REGION(content->mapping.base, content->mapping.bytes);
-        ASAN_UNPOISON_MEMORY_REGION(packed->data, packed_weight_bytes(packed, packed->n));
+        ASAN_UNPOISON_MEMORY_REGION(packed->data, stack_bytes(packed, stack_channels(packed)));
     }
     return content;
 }
