@@ -143,17 +143,23 @@ static void print_weight(const struct rig *rig, amxgemm_dtype dtype, struct scal
     matrix_destroy(&weight.memory);
 }
 
+static void print_shape(const struct rig *rig, const struct format *format, struct scaling scaling,
+                        const int64_t shape[3])
+{
+    if (!format_takes_scaling(format, scaling, shape[1]))
+        return;
+    print_weight(rig, format->dtype, scaling, shape, false);
+    if (format->codec)
+        print_weight(rig, format->dtype, scaling, shape, true);
+}
+
 static void print_format(const struct rig *rig, const struct format *format)
 {
-    const size_t count = format->k_multiple ? COUNT(block_shapes) : COUNT(shapes);
-    for (size_t i = 0; i < COUNT(scalings) * count; i++) {
-        const struct scaling scaling = scalings[i / count];
-        const int64_t *shape = (format->k_multiple ? block_shapes : shapes)[i % count];
-        if (!format_takes_scaling(format, scaling, shape[1]))
-            continue;
-        print_weight(rig, format->dtype, scaling, shape, false);
-        if (format->codec)
-            print_weight(rig, format->dtype, scaling, shape, true);
+    for (size_t i = 0; i < COUNT(scalings); i++) {
+        for (size_t j = 0; format->k_multiple && j < COUNT(block_shapes); j++)
+            print_shape(rig, format, scalings[i], block_shapes[j]);
+        for (size_t j = 0; !format->k_multiple && j < COUNT(shapes); j++)
+            print_shape(rig, format, scalings[i], shapes[j]);
     }
 }
 

@@ -181,7 +181,8 @@ static void a_list_copies_its_slices_and_not_the_gaps(void **state)
 static void ask_in_vain(amxgemm_client *client, const struct problem *problem)
 {
     assert_fails(amxgemm_alloc(client, 5 * MIB, &(void *){0}), LIMIT, "block-bytes");
-    assert_fails(amxgemm_alloc(client, MIB << 22, &(void *){0}), LIMIT, "for all users");
+    const size_t too_much = 2 * sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    assert_fails(amxgemm_alloc(client, too_much, &(void *){0}), LIMIT, "for all users");
     amxgemm_weight_desc desc = desc_of(NULL, &problem->a, AMXGEMM_NK);
     assert_fails(amxgemm_register(client, &desc, &(amxgemm_weight_id){0}), LIMIT, "weight-bytes");
 }

@@ -70,7 +70,8 @@ static int kill_clients_for(struct service *service, struct churn *churn, pid_t 
     return kills;
 }
 
-/* The daemon makes its one file of holders for the first transient weight, and then keeps it. */
+/* The first transient weight leaves two descriptors: the daemon's one file of holders, and this
+ * process's lifeline. */
 static void hold_a_weight_briefly(struct service *service)
 {
     struct matrix w = matrix_random(&service->random, AMXGEMM_F32, SMALL_N, SMALL_K);
@@ -78,7 +79,6 @@ static void hold_a_weight_briefly(struct service *service)
     desc.flags = AMXGEMM_TRANSIENT;
     assert_ok(amxgemm_unregister(service->client, register_desc(service->client, desc)));
     matrix_destroy(&w);
-    assert_eventually(daemon_figure(&service->daemon, "packed_bytes") == 0);
 }
 
 /* The allocator keeps what the crowd made it take, so the heap is measured once that has come. */
@@ -88,9 +88,11 @@ static void a_crowd_is_killed_at_random_and_leaves_nothing_behind(void **state)
     const struct daemon *daemon = &service->daemon;
     const char *seconds = getenv("SOAK_SECONDS");
     int64_t milliseconds = 1000 * (seconds ? strtol(seconds, NULL, 10) : DEFAULT_SECONDS);
-    hold_a_weight_briefly(service);
-    int descriptors = service_count_descriptors(service);
+    int descriptors = service_count_descriptors(service) + 2;
     int mappings = daemon_count_mappings(daemon);
+    hold_a_weight_briefly(service);
+    assert_eventually(daemon_count_descriptors(daemon) == descriptors);
+    assert_eventually(daemon_count_mappings(daemon) == mappings);
     int64_t shared_bytes = daemon_figure(daemon, "shared_bytes");
     int64_t idle_bytes = daemon_measure(daemon, "Anonymous");
 

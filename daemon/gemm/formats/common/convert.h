@@ -91,7 +91,7 @@ static ALWAYS_INLINE void convert_chunk(char *to, const char *from, amxgemm_dtyp
         convert(planes, from, dtype);
         return;
     }
-    uint32_t words[CHUNK_WORDS];
+    uint32_t words[CHUNK_WORDS] = {0};
     convert(words, from, dtype);
     for (int i = 0; i < CHUNK_WORDS; i++) {
         planes[i] = split(words[i], 0);
