@@ -110,7 +110,7 @@ typedef enum {
     AMXGEMM_TRANSPORT_RING
 } amxgemm_transport;
 
-/* Bits of amxgemm_weight_desc.flags. */
+/* Bits of amxgemm_weight_desc.flags and amxgemm_model_desc.flags. */
 enum {
     /* If the name exists, swap its content atomically and keep its ID. n, k and the stored type
      * must stay the same. */
@@ -121,7 +121,19 @@ enum {
     /* Drop the weight when every connection that registered it or looked it up has unregistered it
      * or closed. One registration without this flag makes it last. Holds outlast a restart of
      * the daemon. */
-    AMXGEMM_TRANSIENT = 4
+    AMXGEMM_TRANSIENT = 4,
+    /* For a model: keep the entries of the current version that the draft does not have. */
+    AMXGEMM_EXTEND = 8
+};
+
+typedef enum {
+    AMXGEMM_ENTRY_WEIGHT = 1, /* A matrix or a stack, packed for multiplying. */
+    AMXGEMM_ENTRY_TENSOR,     /* Any other tensor, as its bytes in row-major order. */
+    AMXGEMM_ENTRY_METADATA    /* Any bytes, such as those of "config.json". */
+} amxgemm_entry_kind;
+
+enum {
+    AMXGEMM_MAX_RANK = 8
 };
 
 /* Bits of amxgemm_routing.flags. */
@@ -142,6 +154,12 @@ typedef struct amxgemm_client amxgemm_client;
 /* Never 0. It means the same in every process, and no other weight ever has it. Under systemd, a
  * named weight keeps it over a restart of the daemon; an unnamed one is lost. */
 typedef uint64_t amxgemm_weight_id;
+
+/* A model that is being built, which nobody else can see. For one thread at a time. */
+typedef struct amxgemm_draft amxgemm_draft;
+
+/* One version of a model. It never changes, and any number of threads may use it at once. */
+typedef struct amxgemm_model amxgemm_model;
 
 /* Never 0. Stands for one submitted list of ops until it is collected or cancelled. */
 typedef uint64_t amxgemm_ticket;
@@ -200,6 +218,44 @@ typedef struct {
     int64_t activation_bits;  /* 8 or 16; or 0, for a floating weight. */
     int64_t experts;          /* 0 unless it is a stack, of so many weights of n x k. */
 } amxgemm_weight_info;
+
+typedef struct {
+    size_t struct_size;
+    const char *name; /* UTF-8. Models' names are apart from weights'. */
+    /* amxgemm_lookup finds each weight of the current version as this + the entry's name, by an ID
+     * that follows later versions. NULL: the model's name and a slash. */
+    const char *prefix;
+    /* With AMXGEMM_REPLACE, the new version may differ in any way. A transient model is dropped
+     * when the last client closes it. */
+    uint32_t flags;
+    uint32_t reserved;
+} amxgemm_model_desc;
+
+typedef struct {
+    size_t struct_size;
+    const char *name, *prefix;
+    uint64_t version; /* Never 0. The same entries under the same name have the same version. */
+    int64_t entries;
+    uint64_t bytes; /* Of all its entries as stored, whether or not other models share them. */
+    uint32_t flags; /* AMXGEMM_PUBLIC and AMXGEMM_TRANSIENT. */
+    uint32_t owner; /* A user ID. */
+} amxgemm_model_info;
+
+/* A part of a model. No two have the same name. */
+typedef struct {
+    size_t struct_size;
+    const char *name;
+    amxgemm_entry_kind kind;
+    int32_t rank;                    /* 0 for a scalar, and for metadata. */
+    int64_t shape[AMXGEMM_MAX_RANK]; /* Of a weight as it was given: k x n for AMXGEMM_KN. */
+    /* As safetensors or GGUF spells it: "F32", "BF16", "I64", "BOOL", "Q8_0". The daemon does not
+     * interpret it. For a weight it is the type that was given, and for metadata it is "". */
+    const char *type;
+    uint64_t bytes;           /* To be read; or for a weight, its packed_bytes. */
+    amxgemm_weight_id weight; /* Its values never change. 0 for the other kinds. */
+    amxgemm_layout layout;    /* In which a weight was given. */
+    uint32_t reserved;
+} amxgemm_entry;
 
 /* For an op whose weight is a stack: row i of A goes to each expert e = experts[i][s]. A and C are
  * floating, there is no a_scales or mul, and each bias has a row for each expert.
@@ -292,6 +348,30 @@ static inline amxgemm_weight_info amxgemm_weight_info_init(void)
     return info;
 }
 
+static inline amxgemm_model_desc amxgemm_model_desc_init(void)
+{
+    amxgemm_model_desc desc;
+    memset(&desc, 0, sizeof desc);
+    desc.struct_size = sizeof desc;
+    return desc;
+}
+
+static inline amxgemm_model_info amxgemm_model_info_init(void)
+{
+    amxgemm_model_info info;
+    memset(&info, 0, sizeof info);
+    info.struct_size = sizeof info;
+    return info;
+}
+
+static inline amxgemm_entry amxgemm_entry_init(void)
+{
+    amxgemm_entry entry;
+    memset(&entry, 0, sizeof entry);
+    entry.struct_size = sizeof entry;
+    return entry;
+}
+
 static inline amxgemm_routing amxgemm_routing_init(void)
 {
     amxgemm_routing routing;
@@ -368,6 +448,77 @@ amxgemm_status amxgemm_unregister(amxgemm_client *client, amxgemm_weight_id id);
  * Errors: NOT_FOUND; BUSY. */
 amxgemm_status amxgemm_read_rows(amxgemm_client *client, amxgemm_weight_id id, const int64_t *rows,
                                  size_t count, float *out);
+
+/* Describes a weight by its ID. *out starts from amxgemm_weight_info_init.
+ * Errors: NOT_FOUND. */
+amxgemm_status amxgemm_describe(amxgemm_client *client, amxgemm_weight_id id,
+                                amxgemm_weight_info *out);
+
+/* ---- Publishing models -------------------------------------------------------------------------
+ */
+
+/* Starts a model. The draft must be published or discarded before its client is disconnected. If
+ * the process ends first, nothing of it remains.
+ * Errors: DENIED; LIMIT. */
+amxgemm_status amxgemm_draft_begin(amxgemm_client *client, const amxgemm_model_desc *desc,
+                                   amxgemm_draft **out);
+
+/* Adds a weight as amxgemm_register would make it; or, unless `experts` is 0, a stack of that many.
+ * The desc's name is the entry's, and its flags are 0. out may be NULL.
+ * Errors: those of amxgemm_register; EXISTS if the draft has the name. */
+amxgemm_status amxgemm_draft_add_weight(amxgemm_draft *draft, const amxgemm_weight_desc *desc,
+                                        size_t experts, amxgemm_weight_info *out);
+
+/* Adds a tensor or metadata, with a copy of entry->bytes bytes of data.
+ * Errors: EXISTS if the draft has the name; LIMIT. */
+amxgemm_status amxgemm_draft_add_bytes(amxgemm_draft *draft, const amxgemm_entry *entry,
+                                       const void *data);
+
+/* Makes the draft the current version of its model, in one step, or else changes nothing. Either
+ * way the draft is consumed. Publishing what is there already succeeds. Unless out is NULL, the
+ * version is opened too.
+ * Errors: EXISTS without AMXGEMM_REPLACE, if the model or one of the weights' names has other
+ * content; LIMIT, also for a full state folder; INTERRUPTED if the daemon lost the draft. */
+amxgemm_status amxgemm_draft_publish(amxgemm_draft *draft, amxgemm_model **out);
+
+/* NULL is allowed. */
+void amxgemm_draft_discard(amxgemm_draft *draft);
+
+/* Drops the calling user's model of that name, or else the public one; for its owner and root.
+ * Clients keep the versions that they have open.
+ * Errors: NOT_FOUND; DENIED. */
+amxgemm_status amxgemm_model_drop(amxgemm_client *client, const char *name);
+
+/* ---- Using models ------------------------------------------------------------------------------
+ */
+
+/* Calls `visit` for the current version of each of the user's models and the public ones, until it
+ * returns other than 0. Its info is valid during that call, from which it may use the client. */
+amxgemm_status amxgemm_model_list(amxgemm_client *client,
+                                  int (*visit)(const amxgemm_model_info *info, void *context),
+                                  void *context);
+
+/* Opens the calling user's model of that name, or else the public one. With version 0, that is the
+ * current one; any other must be current, or open somewhere. The version and its weights then last
+ * until it is closed, whatever is replaced or dropped. Close it before disconnecting.
+ * Errors: NOT_FOUND, also if any part of it has proved damaged; LIMIT. */
+amxgemm_status amxgemm_model_open(amxgemm_client *client, const char *name, uint64_t version,
+                                  amxgemm_model **out);
+
+/* NULL is allowed. In a forked child it frees the handle, and does not disturb the parent. */
+void amxgemm_model_close(amxgemm_model *model);
+
+/* These three ask nothing of the daemon. *out starts from its initialiser, and its strings last as
+ * long as the model is open. Entries are in the byte order of their names.
+ * Errors: NOT_FOUND for a name; INVALID for an index. */
+amxgemm_status amxgemm_model_describe(const amxgemm_model *model, amxgemm_model_info *out);
+amxgemm_status amxgemm_model_entry(const amxgemm_model *model, int64_t index, amxgemm_entry *out);
+amxgemm_status amxgemm_model_find(const amxgemm_model *model, const char *name, amxgemm_entry *out);
+
+/* Copies bytes of a tensor or of metadata. For a weight there is amxgemm_read_rows.
+ * Errors: NOT_FOUND; INVALID for a range that passes the end; BUSY. */
+amxgemm_status amxgemm_model_read(amxgemm_model *model, const char *name, uint64_t offset,
+                                  size_t bytes, void *out);
 
 /* ---- Multiplying ------------------------------------------------------------------------------
  */
