@@ -7,10 +7,12 @@
 #include "daemon/store/budget.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sysexits.h>
+#include <unistd.h>
 
 enum {
     OTHER_THREADS = 3 /* beside the loop and the pool's helpers: the dispatcher, reaper and log */
@@ -96,16 +98,22 @@ static bool serve(const struct options *options, const struct placement *placeme
                   struct inheritance *inheritance, const struct failure *amx,
                   struct failure *failure)
 {
+    signal(SIGCHLD, SIG_IGN); /* any that we have from now on are a container's orphans */
     struct notifier notifier;
     if (!notifier_open(&notifier, failure))
         return false;
     char default_path[sizeof WIRE_SOCKET_FORMAT + 16];
     snprintf(default_path, sizeof default_path, WIRE_SOCKET_FORMAT, placement->node);
-    if (!options->socket_path && inheritance->listener < 0)
-        mkdir(WIRE_SOCKET_DIRECTORY, 0755); /* if this fails, so will bind, with the reason */
+    struct listener_settings socket = options->socket;
+    if (!socket.path) {
+        socket.path = default_path;
+        /* If this fails, so will bind, with the reason. The socket's own mode controls access. */
+        if (inheritance->listener < 0 && mkdir(WIRE_SOCKET_DIRECTORY, 0755) == 0)
+            chmod(WIRE_SOCKET_DIRECTORY, 0755);
+    }
 
     const struct server_config config = {
-        .socket_path = options->socket_path ? options->socket_path : default_path,
+        .socket = socket,
         .inheritance = inheritance,
         .notifier = notifier.socket >= 0 ? &notifier : NULL,
         .placement = placement,
@@ -136,8 +144,24 @@ static int report_failure(const struct options *options, const struct inheritanc
     return EX_CONFIG;
 }
 
+static void exit_at_once(int number)
+{
+    (void)number;
+    _exit(EXIT_SUCCESS);
+}
+
+/* As a container's first process, we get no signal that has no handler, and the loop sets its own
+ * only once it has started. */
+static void act_as_init(void)
+{
+    signal(SIGTERM, exit_at_once);
+    signal(SIGINT, exit_at_once);
+}
+
 int main(int argc, char **argv)
 {
+    if (getpid() == 1)
+        act_as_init();
     signal(SIGPIPE, SIG_IGN); /* the log's reader may go away */
     rlimits_prepare();
     struct options options = options_parse(argc, argv);

@@ -7,6 +7,7 @@
 
 #include <ctype.h>
 #include <getopt.h>
+#include <grp.h>
 #include <limits.h>
 #include <pwd.h>
 #include <stdio.h>
@@ -15,6 +16,7 @@
 
 enum {
     EXIT_USAGE = 2,
+    DEFAULT_GROUP_MODE = 0660,
     DEFAULT_DRAIN_SECONDS = 2, /* a client that is connecting waits for 3 */
     DEFAULT_GRACE_SECONDS = 600,
     DEFAULT_STALL_SECONDS = 20, /* a client gives up on a silent daemon after 30 */
@@ -31,6 +33,9 @@ static const char usage[] =
     "Serve matrix multiplications against shared, packed weights.\n"
     "\n"
     "  --socket PATH        listen here (default: /run/amxgemmd/node<N>.sock)\n"
+    "  --socket-group NAME  give the socket to this group, by name or ID (default: the daemon's)\n"
+    "  --socket-mode MODE   the socket's mode, in octal; whoever may write may connect\n"
+    "                       (default: 660 with --socket-group, or else by the umask)\n"
     "  --numa-node N        keep threads and memory on this node (default: the first CPU's)\n"
     "  --threads N          workers (default: one per physical core, within the CPU quota)\n"
     "  --cpus LIST          run on these CPUs, such as 0-15,32-47 (default: the node's)\n"
@@ -94,12 +99,41 @@ static void parse_user_limit(struct limits *limits, const char *text)
            text);
 }
 
-static uid_t parse_user(const char *text)
+static bool parse_id(const char *text, id_t *id)
 {
     char *end;
     unsigned long number = strtoul(text, &end, 10);
-    if (isdigit((unsigned char)*text) && *end == '\0' && number < (uid_t)-1)
-        return (uid_t)number;
+    *id = (id_t)number;
+    return isdigit((unsigned char)*text) && *end == '\0' && number < (id_t)-1;
+}
+
+static gid_t parse_group(const char *text)
+{
+    id_t id;
+    if (parse_id(text, &id))
+        return id;
+    const struct group *entry = getgrnam(text);
+    if (!entry)
+        REFUSE("--socket-group: there is no group \"%s\"; give a name or a group ID", text);
+    return entry->gr_gid;
+}
+
+/* The owner must be able to connect, for that is how the next daemon knows that this one died. */
+static mode_t parse_mode(const char *text)
+{
+    char *end;
+    unsigned long mode = strtoul(text, &end, 8);
+    if (!isdigit((unsigned char)*text) || *end != '\0' || mode > ACCESSPERMS || !(mode & S_IWUSR))
+        REFUSE("--socket-mode \"%s\" is not an octal mode that lets the owner write, such as 660",
+               text);
+    return (mode_t)mode;
+}
+
+static uid_t parse_user(const char *text)
+{
+    id_t id;
+    if (parse_id(text, &id))
+        return id;
     const struct passwd *entry = getpwnam(text);
     if (!entry)
         REFUSE("--user-share: there is no user \"%s\"; give a name or a user ID", text);
@@ -151,7 +185,15 @@ static void parse_option(struct options *options, int letter, const char *value)
 {
     switch (letter) {
     case 's':
-        options->socket_path = value;
+        options->socket.path = value;
+        break;
+    case 'G':
+        options->socket.group = parse_group(value);
+        if (options->socket.mode == LISTENER_UMASK_MODE)
+            options->socket.mode = DEFAULT_GROUP_MODE;
+        break;
+    case 'M':
+        options->socket.mode = parse_mode(value);
         break;
     case 'n':
         options->placement.node = parse_integer("--numa-node", value, 0, INT_MAX);
@@ -210,6 +252,8 @@ struct options options_parse(int argc, char **argv)
 {
     static const struct option known[] = {
         {"socket", required_argument, NULL, 's'},
+        {"socket-group", required_argument, NULL, 'G'},
+        {"socket-mode", required_argument, NULL, 'M'},
         {"numa-node", required_argument, NULL, 'n'},
         {"threads", required_argument, NULL, 't'},
         {"cpus", required_argument, NULL, 'c'},
@@ -228,6 +272,7 @@ struct options options_parse(int argc, char **argv)
         {0},
     };
     struct options options = {
+        .socket = {.mode = LISTENER_UMASK_MODE, .group = LISTENER_OWN_GROUP},
         .placement.node = PLACEMENT_ANY_NODE,
         .drain_seconds = DEFAULT_DRAIN_SECONDS,
         .grace_seconds = DEFAULT_GRACE_SECONDS,

@@ -5,10 +5,11 @@
 #include "daemon/gemm/compression.h"
 #include "daemon/gemm/engine.h"
 #include "daemon/platform/placement.h"
+#include "daemon/server/listener.h"
 #include "daemon/store/ledger.h"
 
 struct options {
-    const char *socket_path; /* NULL: the node's default */
+    struct listener_settings socket; /* with a NULL path for the node's default */
     struct placement_request placement;
     struct limits limits; /* 0 for a default; the shares are the caller's to free */
     int drain_seconds, grace_seconds;

@@ -5,6 +5,7 @@
 #include "daemon/platform/log.h"
 #include "daemon/server/connection.h"
 #include "daemon/tenant/upload.h"
+#include "proto/linux.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -103,7 +104,7 @@ static void on_signal(uv_signal_t *handle, int number)
         give_up_draining(&server->drain_limit);
         return;
     }
-    log_line("stopping on SIG%s", sigabbrev_np(number));
+    log_line("stopping on %s", linux_signal_name(number));
     server->is_stopping = true;
     supervision_announce_stop(server);
     uv_poll_stop(&server->arrivals);
@@ -149,7 +150,10 @@ static bool open_listener(struct server *server, struct failure *failure)
 {
     int inherited = server->config.inheritance->listener;
     if (inherited < 0)
-        return listener_open(&server->listener, server->config.socket_path, failure);
+        return listener_open(&server->listener, &server->config.socket, failure);
+    if (server->config.socket.mode != LISTENER_UMASK_MODE)
+        log_line("warning: the service manager's socket keeps its group and mode; set them there, "
+                 "with SocketGroup= and SocketMode=");
     listener_adopt(&server->listener, inherited);
     return true;
 }

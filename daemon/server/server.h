@@ -15,7 +15,7 @@
 
 /* The server borrows all that this points to. */
 struct server_config {
-    const char *socket_path; /* unless a listener is inherited */
+    struct listener_settings socket; /* unless a listener is inherited */
     struct inheritance *inheritance;
     struct notifier *notifier; /* NULL without a service manager */
     const struct placement *placement;

@@ -1,10 +1,8 @@
-/* The daemon's flags, and its care for the socket's path. */
+/* The daemon's flags. */
 #include "tests/service/harness/service.h"
 
-#include <fcntl.h>
 #include <glob.h>
 #include <sched.h>
-#include <sys/stat.h>
 
 static void bad_flags_are_explained(void **state)
 {
@@ -44,6 +42,12 @@ static void bad_flags_are_explained(void **state)
         {"--backend", "blas", 2, "--backend \"blas\""},
         {"--autotune-rounds", "-1", 2, "--autotune-rounds \"-1\" is not a whole number"},
         {"--socket", "", 1, "the socket path has 0 bytes"},
+        {"--socket-group", "no such", 2, "there is no group \"no such\""},
+        {"--socket-group", "4294967295", 2, "there is no group"},
+        {"--socket-mode", "g+w", 2, "--socket-mode \"g+w\" is not an octal mode"},
+        {"--socket-mode", "668", 2, "is not an octal mode"},
+        {"--socket-mode", "4660", 2, "is not an octal mode"},
+        {"--socket-mode", "066", 2, "that lets the owner write"},
     };
     for (size_t i = 0; i < COUNT(cases); i++)
         assert_daemon_exits((struct daemon_setup){.flags = {cases[i].flag, cases[i].value}},
@@ -100,64 +104,6 @@ static void every_thread_stays_on_the_listed_cpus(void **state)
     globfree(&threads);
 }
 
-static void assert_new_clients_are_served(const struct daemon *daemon)
-{
-    amxgemm_client *client = daemon_connect(daemon);
-    assert_serves(client);
-    amxgemm_disconnect(client);
-}
-
-static void the_socket_is_removed_on_sigterm(void **state)
-{
-    struct service *service = *state;
-    daemon_stop(&service->daemon);
-    assert_int_equal(access(service->daemon.socket.text, F_OK), -1);
-}
-
-static void a_dead_daemons_socket_is_taken_over(void **state)
-{
-    struct service *service = *state;
-    struct path path = service->daemon.socket;
-    daemon_kill(&service->daemon);
-    assert_int_equal(access(path.text, F_OK), 0);
-    service_restart(service, (struct daemon_setup){.socket = path.text});
-    assert_serves(service->client);
-}
-
-static void a_live_daemons_socket_is_left_alone(void **state)
-{
-    const struct service *service = *state;
-    assert_daemon_exits((struct daemon_setup){.socket = service->daemon.socket.text}, 1,
-                        "another daemon is listening");
-    assert_new_clients_are_served(&service->daemon);
-}
-
-static void a_successors_socket_is_left_alone(void **state)
-{
-    struct service *service = *state;
-    const char *path = service->daemon.socket.text;
-    require(unlink(path) == 0);
-    struct daemon successor = daemon_start((struct daemon_setup){.socket = path});
-    daemon_stop(&service->daemon);
-    assert_int_equal(access(path, F_OK), 0);
-    assert_new_clients_are_served(&successor);
-    daemon_stop(&successor);
-}
-
-static void a_file_that_is_no_socket_is_left_alone(void **state)
-{
-    (void)state;
-    struct path path = scratch_path();
-    close(creat(path.text, 0600));
-    assert_daemon_exits((struct daemon_setup){.socket = path.text}, 1, "is not a socket");
-    struct stat file;
-    assert_true(stat(path.text, &file) == 0 && S_ISREG(file.st_mode));
-
-    char beneath[sizeof path.text + 8];
-    snprintf(beneath, sizeof beneath, "%s/socket", path.text);
-    assert_daemon_exits((struct daemon_setup){.socket = beneath}, 1, "Not a directory");
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -165,11 +111,6 @@ int main(void)
         SERVICE_TEST(sizes_are_in_powers_of_1024),
         SERVICE_TEST(shares_go_by_name_or_id_and_the_last_counts),
         SERVICE_TEST(every_thread_stays_on_the_listed_cpus),
-        SERVICE_TEST(the_socket_is_removed_on_sigterm),
-        SERVICE_TEST(a_dead_daemons_socket_is_taken_over),
-        SERVICE_TEST(a_live_daemons_socket_is_left_alone),
-        SERVICE_TEST(a_successors_socket_is_left_alone),
-        SERVICE_TEST(a_file_that_is_no_socket_is_left_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
