@@ -1,8 +1,9 @@
 /* Blocks the signals that ask a program to stop, and polls for them. */
 #include "client/ctl/interrupt.h"
 
+#include "proto/linux.h"
+
 #include <signal.h>
-#include <string.h>
 
 /* One that is ignored, as under nohup, is left out: blocking it would make it arrive after all. */
 static sigset_t stop_signals(void)
@@ -27,5 +28,5 @@ bool interrupt_check(struct problem *problem)
 {
     sigset_t set = stop_signals();
     int number = sigtimedwait(&set, NULL, &(struct timespec){0});
-    return number < 0 || PROBLEM(problem, "interrupted by SIG%s", sigabbrev_np(number));
+    return number < 0 || PROBLEM(problem, "interrupted by %s", linux_signal_name(number));
 }

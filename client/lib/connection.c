@@ -25,7 +25,11 @@ void connection_init(struct connection *connection, const amxgemm_options *optio
     connection->options = *options;
     connection->hooks = hooks;
     pthread_mutex_init(&connection->lock, NULL);
-    pthread_cond_init(&connection->progress, NULL);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&connection->progress, &monotonic);
+    pthread_condattr_destroy(&monotonic);
     calls_init(&connection->calls, &connection->transport);
     guarded_descriptor_init(&connection->transport.socket);
     guarded_descriptor_init(&connection->transport.ring_memfd);
@@ -222,7 +226,7 @@ static bool make_progress(struct connection *connection, bool may_receive, int64
     if (!may_receive || connection->is_receiving ||
         !(is_connected || is_reconnecting(connection))) {
         struct timespec until = timespec_from_ns(deadline);
-        pthread_cond_clockwait(&connection->progress, &connection->lock, CLOCK_MONOTONIC, &until);
+        pthread_cond_timedwait(&connection->progress, &connection->lock, &until);
         return false;
     }
     connection->is_receiving = true;

@@ -3,11 +3,11 @@
 
 #include "client/lib/deadline.h"
 #include "client/lib/error.h"
+#include "proto/linux.h"
 
 #include <errno.h>
 #include <glob.h>
 #include <poll.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -145,10 +145,8 @@ static amxgemm_status try_path(struct dial *dial, const char *path, int64_t dead
 
 static amxgemm_status try_default_paths(struct dial *dial, int64_t deadline)
 {
-    unsigned node = 0;
-    getcpu(NULL, &node);
     char local[sizeof WIRE_SOCKET_FORMAT + 16];
-    snprintf(local, sizeof local, WIRE_SOCKET_FORMAT, (int)node);
+    snprintf(local, sizeof local, WIRE_SOCKET_FORMAT, linux_numa_node());
     amxgemm_status status = try_path(dial, local, deadline);
 
     glob_t all;

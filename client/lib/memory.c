@@ -3,10 +3,10 @@
 
 #include "client/lib/argument.h"
 #include "proto/cache.h"
+#include "proto/linux.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/mman.h>
 #include <search.h>
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -3,6 +3,7 @@
 #include "daemon/platform/amx.h"
 
 #include "daemon/platform/tiles.h"
+#include "proto/linux.h"
 
 #include <cpuid.h>
 #include <errno.h>
@@ -15,7 +16,6 @@
 
 enum {
     LEAF_7_AMX = 1 << 22 | 1 << 24 | 1 << 25, /* in EDX: BF16, TILE and INT8 */
-    REQUEST_PERMISSION = 0x1023,              /* ARCH_REQ_XCOMP_PERM */
     TILE_DATA = 18,                           /* XFEATURE_XTILEDATA */
     SIDE = TILE_HEIGHT,                       /* a tile is SIDE x SIDE words */
 };
@@ -106,8 +106,8 @@ static bool self_test(struct failure *failure)
     if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
         return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED, "cannot run the tiles' self-test: %m");
     if (WIFSIGNALED(status))
-        return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED, "the tiles' self-test died of SIG%s",
-                    sigabbrev_np(WTERMSIG(status)));
+        return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED, "the tiles' self-test died of %s",
+                    linux_signal_name(WTERMSIG(status)));
     if (WEXITSTATUS(status) != EXIT_SUCCESS)
         return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED, "the tiles' self-test gave wrong sums");
     return true;
@@ -127,9 +127,9 @@ bool amx_enable(bool insist, struct failure *failure)
     bool advertised = amx_is_advertised();
     if (!advertised && !insist)
         return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED, "this CPU has no AMX");
-    if (syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) != 0)
+    if (syscall(SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, TILE_DATA) != 0)
         return FAIL(failure, AMXGEMM_ERR_DENIED, "the kernel refused the tiles (%s: %m); %s",
-                    strerrorname_np(errno),
+                    linux_errno_name(errno),
                     advertised ? explain_refusal(errno) : "this CPU has no AMX");
     enabled = self_test(failure);
     return enabled;

@@ -3,8 +3,8 @@
 
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/task_arena.h>
-#include <oneapi/tbb/task_group.h>
 
+#include <atomic>
 #include <exception>
 #include <optional>
 #include <vector>
@@ -41,7 +41,7 @@ struct arena final {
     }
 
     tbb::task_arena threads;
-    tbb::task_group spawned;
+    std::atomic<int> unfinished{0}; /* a task_group cannot hold enqueued tasks in oneTBB 2021.5 */
     std::vector<cpu_set_t> affinities;
 };
 
@@ -57,7 +57,8 @@ arena *arena_create(int slots, const cpu_set_t *affinities)
 
 void arena_destroy(arena *arena)
 {
-    arena->threads.execute([arena] { arena->spawned.wait(); });
+    while (arena->unfinished > 0)
+        sched_yield();
     delete arena;
 }
 
@@ -71,5 +72,9 @@ void arena_enter(arena *arena, void (*function)(void *), void *context)
 
 void arena_spawn(arena *arena, void (*function)(void *, int), void *context)
 {
-    arena->threads.enqueue(arena->spawned.defer([=] { function(context, arena->occupy_slot()); }));
+    arena->unfinished++;
+    arena->threads.enqueue([=] {
+        function(context, arena->occupy_slot());
+        arena->unfinished--;
+    });
 }

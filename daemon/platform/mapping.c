@@ -1,8 +1,9 @@
 /* Aligns mappings to huge pages, and gets huge pages for shared memory. */
 #include "daemon/platform/mapping.h"
 
+#include "proto/linux.h"
+
 #include <errno.h>
-#include <linux/mman.h>
 #include <stddef.h>
 #include <sys/mman.h>
 

@@ -14,6 +14,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define STACK_BYTES (8 * MIB)
@@ -89,7 +90,7 @@ struct trial_thread {
 static void *await_dismissal(void *context)
 {
     struct trial_thread *trial = context;
-    trial->id = gettid();
+    trial->id = (pid_t)syscall(SYS_gettid);
     TEMP_FAILURE_RETRY(sem_wait(trial->dismissal));
     return NULL;
 }
@@ -111,7 +112,7 @@ int rlimits_count_threads(int wanted)
     /* A thread counts against the limits for a moment after it has been joined. */
     for (int i = 0; i < count; i++) {
         pthread_join(trials[i].thread, NULL);
-        while (tgkill(getpid(), trials[i].id, 0) == 0)
+        while (syscall(SYS_tgkill, getpid(), trials[i].id, 0) == 0)
             sched_yield();
     }
     sem_destroy(&dismissal);

@@ -4,6 +4,7 @@
 #include "daemon/server/report.h"
 #include "daemon/store/budget.h"
 #include "proto/dtype.h"
+#include "proto/linux.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -41,7 +42,7 @@ static json_t *describe_keeping_obstacle(enum keeping keeping)
 
 static json_t *describe_errno(int number)
 {
-    return number ? json_string(strerrorname_np(number)) : json_null();
+    return number ? json_string(linux_errno_name(number)) : json_null();
 }
 
 static json_t *describe_user_limits(const struct limits *limits)

@@ -4,6 +4,7 @@
 #include "daemon/gemm/compression.h"
 #include "daemon/gemm/engine.h"
 #include "daemon/platform/mapping.h"
+#include "proto/linux.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

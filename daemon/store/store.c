@@ -4,9 +4,11 @@
 #include "daemon/platform/clock.h"
 #include "daemon/store/hold.h"
 
+#include <errno.h>
 #include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/random.h>
 
 static int compare_ids(const void *left, const void *right)
 {
@@ -122,9 +124,10 @@ struct weight *store_install(struct store *store, struct title title, struct con
 /* Random, so that an ID from another daemon, or of a lost weight, finds nothing here. */
 static amxgemm_weight_id choose_id(const struct store *store)
 {
-    amxgemm_weight_id id;
+    amxgemm_weight_id id = 0;
     do {
-        arc4random_buf(&id, sizeof id);
+        if (getrandom(&id, sizeof id, 0) < 0 && errno != EINTR)
+            abort(); /* only a seccomp filter can refuse it */
     } while (id == 0 || store_find_id(store, id));
     return id;
 }

@@ -1,6 +1,8 @@
 /* Maps only memory that cannot vanish under the daemon, which would raise SIGBUS. */
 #include "daemon/tenant/segment.h"
 
+#include "proto/linux.h"
+
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>

@@ -1,11 +1,11 @@
 /* Answers arch_prctl's questions about tile state as Linux would on a CPU with AMX. */
 #include "tests/emulator/permission.h"
 
+#include "proto/linux.h"
 #include "tests/emulator/interpose.h"
 #include "tests/emulator/settings.h"
 #include "tests/emulator/signals.h"
 
-#include <asm/prctl.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <sys/syscall.h>

@@ -1,9 +1,9 @@
 /* Configures tiles, finds the emulator and runs children, for the emulator's own tests. */
 #include "tests/emulator/rig.h"
 
+#include "proto/linux.h"
 #include "tests/support/check.h"
 
-#include <asm/prctl.h>
 #include <dlfcn.h>
 #include <stdio.h>
 #include <sys/mman.h>

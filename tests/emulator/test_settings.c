@@ -1,8 +1,8 @@
 /* Each setting has its effect. They are read at start, so this program runs itself as a probe. */
+#include "proto/linux.h"
 #include "tests/emulator/rig.h"
 #include "tests/support/check.h"
 
-#include <asm/prctl.h>
 #include <cpuid.h>
 #include <errno.h>
 #include <signal.h>

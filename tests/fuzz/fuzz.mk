@@ -42,7 +42,7 @@ $(call fuzz_programs_in,tests/fuzz/files): $(BUILD)/%: $(BUILD)/obj/tests/fuzz/f
 		$(BUILD)/obj/proto/dtype.o $(BUILD)/obj/proto/blocks.o
 	$(call link,-fsanitize=fuzzer -ljansson)
 
-FUZZ_WRAPPED := arc4random_buf clock_gettime content_create getsockopt mailbox_await reaper_take \
+FUZZ_WRAPPED := clock_gettime content_create getrandom getsockopt mailbox_await reaper_take \
 	segment_open waiter_again
 $(call fuzz_programs_in,tests/fuzz/daemon): $(BUILD)/%: $(BUILD)/obj/tests/fuzz/daemon/%.o \
 		$(call fuzz_helpers_in,tests/fuzz/daemon) $(filter-out %/main.o,$(DAEMON_OBJECTS)) \

@@ -1,11 +1,11 @@
 /* Finds out why no daemon can be reached, from the state of its socket. */
 #include "client/ctl/doctor/checks.h"
+#include "proto/linux.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <grp.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -20,9 +20,7 @@ struct target {
 /* The library's first choice, or if that is missing, its second. */
 static void find_default(struct sockaddr_un *address)
 {
-    unsigned node = 0;
-    getcpu(NULL, &node);
-    snprintf(address->sun_path, sizeof address->sun_path, WIRE_SOCKET_FORMAT, (int)node);
+    snprintf(address->sun_path, sizeof address->sun_path, WIRE_SOCKET_FORMAT, linux_numa_node());
     glob_t all;
     if (access(address->sun_path, F_OK) != 0 &&
         glob(WIRE_SOCKET_DIRECTORY "/node*.sock", 0, NULL, &all) == 0) {

@@ -5,11 +5,10 @@
 #include "client/ctl/doctor/checks.h"
 #include "client/ctl/files.h"
 #include "client/ctl/terminal.h"
+#include "proto/linux.h"
 
-#include <asm/prctl.h>
 #include <cpuid.h>
 #include <errno.h>
-#include <linux/mman.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>

@@ -50,6 +50,19 @@ static void stay_on_this_thread(void)
 #endif
 }
 
+/* Earlier versions lack some of these, and our own kernels then do all the work. */
+static dnnl_format_tag_t panel_format(amxgemm_dtype dtype)
+{
+#if DNNL_VERSION_MAJOR == 2 && DNNL_VERSION_MINOR < 6
+    (void)dtype;
+    return dnnl_format_tag_undef;
+#else
+    return dtype == AMXGEMM_S8     ? dnnl_BA16a32b4a
+           : dtype == AMXGEMM_BF16 ? dnnl_BA16a32b2a
+                                   : dnnl_BA16a32b;
+#endif
+}
+
 static bool describe(struct generated *generated, amxgemm_dtype dtype, struct tile_shape shape)
 {
     struct generator_types types = generator_types(dtype);
@@ -60,9 +73,7 @@ static bool describe(struct generated *generated, amxgemm_dtype dtype, struct ti
         .a = types.a,
         .w = types.w,
         .c = types.sums,
-        .w_format = dtype == AMXGEMM_S8     ? dnnl_BA16a32b4a
-                    : dtype == AMXGEMM_BF16 ? dnnl_BA16a32b2a
-                                            : dnnl_BA16a32b,
+        .w_format = panel_format(dtype),
     };
     dnnl_primitive_attr_t attributes = NULL;
     bool described =

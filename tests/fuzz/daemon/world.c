@@ -9,6 +9,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -56,12 +57,14 @@ void world_pass_time(int64_t ns)
     now_ns += ns;
 }
 
-WRAP(arc4random_buf);
-void wrapped_arc4random_buf(void *id, size_t bytes)
+WRAP(getrandom);
+ssize_t wrapped_getrandom(void *id, size_t bytes, unsigned flags)
 {
+    (void)flags;
     REQUIRE(bytes == sizeof last_id);
     last_id++;
     memcpy(id, &last_id, bytes);
+    return (ssize_t)bytes;
 }
 
 struct pool *world_pool(void)

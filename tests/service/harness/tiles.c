@@ -1,10 +1,10 @@
 /* Preloads the emulator, which stands aside on a CPU with AMX. */
 #include "tests/service/harness/tiles.h"
 
+#include "proto/linux.h"
 #include "tests/service/harness/daemon.h"
 #include "tests/support/check.h"
 
-#include <asm/prctl.h>
 #include <cpuid.h>
 #include <limits.h>
 #include <signal.h>

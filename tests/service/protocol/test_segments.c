@@ -1,4 +1,5 @@
 /* The daemon maps only memory that cannot fail under it, and keeps no descriptor. */
+#include "proto/linux.h"
 #include "tests/service/harness/raw.h"
 #include "tests/service/harness/service.h"
 

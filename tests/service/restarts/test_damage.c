@@ -1,4 +1,5 @@
 /* A kept weight that is not exactly what some daemon sealed is reported, and never used. */
+#include "proto/linux.h"
 #include "tests/service/harness/service.h"
 
 #include <fcntl.h>

@@ -1,5 +1,6 @@
 /* Weights kept in each version of the format open in this daemon. The memfds are built here from
  * docs/restarts.md alone. Never change this to follow the daemon: add a version beside it. */
+#include "proto/linux.h"
 #include "tests/service/harness/service.h"
 
 #include <fcntl.h>
