@@ -1,12 +1,15 @@
 # make test-python   tests/python: the Python package, with NumPy alone
+#   TEST_PYTHON=path the interpreter that builds and tests it, in place of Debian's. It needs numpy,
+#                    pytest, gunicorn, pip, setuptools and wheel.
 # make test-torch    tests/python/pytorch: amxgemm.torch, in a virtual environment
 #   PYTHON=path      the interpreter to make that from. If it has torch already, such as a CPU build,
 #                    that is used; otherwise pip installs torch, with gigabytes of GPU libraries.
-# make wheel         the package, in $(BUILD)/wheel
+# make wheel         the package's source distribution and wheel, in $(BUILD)/wheel
 
 PYTHON ?= python3
+TEST_PYTHON ?= /usr/bin/python3
 PACKAGE_SOURCES := Makefile $(wildcard client/python/*.* client/python/amxgemm/*.py \
-	client/python/amxgemm/torch/*.py include/*) $(shell find client/lib proto -type f)
+	client/python/amxgemm/*/*.py include/*) $(shell find client/lib proto -type f)
 PACKAGE := $(BUILD)/python/amxgemm/__init__.py
 TORCH_VENV := $(BUILD)/torch-venv
 TORCH_READY := $(TORCH_VENV)/ready
@@ -14,15 +17,17 @@ TORCH_READY := $(TORCH_VENV)/ready
 WITH_PACKAGE := PYTHONPATH=$(abspath $(BUILD)/python):$(abspath tests/ctl) PYTHONDONTWRITEBYTECODE=1
 PYTEST := -m pytest -q -p no:cacheprovider
 
-# setuptools builds beside the sources, and would put files that have since gone in the wheel.
+# pip builds the wheel from the source distribution alone, in a folder of its own.
 $(PACKAGE): $(PACKAGE_SOURCES)
 	@.ci/packages install build python
 	@echo "PIP  $(BUILD)/wheel"
-	@rm -rf $(BUILD)/wheel $(BUILD)/python client/python/build
-	@/usr/bin/python3 -m pip wheel --quiet --no-build-isolation --no-deps --no-index \
-		--wheel-dir $(BUILD)/wheel client/python
-	@rm -rf client/python/build client/python/*.egg-info
-	@/usr/bin/python3 -m zipfile --extract $(BUILD)/wheel/*.whl $(BUILD)/python
+	@rm -rf $(BUILD)/wheel $(BUILD)/python client/python/*.egg-info
+	@cd client/python && $(TEST_PYTHON) -c \
+		'from setuptools import build_meta as b; b.build_sdist("$(abspath $(BUILD))/wheel")' >/dev/null
+	@rm -rf client/python/*.egg-info
+	@$(TEST_PYTHON) -m pip wheel --quiet --no-build-isolation --no-deps --no-index --no-cache-dir \
+		--wheel-dir $(BUILD)/wheel $(BUILD)/wheel/*.tar.gz
+	@$(TEST_PYTHON) -m zipfile --extract $(BUILD)/wheel/*.whl $(BUILD)/python
 
 $(TORCH_READY): tests/python/pytorch/requirements.txt
 	@.ci/packages install python
@@ -38,7 +43,7 @@ python-programs: $(PACKAGE)
 
 test-python: python-programs
 	@.ci/packages install test
-	@$(WITH_PACKAGE) /usr/bin/python3 $(PYTEST) tests/python --ignore tests/python/pytorch
+	@$(WITH_PACKAGE) $(TEST_PYTHON) $(PYTEST) tests/python --ignore tests/python/pytorch
 
 test-torch: python-programs $(TORCH_READY)
 	$(call mypy,$(TORCH_VENV))

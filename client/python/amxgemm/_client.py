@@ -1,11 +1,13 @@
 """The calls of amxgemm.h, on arrays."""
 
+from __future__ import annotations
+
 import math
 import operator
 import os
 from collections.abc import Iterable, Sequence
 from ctypes import byref, c_uint64, sizeof
-from typing import Any, Self, TypeVar, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Any, TypeVar, get_args, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -21,6 +23,9 @@ from ._op import Fused, Op, encode, result_shape
 from ._ticket import Ticket, run
 from ._weight import Weight, WeightInfo
 
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
 Like = TypeVar("Like", bound=Array)
 
 
@@ -31,7 +36,7 @@ def connect(
     transport: Transport | None = None,
     timeout: float = 3.0,
     stall_timeout: float | None = None,
-) -> "Client":
+) -> Client:
     """Connects to the daemon at `socket`, or $AMXGEMM_SOCKET, or else that of this NUMA node.
 
     Among this user's busy connections, a `priority` p > 0 gets 1 + p times the normal share of the
@@ -119,15 +124,15 @@ class Client:
 
     def register(
         self,
-        data: "Array | Sequence[Array]",
+        data: Array | Sequence[Array],
         name: str | None = None,
         *,
         layout: Layout = "nk",
         store_as: DType | None = None,
         group_size: int | None = None,
-        scales: "Array | Sequence[Array] | None" = None,
-        zero_points: "Array | Sequence[Array] | None" = None,
-        group_index: "Array | Sequence[Array] | None" = None,
+        scales: Array | Sequence[Array] | None = None,
+        zero_points: Array | Sequence[Array] | None = None,
+        group_index: Array | Sequence[Array] | None = None,
         s4_columns: int | None = None,
         bytes_of: DType | None = None,
         activation_bits: int | None = None,
@@ -234,7 +239,7 @@ class Client:
     @overload
     def matmul(self, weight: Weight, a: Array, out: Like, **fused: Unpack[Fused]) -> Like: ...
     def matmul(
-        self, weight: Weight, a: Array, out: "Array | None" = None, **fused: Unpack[Fused]
+        self, weight: Weight, a: Array, out: Array | None = None, **fused: Unpack[Fused]
     ) -> Array:
         """Runs one `Op` and returns `out`, by default a new array: like a, or f32 for integers."""
         if out is None:
