@@ -223,13 +223,18 @@ static ALWAYS_INLINE void add_outlier(char *out, const struct scheme *scheme,
 _Static_assert(KERNEL_SPARE_ROWS * sizeof(struct a_window) <= PACKED_A_SPARE_BYTES,
                "kernels read 16 rows' windows or counts, wherever A ends");
 
-/* Few rows have any, so it looks at 16 counts at once. */
+/* A bit for each of up to 16 rows, from this one. Few rows have any. */
+static ALWAYS_INLINE uint32_t rows_with_outliers(const struct window_work *work, int64_t first)
+{
+    const __m128i counts = _mm_loadu_si128((const __m128i_u *)(work->a.outlier_counts + first));
+    const uint32_t rows = _mm_movemask_epi8(_mm_cmpgt_epi8(counts, _mm_setzero_si128()));
+    return rows & ((1u << smaller(work->rows - first, 16)) - 1);
+}
+
 static void add_outliers(const struct window_work *work, const struct unpacked *w)
 {
     for (int64_t first = 0; first < work->rows; first += 16) {
-        const __m128i counts = _mm_loadu_si128((const __m128i_u *)(work->a.outlier_counts + first));
-        uint32_t rows = _mm_movemask_epi8(_mm_cmpgt_epi8(counts, _mm_setzero_si128()));
-        for (rows &= (1u << smaller(work->rows - first, 16)) - 1; rows; rows &= rows - 1) {
+        for (uint32_t rows = rows_with_outliers(work, first); rows; rows &= rows - 1) {
             const int64_t row = first + __builtin_ctz(rows);
             for (int i = 0; i < work->a.outlier_counts[row]; i++)
                 add_outlier(work->accumulators + row * ACCUMULATOR_ROW_BYTES, work->scheme, w,

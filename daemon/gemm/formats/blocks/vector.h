@@ -1,8 +1,9 @@
 /* The block types' vector kernel, which needs what lanes.h does, and MR. It defines `multiply`, and
  * the table named UNPACKERS.
  *
- * A lone row is multiplied as the weight is unpacked, in registers, by a copy of the loop for each
- * type. For more rows, each window is first unpacked into L1, and all types share the loops.
+ * Each of a few rows is multiplied as the weight is unpacked, in registers, by a copy of the loop
+ * for each type. For more rows, each window is first unpacked into L1, and all types share the
+ * loops.
  *
  * Products are summed for a *run* of 16 or 32 elements, and then scaled. Without VNNI those sums
  * are pairs of 16 bits, which may wrap on the way but end in range: one holds 16 products of levels
@@ -11,6 +12,7 @@
 #define GEMM_FORMATS_BLOCKS_VECTOR_H
 
 #include "daemon/gemm/formats/blocks/unpack.h"
+#include "daemon/platform/mapping.h"
 
 #define TILE_VECTORS 2
 #define NO_TOTAL repeat(INT32_MIN) /* -0, to which adding changes nothing */
@@ -91,21 +93,53 @@ static ALWAYS_INLINE void end_window(const struct window_work *work, const struc
                   a[i].scales[0]);
 }
 
-/* ---- A lone row ---- */
+/* ---- Reading ahead ---- */
 
-/* A lone row reads panel after panel in order. So it asks for each line a page ahead, and for the
- * first quarter of each page four pages ahead, which starts the hardware's prefetcher there. That
- * is as fast as four streams from memory, and a sixth faster from L3. */
-static ALWAYS_INLINE void read_ahead(const char *from, const int64_t bytes)
+/* The kernel reads panel after panel in order, but a Xeon reaches its bandwidth only in several
+ * pages at once. So each of the next eight pages is asked for an eighth of its lines, the furthest
+ * for its first eighth. AMD's cores do best with few streams, and are asked a page ahead. */
+struct read_ahead {
+    const char *at; /* which passes once over each window, at an even pace */
+    int64_t step;
+    bool in_streams;
+};
+
+static struct read_ahead read_ahead_start(const struct kernel_call *call, int64_t steps_per_window)
 {
-    const int64_t page = 4 * KIB;
-    UNROLLED
-    for (int64_t at = 0; at < bytes; at += LINE_BYTES)
-        prefetch_line(from + page + at, PREFETCH_TO_L1);
-    const char *far = from + 4 * page - (int64_t)((uintptr_t)from % page * 3 / 4);
-    prefetch_line(far, PREFETCH_TO_L2);
-    prefetch_line(far + LINE_BYTES, PREFETCH_TO_L2);
+    const struct packed_a *a = call->site->a;
+    return (struct read_ahead){
+        .step = a->weight->format->panel_chunk_bytes * WINDOW_CHUNKS / steps_per_window,
+        .in_streams = a->plan->prefetch.streams == MANY_STREAMS,
+    };
 }
+
+/* `bytes` is about the longest step. The hardware fetches what a longer one skips. */
+static ALWAYS_INLINE void read_ahead(struct read_ahead *ahead, const int64_t bytes)
+{
+    if (ahead->in_streams) {
+        const int64_t share = PAGE_BYTES / MANY_STREAMS;
+        const int64_t within = (int64_t)((uintptr_t)ahead->at % PAGE_BYTES);
+        const char *furthest =
+            ahead->at - within + MANY_STREAMS * PAGE_BYTES + within / MANY_STREAMS;
+        UNROLLED
+        for (int64_t stream = 0; stream < MANY_STREAMS; stream++) {
+            const char *line = furthest - stream * (PAGE_BYTES - share);
+            prefetch_line(line, PREFETCH_TO_L1);
+            if (bytes > 3 * MANY_STREAMS * LINE_BYTES / 2)
+                prefetch_line(line + LINE_BYTES, PREFETCH_TO_L1);
+        }
+    } else {
+        UNROLLED
+        for (int64_t at = 0; at < bytes; at += LINE_BYTES)
+            prefetch_line(ahead->at + PAGE_BYTES + at, PREFETCH_TO_L1);
+    }
+    ahead->at += ahead->step;
+}
+
+/* ---- A row at a time ---- */
+
+/* Up to here it is quicker to unpack again for each row than to pass the words through L1. */
+#define FEW_ROWS (HAS_VNNI ? 5 : 4)
 
 /* Where a block's operands are. */
 struct operands {
@@ -169,18 +203,19 @@ static ALWAYS_INLINE int64_t bytes_per_block(const struct scheme *scheme)
 }
 
 static ALWAYS_INLINE void row_by_blocks(const struct scheme *scheme, const struct window_work *work,
-                                        struct operands at)
+                                        int64_t row, struct operands at, struct read_ahead *ahead)
 {
     const int64_t header_bytes = scheme_header_bytes(scheme);
-    const float *a_scale = work->a.rows->scales;
+    char *out = work->accumulators + row * ACCUMULATOR_ROW_BYTES;
+    const float *a_scale = work->a.rows[row].scales;
     const float *end = a_scale + work->blocks / 2;
     floats sums[PANEL_VECTORS];
     UNROLLED
     for (int v = 0; v < PANEL_VECTORS; v++)
-        sums[v] = FLOATS(work->accumulators)[v];
+        sums[v] = FLOATS(out)[v];
     at.list += scheme->group ? header_bytes : 0;
 #pragma GCC unroll 1
-    for (const char *read = work->stored; a_scale < end; a_scale++) {
+    for (; a_scale < end; a_scale++) {
         vector totals[PANEL_VECTORS];
         UNROLLED
         for (int v = 0; v < PANEL_VECTORS; v++)
@@ -188,8 +223,8 @@ static ALWAYS_INLINE void row_by_blocks(const struct scheme *scheme, const struc
         const char *unit = at.list;
         at.list += scheme->group ? 0 : header_bytes;
         UNROLLED
-        for (int block = 0; block < 2; block++, read += bytes_per_block(scheme)) {
-            read_ahead(read, bytes_per_block(scheme));
+        for (int block = 0; block < 2; block++) {
+            read_ahead(ahead, bytes_per_block(scheme));
             multiply_run(totals, scheme, &at, unit + block * scheme_scale_bytes(scheme), 0);
             next_block(&at, scheme);
         }
@@ -199,19 +234,20 @@ static ALWAYS_INLINE void row_by_blocks(const struct scheme *scheme, const struc
     }
     UNROLLED
     for (int v = 0; v < PANEL_VECTORS; v++)
-        FLOATS(work->accumulators)[v] = sums[v];
+        FLOATS(out)[v] = sums[v];
 }
 
 static ALWAYS_INLINE void row_as_a_whole(const struct scheme *scheme,
                                          const struct window_work *work,
-                                         const struct window_scales *scales, struct operands at)
+                                         const struct window_scales *scales, int64_t row,
+                                         struct operands at, struct read_ahead *ahead)
 {
     const int8_t *end = at.levels + SUPER_ELEMENTS;
     vector totals[PANEL_VECTORS] = {0};
     at.list += scheme_header_bytes(scheme);
 #pragma GCC unroll 1
-    for (const char *read = work->stored; at.levels < end; read += bytes_per_block(scheme)) {
-        read_ahead(read, bytes_per_block(scheme));
+    while (at.levels < end) {
+        read_ahead(ahead, bytes_per_block(scheme));
         multiply_run(totals, scheme, &at, NULL, 0);
         if (run_words(scheme) < BLOCK_WORDS)
             multiply_run(totals, scheme, &at, NULL, GROUP_WORDS);
@@ -219,24 +255,30 @@ static ALWAYS_INLINE void row_as_a_whole(const struct scheme *scheme,
     }
     UNROLLED
     for (int v = 0; v < PANEL_VECTORS; v++)
-        end_window(work, scales, (struct span){0, 1}, v, &totals[v], scheme_minima_pairs(scheme));
+        end_window(work, scales, (struct span){row, 1}, v, &totals[v], scheme_minima_pairs(scheme));
 }
 
 /* Any sub-scales and minima have been unpacked into `scales`. */
-static ALWAYS_INLINE void multiply_row(const struct scheme *scheme, const struct window_work *work,
-                                       const struct window_scales *scales)
+static ALWAYS_INLINE void multiply_each_row(const struct scheme *scheme,
+                                            const struct window_work *work,
+                                            const struct window_scales *scales,
+                                            struct read_ahead ahead)
 {
-    const struct operands at = {work->stored, work->a.rows->levels, work->a.rows->starts,
-                                scales->scales};
-    if (scheme_is_summed_whole(scheme))
-        row_as_a_whole(scheme, work, scales, at);
-    else
-        row_by_blocks(scheme, work, at);
+#pragma GCC unroll 1
+    for (int64_t row = 0; row < work->rows; row++) {
+        const struct a_window *a = work->a.rows + row;
+        const struct operands at = {work->stored, a->levels, a->starts, scales->scales};
+        if (scheme_is_summed_whole(scheme))
+            row_as_a_whole(scheme, work, scales, row, at, &ahead);
+        else
+            row_by_blocks(scheme, work, row, at, &ahead);
+    }
 }
 
 /* ---- What is compiled for each type ---- */
 
-typedef void row_function(const struct window_work *work, struct window_scales *scales);
+typedef void row_function(const struct window_work *work, struct window_scales *scales,
+                          const struct read_ahead *ahead);
 
 #define DEFINE_FUNCTIONS(name, dtype)                                                              \
     __attribute__((noinline)) static void unpack_scales_##name(                                    \
@@ -250,11 +292,12 @@ typedef void row_function(const struct window_work *work, struct window_scales *
         unpack_scales_##name(&out->scales, window, blocks);                                        \
         unpack_words(out, scheme_of(dtype), window, blocks);                                       \
     }                                                                                              \
-    static void multiply_row_##name(const struct window_work *work, struct window_scales *scales)  \
+    static void multiply_row_##name(const struct window_work *work, struct window_scales *scales,  \
+                                    const struct read_ahead *ahead)                                \
     {                                                                                              \
         if (scheme_of(dtype)->group || scheme_of(dtype)->has_minima)                               \
             unpack_scales_##name(scales, work->stored, (struct span){0, work->blocks});            \
-        multiply_row(scheme_of(dtype), work, scales);                                              \
+        multiply_each_row(scheme_of(dtype), work, scales, *ahead);                                 \
     }
 #define UNPACKER(name, dtype) [dtype] = unpack_##name,
 #define ROW_FUNCTION(name, dtype) [dtype] = multiply_row_##name,
@@ -264,6 +307,8 @@ unpack_function *const UNPACKERS[] = {EACH_SCHEME(UNPACKER)};
 static row_function *const row_functions[] = {EACH_SCHEME(ROW_FUNCTION)};
 
 /* ---- Tiles ---- */
+
+#define READING_TILES 3 /* the first so many read ahead; by then the next window has arrived */
 
 #define EACH_SUM(i, v)                                                                             \
     UNROLLED for (int(i) = 0; (i) < rows; (i)++)                                                   \
@@ -285,7 +330,8 @@ static ALWAYS_INLINE void multiply_group(vector products[MR][TILE_VECTORS], cons
  */
 static ALWAYS_INLINE void multiply_tile(vector whole[MR][TILE_VECTORS],
                                         const struct window_work *work, const struct unpacked *w,
-                                        int64_t first_row, int first_vector, const int rows,
+                                        int64_t first_row, int first_vector,
+                                        struct read_ahead *ahead, const int rows,
                                         const bool is_large)
 {
     const struct a_window *a = work->a.rows + first_row;
@@ -298,6 +344,8 @@ static ALWAYS_INLINE void multiply_tile(vector whole[MR][TILE_VECTORS],
         totals[i][v] = (vector){0};
     for (int64_t word = 0; word < work->blocks * BLOCK_WORDS;) {
         const stored_vector *scales = INTEGERS(scales_of_run(scheme, &w->scales, word));
+        if (ahead)
+            read_ahead(ahead, MANY_STREAMS * LINE_BYTES);
         vector products[MR][TILE_VECTORS];
         EACH_SUM (i, v)
             products[i][v] = start_run(a[i].starts + (uint64_t)word / GROUP_WORDS, is_large);
@@ -330,13 +378,14 @@ static ALWAYS_INLINE void multiply_tile(vector whole[MR][TILE_VECTORS],
 #define TILE_OF(count)                                                                             \
     case count:                                                                                    \
         if ((count) <= MR && has_large_levels(work->scheme))                                       \
-            multiply_tile(totals, work, w, first_row, first_vector, count, true);                  \
+            multiply_tile(totals, work, w, first_row, first_vector, ahead, count, true);           \
         else if ((count) <= MR)                                                                    \
-            multiply_tile(totals, work, w, first_row, first_vector, count, false);                 \
+            multiply_tile(totals, work, w, first_row, first_vector, ahead, count, false);          \
         break;
 
 static void multiply_rows(const struct window_work *work, const struct unpacked *w,
-                          int64_t first_row, int64_t rows, int first_vector)
+                          int64_t first_row, int64_t rows, int first_vector,
+                          struct read_ahead *ahead)
 {
     vector totals[MR][TILE_VECTORS];
     for (int64_t i = first_row; i < first_row + rows; i++)
@@ -352,35 +401,52 @@ static void multiply_rows(const struct window_work *work, const struct unpacked 
                           (struct span){first_row, rows}, first_vector + v, (vector *)totals + v);
 }
 
+static void multiply_few(const struct kernel_call *call, struct unpacked *w)
+{
+    const struct format *format = call->site->a->weight->format;
+    struct read_ahead ahead = read_ahead_start(call, call->rows * SUPER_BLOCKS);
+    for (int64_t chunk = 0; chunk < call->chunks; chunk += WINDOW_CHUNKS) {
+        const struct window_work work = window_work_at(call, chunk);
+        ahead.at = work.stored;
+        row_functions[format->dtype](&work, &w->scales, &ahead);
+        add_minima(&work, &w->scales);
+        if (rows_with_outliers(&work, 0)) {
+            UNPACKERS[format->dtype](w, work.stored, (struct span){0, work.blocks});
+            add_outliers(&work, w);
+        }
+    }
+}
+
+static void multiply_tiles(const struct kernel_call *call, struct unpacked *w)
+{
+    const amxgemm_dtype dtype = call->site->a->weight->format->dtype;
+    const int64_t reading_tiles = smaller(call_tiles(call), READING_TILES);
+    const int64_t runs = WINDOW_WORDS / run_words(scheme_of(dtype)) * PANEL_VECTORS / TILE_VECTORS;
+    struct read_ahead ahead = read_ahead_start(call, reading_tiles * runs);
+    for (int64_t chunk = 0; chunk < call->chunks; chunk += WINDOW_CHUNKS) {
+        const struct window_work work = window_work_at(call, chunk);
+        ahead.at = work.stored;
+        UNPACKERS[dtype](w, work.stored, (struct span){0, work.blocks});
+        for (int64_t row = 0; row < call->rows; row += call->mr)
+            for (int v = 0; v < PANEL_VECTORS; v += TILE_VECTORS)
+                multiply_rows(&work, w, row, smaller(call->mr, call->rows - row), v,
+                              row < reading_tiles * call->mr ? &ahead : NULL);
+        add_minima(&work, &w->scales);
+        add_outliers(&work, w);
+    }
+}
+
 static void multiply(const struct kernel_call *call)
 {
     assert_call(call, MR, 1);
-    const amxgemm_dtype dtype = call->site->a->weight->format->dtype;
-    const int64_t windows = divide_up(call->chunks, WINDOW_CHUNKS);
-    struct trickle trickle =
-        trickle_start(&call->upcoming, windows * call_tiles(call) * PANEL_VECTORS / TILE_VECTORS);
     struct unpacked w;
-    w.bias = bias_of(scheme_of(dtype));
+    w.bias = bias_of(scheme_of(call->site->a->weight->format->dtype));
     w.gap = 0;
-
     begin_accumulators(call);
-    for (int64_t chunk = 0; chunk < call->chunks; chunk += WINDOW_CHUNKS) {
-        const struct window_work work = window_work_at(call, chunk);
-        const bool needs_words = call->rows > 1 || *work.a.outlier_counts > 0;
-        if (call->rows == 1)
-            row_functions[dtype](&work, &w.scales);
-        if (needs_words)
-            UNPACKERS[dtype](&w, work.stored, (struct span){0, work.blocks});
-        for (int64_t row = 0; call->rows > 1 && row < call->rows; row += call->mr) {
-            for (int v = 0; v < PANEL_VECTORS; v += TILE_VECTORS) {
-                trickle_step(&trickle);
-                multiply_rows(&work, &w, row, smaller(call->mr, call->rows - row), v);
-            }
-        }
-        add_minima(&work, &w.scales);
-        if (needs_words)
-            add_outliers(&work, &w);
-    }
+    if (call->rows <= FEW_ROWS)
+        multiply_few(call, &w);
+    else
+        multiply_tiles(call, &w);
 }
 
 /* The fields of struct kernel that follow from this file. */
