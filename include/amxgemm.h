@@ -454,6 +454,11 @@ amxgemm_status amxgemm_read_rows(amxgemm_client *client, amxgemm_weight_id id, c
 amxgemm_status amxgemm_describe(amxgemm_client *client, amxgemm_weight_id id,
                                 amxgemm_weight_info *out);
 
+/* Gives the content_hash that a weight would have; or, unless `experts` is 0, a stack of that many.
+ * It asks nothing of the daemon. */
+amxgemm_status amxgemm_hash(amxgemm_client *client, const amxgemm_weight_desc *desc, size_t experts,
+                            uint8_t out[16]);
+
 /* ---- Publishing models -------------------------------------------------------------------------
  */
 
@@ -468,6 +473,11 @@ amxgemm_status amxgemm_draft_begin(amxgemm_client *client, const amxgemm_model_d
  * Errors: those of amxgemm_register; EXISTS if the draft has the name. */
 amxgemm_status amxgemm_draft_add_weight(amxgemm_draft *draft, const amxgemm_weight_desc *desc,
                                         size_t experts, amxgemm_weight_info *out);
+
+/* Adds the content that entry->weight has now, which is a named weight or a model's, and the
+ * calling user's own. Of the rest it takes the name, the type and the layout. Errors: NOT_FOUND;
+ * DENIED; EXISTS if the draft has the name. */
+amxgemm_status amxgemm_draft_add_held(amxgemm_draft *draft, const amxgemm_entry *entry);
 
 /* Adds a tensor or metadata, with a copy of entry->bytes bytes of data.
  * Errors: EXISTS if the draft has the name; LIMIT. */

@@ -25,6 +25,7 @@ enum {
     WIRE_MAX_ROUTED_OPS = 512, /* so that they fit a request */
     WIRE_MAX_ROWS = 8192,
     WIRE_MAX_EXPERTS = 4096,
+    WIRE_MAX_RECOLLECTIONS = 4096,
     WIRE_MAX_TRANSFER_BYTES = 64 * 1024 * 1024, /* in a strip, or of rows read back */
     WIRE_HASH_BYTES = 16,
     WIRE_MIN_OP_BYTES = 160,
@@ -59,6 +60,16 @@ enum wire_type {
     WIRE_RELEASE,    /*   uint64 weight */
     WIRE_REGISTER,   /*   wire_register    name      wire_registered */
     WIRE_LIFELINE,   /*                                           with a pipe */
+    WIRE_DRAFT,      /*   wire_draft       name      wire_drafted */
+    WIRE_PIN,        /*   wire_pin                   uint64 pinned ID */
+    WIRE_DISCARD,    /*   uint64 draft */
+    WIRE_PUBLISH,    /*   wire_publish     name      uint64 version */
+    WIRE_OPEN,       /*   uint64 version   name      wire_model */
+    WIRE_READ,       /*   wire_read */
+    WIRE_DROP_MODEL, /*                    name */
+    WIRE_NEXT_MODEL, /*   uint64 cursor              wire_listed_model, or none after the last */
+    WIRE_MODELS,     /*   uint64 cursor              JSON */
+    WIRE_RECALL,     /*                    wire_recollections */
     WIRE_TYPE_END,
 
     WIRE_DONE = 0x100, /* the reply that ends a request; on failure its tail is the reason */
@@ -109,6 +120,10 @@ struct wire_register {
     uint8_t content_hash[WIRE_HASH_BYTES]; /* zeroes if it is not known yet */
     struct scaling scaling;
     int64_t experts; /* 0 unless it is a stack */
+
+    /* Unless 0, the content is for this draft, and the name is the flat one that it will have. Only
+     * a draft takes plain bytes, which are n x 1 of AMXGEMM_U8 and have no name. */
+    uint64_t draft;
 };
 
 /* Exactly one is nonzero: the daemon has this content already, or wants its strips. */
@@ -137,6 +152,54 @@ struct wire_weight {
     uint8_t content_hash[WIRE_HASH_BYTES];
     struct scaling scaling;
     int64_t experts;
+    uint64_t fresh_id; /* that its name and content would get from a daemon that had neither */
+};
+
+struct wire_draft {
+    uint64_t flags; /* as the model's desc has them */
+};
+
+struct wire_drafted {
+    uint64_t draft;
+    uint64_t hash_first; /* 1 if the user has contents that the draft's may equal */
+};
+
+struct wire_pin {
+    uint64_t draft, weight;
+};
+
+struct wire_publish {
+    uint64_t flags;
+    uint64_t opens; /* 1 to hold the version too */
+    struct wire_matrix manifest;
+    int64_t manifest_bytes;
+};
+
+struct wire_model {
+    uint64_t version;
+    uint64_t manifest; /* an ID to read it by */
+    int64_t manifest_bytes;
+    int64_t entries;
+    uint64_t bytes;
+    uint32_t flags, owner;
+};
+
+struct wire_listed_model {
+    uint64_t next; /* the cursor */
+    struct wire_model model;
+    char name[WIRE_MAX_NAME_BYTES + 8], prefix[WIRE_MAX_NAME_BYTES + 8]; /* terminated */
+};
+
+struct wire_read {
+    uint64_t id; /* of plain bytes */
+    int64_t offset, bytes;
+    struct wire_matrix out;
+};
+
+/* What an earlier daemon knew of this client. */
+struct wire_recollection {
+    uint64_t id;
+    uint64_t fresh_id; /* what to try if nothing has `id`; or 0, and the client holds `id` */
 };
 
 struct wire_read_rows {

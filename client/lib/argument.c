@@ -38,6 +38,14 @@ amxgemm_status argument_import(void *ours, size_t our_bytes, const void *theirs,
                  at);
 }
 
+void argument_export(void *theirs, const void *ours, size_t our_bytes)
+{
+    size_t their_bytes = *(const size_t *)theirs;
+    memset(theirs, 0, their_bytes);
+    memcpy(theirs, ours, their_bytes < our_bytes ? their_bytes : our_bytes);
+    *(size_t *)theirs = their_bytes;
+}
+
 amxgemm_status argument_check_name(const char *name)
 {
     if (!name || !*name)

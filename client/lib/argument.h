@@ -17,6 +17,9 @@ amxgemm_status argument_check_size(const void *theirs, size_t first_bytes, const
 amxgemm_status argument_import(void *ours, size_t our_bytes, const void *theirs, size_t first_bytes,
                                const char *type);
 
+/* Fills a caller's struct, whose size has been checked and stays as it is. */
+void argument_export(void *theirs, const void *ours, size_t our_bytes);
+
 amxgemm_status argument_check_name(const char *name);
 
 amxgemm_status argument_measure(struct extent *extent, const struct matrix_shape *shape);

@@ -60,6 +60,14 @@ static inline struct wire_message call_about(enum wire_type type, const uint64_t
     return (struct wire_message){.header.type = type, .body = number, .body_bytes = sizeof *number};
 }
 
+/* `name` may be NULL, and must outlive the message too. */
+static inline struct wire_message call_with_name(struct wire_message message, const char *name)
+{
+    message.tail = name;
+    message.tail_bytes = name ? strlen(name) : 0;
+    return message;
+}
+
 static inline uint64_t call_tag(const struct call *call)
 {
     return call->message.header.tag;

@@ -74,7 +74,7 @@ static amxgemm_status import_options(amxgemm_options *options, const amxgemm_opt
 static amxgemm_status restore(void *context, const struct dial *dial, int64_t deadline)
 {
     amxgemm_client *client = context;
-    amxgemm_status status = registry_show_lifeline(&client->registry, dial, deadline);
+    amxgemm_status status = registry_restore(&client->registry, dial, deadline);
     return status == AMXGEMM_OK ? memory_restore(&client->memory, dial, deadline) : status;
 }
 

@@ -2,7 +2,9 @@
  * rows below its own:
  *
  *     client                                   the handle, and the caller's blocks
+ *     draft, model                             the calls on models
  *     register, weight, ticket                 the calls on weights, and on ops
+ *     offer
  *     upload, encode, event
  *     convert, copies, registry
  *     source, staging
@@ -37,6 +39,14 @@ static inline amxgemm_status client_check(const amxgemm_client *client)
     if (!*client->is_creator)
         return ERROR(INVALID, "the client was inherited through fork; connect again in the child");
     return AMXGEMM_OK;
+}
+
+/* For memory of the caller's, in a block or not. */
+static inline amxgemm_status client_check_bytes(amxgemm_client *client, const void *start,
+                                                int64_t bytes, const char *what)
+{
+    return memory_locate(&client->memory, start, &(struct extent){.bytes = bytes}, what,
+                         &(struct wire_matrix){0});
 }
 
 #endif

@@ -1,10 +1,11 @@
-/* Checks a weight or a stack, offers it, and sends the values only if the daemon asks. */
+/* Checks the description of a weight or a stack, and has it offered. */
+#include "client/lib/register.h"
+
 #include "client/lib/argument.h"
 #include "client/lib/block_quantiser.h"
-#include "client/lib/client.h"
 #include "client/lib/fp8.h"
 #include "client/lib/groups.h"
-#include "client/lib/upload.h"
+#include "client/lib/offer.h"
 #include "proto/dtype.h"
 
 #include <float.h>
@@ -13,8 +14,7 @@
 #include <stdlib.h>
 
 enum {
-    FIRST_DESC_BYTES = offsetof(amxgemm_weight_desc, activation_bits),
-    LONGEST_RETRY_MS = 16
+    FIRST_DESC_BYTES = offsetof(amxgemm_weight_desc, activation_bits)
 };
 
 /* ---- Checking the description ---------------------------------------------------------------- */
@@ -234,12 +234,16 @@ static amxgemm_status import_desc(amxgemm_client *client, struct source *source,
     return check_scales(client, source);
 }
 
+amxgemm_status register_import(amxgemm_weight_desc *ours, const amxgemm_weight_desc *theirs)
+{
+    return argument_import(ours, sizeof *ours, theirs, FIRST_DESC_BYTES, "amxgemm_weight_desc");
+}
+
 static amxgemm_status import_weight(amxgemm_client *client, struct source *source,
                                     const amxgemm_weight_desc *theirs)
 {
     amxgemm_weight_desc ours;
-    amxgemm_status status =
-        argument_import(&ours, sizeof ours, theirs, FIRST_DESC_BYTES, "amxgemm_weight_desc");
+    amxgemm_status status = register_import(&ours, theirs);
     return status == AMXGEMM_OK ? import_desc(client, source, &ours) : status;
 }
 
@@ -280,86 +284,59 @@ static amxgemm_status import_experts(amxgemm_client *client, struct source *sour
     return status;
 }
 
-/* ---- Offering -------------------------------------------------------------------------------- */
+/* ---- The calls ------------------------------------------------------------------------------- */
 
-/* While another process uploads under this name, the daemon says BUSY. */
-static amxgemm_status offer(amxgemm_client *client, const struct wire_register *request,
-                            const char *name, struct wire_registered *reply)
+/* `experts` is 0 unless it is a stack. The items are the caller's to free, even after a failure. */
+static amxgemm_status import_sources(amxgemm_client *client, const amxgemm_weight_desc *desc,
+                                     size_t experts, struct sources *sources)
 {
-    struct wire_message message = {
-        .header = {.type = WIRE_REGISTER, .body_bytes = sizeof *request},
-        .body = request,
-        .body_bytes = sizeof *request,
-        .tail = name,
-        .tail_bytes = name ? strlen(name) : 0,
-    };
-    for (int delay_ms = 1;; delay_ms = delay_ms < LONGEST_RETRY_MS ? 2 * delay_ms : delay_ms) {
-        amxgemm_status status =
-            connection_ask(&client->connection, message, reply, &(size_t){sizeof *reply});
-        if (status != AMXGEMM_ERR_BUSY)
-            return status;
-        sleep_ms(delay_ms);
-    }
-}
-
-static amxgemm_status register_sources(amxgemm_client *client, const struct sources *sources,
-                                       const struct wire_register *request, const char *name,
-                                       bool hash_follows, amxgemm_weight_id *id)
-{
-    for (int losses = 0;; sleep_ms(LONGEST_RETRY_MS)) {
-        struct wire_registered reply = {0};
-        amxgemm_status status = offer(client, request, name, &reply);
-        uint64_t generation = client->connection.calls.generation;
-        *id = reply.weight;
-        if (status != AMXGEMM_OK || reply.weight)
-            return status;
-
-        status = upload_send(&client->staging, sources, reply.upload, hash_follows, id);
-        if (status != AMXGEMM_OK)
-            connection_tell(&client->connection, WIRE_ABANDON, reply.upload);
-        /* Start again if we stalled and lost the name, or our own tickets had filled the queue; or
-         * once, if the upload went with its daemon. */
-        if (status != AMXGEMM_ERR_NOT_FOUND && status != AMXGEMM_ERR_BUSY)
-            return status;
-        if (client->connection.calls.generation != generation && ++losses > 1)
-            return ERROR(INTERRUPTED, "the daemon died twice while the weight was being sent");
-    }
-}
-
-/* A new name is hashed while it is uploaded, which hides the cost. A name that is taken is hashed
- * first, since its content is most likely the same, and then nothing is uploaded. */
-static amxgemm_status register_named(amxgemm_client *client, const struct sources *sources,
-                                     struct wire_register request, const char *name,
-                                     amxgemm_weight_id *id)
-{
-    struct wire_register as_new = request;
-    as_new.flags &= ~(uint32_t)AMXGEMM_REPLACE;
-    amxgemm_status status = register_sources(client, sources, &as_new, name, true, id);
-    if (status != AMXGEMM_ERR_EXISTS || (status = upload_hash(sources, request.content_hash)))
-        return status;
-    return register_sources(client, sources, &request, name, false, id);
-}
-
-/* Takes the name and the flags from a desc that has been checked. */
-static amxgemm_status register_as(amxgemm_client *client, const struct sources *sources,
-                                  const amxgemm_weight_desc *desc, amxgemm_weight_id *id)
-{
-    const struct source *first = sources->items;
-    struct wire_register request = {.n = first->n,
-                                    .k = first->k,
-                                    .dtype = first->store_as,
-                                    .flags = desc->flags,
-                                    .scaling = first->stored,
-                                    .experts = sources->is_stack ? sources->count : 0};
-    bool is_transient = desc->name && desc->flags & AMXGEMM_TRANSIENT;
-    amxgemm_status status;
-    if ((is_transient || !desc->name) && (status = registry_give_lifeline(&client->registry)))
-        return status;
-    status = desc->name ? register_named(client, sources, request, desc->name, id)
-                        : register_sources(client, sources, &request, NULL, false, id);
+    *sources = (struct sources){.count = experts ? (int64_t)experts : 1, .is_stack = experts > 0};
+    if (experts > WIRE_MAX_EXPERTS)
+        return ERROR(LIMIT, "count %zu is over the limit of %d experts", experts, WIRE_MAX_EXPERTS);
+    if (!(sources->items = malloc(sources->count * sizeof *sources->items)))
+        return ERROR(NO_MEMORY, "cannot allocate the records of %zu experts", experts);
+    if (experts > 0)
+        return import_experts(client, sources->items, desc, experts);
+    amxgemm_status status = import_weight(client, sources->items, desc);
     if (status == AMXGEMM_OK)
-        registry_set_transient(&client->registry, *id, is_transient);
+        groups_choose_storage(sources->items, 1);
     return status;
+}
+
+amxgemm_status register_weight(amxgemm_client *client, struct destination destination,
+                               const amxgemm_weight_desc *desc, size_t experts, uint64_t *id)
+{
+    struct sources sources;
+    amxgemm_status status = import_sources(client, desc, experts, &sources);
+    if (status == AMXGEMM_OK)
+        status = offer_sources(client, &sources, destination, id);
+    free(sources.items);
+    return status;
+}
+
+amxgemm_status amxgemm_hash(amxgemm_client *client, const amxgemm_weight_desc *desc, size_t experts,
+                            uint8_t out[16])
+{
+    if (!out)
+        return ERROR(INVALID, "out is NULL");
+    struct sources sources = {0};
+    amxgemm_status status;
+    if (!(status = client_check(client)) &&
+        !(status = import_sources(client, desc, experts, &sources)))
+        status = upload_hash(&sources, out);
+    free(sources.items);
+    return status;
+}
+
+static amxgemm_status register_loose(amxgemm_client *client, const amxgemm_weight_desc *desc,
+                                     size_t experts, amxgemm_weight_id *out)
+{
+    amxgemm_weight_desc ours;
+    amxgemm_status status;
+    if ((status = client_check(client)) || (status = register_import(&ours, desc)))
+        return status;
+    const struct destination destination = {.name = ours.name, .flags = ours.flags};
+    return register_weight(client, destination, desc, experts, out);
 }
 
 amxgemm_status amxgemm_register(amxgemm_client *client, const amxgemm_weight_desc *desc,
@@ -368,12 +345,7 @@ amxgemm_status amxgemm_register(amxgemm_client *client, const amxgemm_weight_des
     if (!out)
         return ERROR(INVALID, "out is NULL");
     *out = 0;
-    struct source source;
-    amxgemm_status status;
-    if ((status = client_check(client)) || (status = import_weight(client, &source, desc)))
-        return status;
-    groups_choose_storage(&source, 1);
-    return register_as(client, &(struct sources){&source, 1, false}, desc, out);
+    return register_loose(client, desc, 0, out);
 }
 
 amxgemm_status amxgemm_register_stack(amxgemm_client *client, const amxgemm_weight_desc *experts,
@@ -384,18 +356,20 @@ amxgemm_status amxgemm_register_stack(amxgemm_client *client, const amxgemm_weig
     *out = 0;
     if (count == 0)
         return ERROR(INVALID, "count is 0; a stack needs at least 1 expert");
-    if (count > WIRE_MAX_EXPERTS)
-        return ERROR(LIMIT, "count %zu is over the limit of %d experts", count, WIRE_MAX_EXPERTS);
-    amxgemm_status status = client_check(client);
-    if (status != AMXGEMM_OK)
-        return status;
+    return register_loose(client, experts, count, out);
+}
 
-    struct source *sources = malloc(count * sizeof *sources);
-    if (!sources)
-        return ERROR(NO_MEMORY, "cannot allocate the records of %zu experts", count);
-    if ((status = import_experts(client, sources, experts, count)) == AMXGEMM_OK)
-        status =
-            register_as(client, &(struct sources){sources, (int64_t)count, true}, experts, out);
-    free(sources);
-    return status;
+amxgemm_status register_bytes(amxgemm_client *client, struct destination destination,
+                              const void *data, int64_t bytes, uint64_t *id)
+{
+    struct source source = {
+        .data = data,
+        .n = bytes,
+        .k = 1,
+        .row_bytes = 1,
+        .stride_bytes = 1,
+        .dtype = AMXGEMM_U8,
+        .store_as = AMXGEMM_U8,
+    };
+    return offer_sources(client, &(struct sources){&source, 1, false}, destination, id);
 }

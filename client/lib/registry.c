@@ -1,4 +1,5 @@
-/* A cache of shapes that starts afresh when it is full, the lifeline, and a set of IDs. */
+/* A cache of shapes that starts afresh when it is full, the lifeline, and a memo on each ID that
+ * needs one. */
 #include "client/lib/registry.h"
 
 #include <errno.h>
@@ -8,19 +9,24 @@
 #include <unistd.h>
 
 enum {
-    MAX_SHAPES = 65536 /* more than a daemon holds, so only dropped weights can fill it */
+    MAX_SHAPES = 65536, /* more than a daemon holds, so only dropped weights can fill it */
+    RECALL_BATCH = 256
+};
+
+struct memo {
+    uint64_t id;
+    uint64_t fresh_id; /* or 0 */
+    bool is_transient;
+    int64_t openings; /* of a version */
+    LIST_ENTRY(memo) link;
 };
 
 void registry_init(struct registry *registry, struct connection *connection)
 {
     registry->connection = connection;
+    pthread_mutex_init(&registry->closing, NULL);
     guarded_descriptor_init(&registry->lifeline_out);
     guarded_descriptor_init(&registry->lifeline_in);
-}
-
-static void keep(void *key)
-{
-    (void)key;
 }
 
 /* Closing the pipe would not do if a child that was made without fork's handlers has it too. */
@@ -29,13 +35,57 @@ void registry_close(struct registry *registry)
     if (registry->lifeline_in.number >= 0)
         TEMP_FAILURE_RETRY(write(registry->lifeline_in.number, "", 1));
     tdestroy(registry->shapes, free);
-    tdestroy(registry->transients, keep);
+    tdestroy(registry->memos_by_id, free);
+    pthread_mutex_destroy(&registry->closing);
 }
 
 void registry_destroy(struct registry *registry)
 {
     guarded_descriptor_destroy(&registry->lifeline_in);
     guarded_descriptor_destroy(&registry->lifeline_out);
+}
+
+/* ---- Memos, with the lock held --------------------------------------------------------------- */
+
+static int compare_memos(const void *left, const void *right)
+{
+    uint64_t a = ((const struct memo *)left)->id;
+    uint64_t b = ((const struct memo *)right)->id;
+    return (a > b) - (a < b);
+}
+
+/* Zeroes if there is none. */
+static struct memo read_memo(const struct registry *registry, uint64_t id)
+{
+    struct memo memo = {.id = id};
+    struct memo **found = tfind(&memo, &registry->memos_by_id, compare_memos);
+    return found ? **found : memo;
+}
+
+/* One that says nothing is deleted. Returns false without memory for a new one. */
+static bool write_memo(struct registry *registry, struct memo text)
+{
+    bool is_empty = !text.fresh_id && !text.is_transient && text.openings == 0;
+    struct memo **found = tfind(&text, &registry->memos_by_id, compare_memos);
+    struct memo *memo = found ? *found : NULL;
+    if (memo && is_empty) {
+        tdelete(memo, &registry->memos_by_id, compare_memos);
+        LIST_REMOVE(memo, link);
+        free(memo);
+    } else if (memo) {
+        text.link = memo->link;
+        *memo = text;
+    } else if (!is_empty) {
+        if (!(memo = malloc(sizeof *memo)))
+            return false;
+        *memo = text;
+        if (!tsearch(memo, &registry->memos_by_id, compare_memos)) {
+            free(memo);
+            return false;
+        }
+        LIST_INSERT_HEAD(&registry->memos, memo, link);
+    }
+    return true;
 }
 
 /* ---- Shapes --------------------------------------------------------------------------------- */
@@ -78,20 +128,37 @@ static void remember_shape(struct registry *registry, const struct shape *shape)
     connection_unlock(registry->connection);
 }
 
+void registry_learn(struct registry *registry, amxgemm_weight_id id,
+                    const struct wire_weight *weight)
+{
+    remember_shape(registry, &(struct shape){id, weight->n, weight->k, weight->experts});
+    connection_lock(registry->connection);
+    struct memo memo = read_memo(registry, id);
+    memo.fresh_id = weight->fresh_id != id ? weight->fresh_id : 0;
+    write_memo(registry, memo);
+    connection_unlock(registry->connection);
+}
+
+amxgemm_status registry_describe(struct registry *registry, amxgemm_weight_id id,
+                                 struct wire_weight *out)
+{
+    *out = (struct wire_weight){0};
+    amxgemm_status status = connection_ask(registry->connection, call_about(WIRE_DESCRIBE, &id),
+                                           out, &(size_t){sizeof *out});
+    if (status == AMXGEMM_OK)
+        registry_learn(registry, id, out);
+    return status;
+}
+
 amxgemm_status registry_get_shape(struct registry *registry, amxgemm_weight_id id,
                                   struct shape *out)
 {
     *out = (struct shape){.id = id};
     if (recall_shape(registry, out))
         return AMXGEMM_OK;
-
-    struct wire_weight weight = {0};
-    amxgemm_status status = connection_ask(registry->connection, call_about(WIRE_DESCRIBE, &id),
-                                           &weight, &(size_t){sizeof weight});
-    if (status == AMXGEMM_OK) {
-        *out = (struct shape){.id = id, .n = weight.n, .k = weight.k, .experts = weight.experts};
-        remember_shape(registry, out);
-    }
+    struct wire_weight weight;
+    amxgemm_status status = registry_describe(registry, id, &weight);
+    *out = (struct shape){id, weight.n, weight.k, weight.experts};
     return status;
 }
 
@@ -132,28 +199,42 @@ amxgemm_status registry_give_lifeline(struct registry *registry)
     return status;
 }
 
-amxgemm_status registry_show_lifeline(struct registry *registry, const struct dial *dial,
-                                      int64_t deadline)
+/* A daemon that refuses, for a limit or for its age, can still serve what it has. */
+static amxgemm_status recall(const struct dial *dial, const struct wire_recollection *batch,
+                             size_t count, int64_t deadline)
 {
-    bool exists = registry->lifeline_out.number >= 0;
-    return exists ? dial_exchange(dial, lifeline_message(registry), deadline) : AMXGEMM_OK;
+    struct wire_message message = {
+        .header.type = WIRE_RECALL, .tail = batch, .tail_bytes = count * sizeof *batch};
+    amxgemm_status status = dial_exchange(dial, message, deadline);
+    return status == AMXGEMM_ERR_UNSUPPORTED || status == AMXGEMM_ERR_LIMIT ? AMXGEMM_OK : status;
 }
 
-/* The IDs are themselves the keys of their tree. */
-static void *as_key(amxgemm_weight_id id)
+amxgemm_status registry_restore(struct registry *registry, const struct dial *dial,
+                                int64_t deadline)
 {
-    return (void *)(uintptr_t)id; // NOLINT(performance-no-int-to-ptr)
-}
-
-static int compare_keys(const void *a, const void *b)
-{
-    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+    amxgemm_status status = registry->lifeline_out.number >= 0
+                                ? dial_exchange(dial, lifeline_message(registry), deadline)
+                                : AMXGEMM_OK;
+    struct wire_recollection batch[RECALL_BATCH + 2];
+    size_t count = 0;
+    for (const struct memo *memo = LIST_FIRST(&registry->memos); memo && status == AMXGEMM_OK;
+         memo = LIST_NEXT(memo, link)) {
+        if (memo->fresh_id)
+            batch[count++] = (struct wire_recollection){memo->id, memo->fresh_id};
+        if (memo->is_transient || memo->openings > 0)
+            batch[count++] = (struct wire_recollection){.id = memo->id};
+        if (count >= RECALL_BATCH || !LIST_NEXT(memo, link)) {
+            status = recall(dial, batch, count, deadline);
+            count = 0;
+        }
+    }
+    return status;
 }
 
 bool registry_is_transient(struct registry *registry, amxgemm_weight_id id)
 {
     connection_lock(registry->connection);
-    bool is_transient = tfind(as_key(id), &registry->transients, compare_keys) != NULL;
+    bool is_transient = read_memo(registry, id).is_transient;
     connection_unlock(registry->connection);
     return is_transient;
 }
@@ -161,9 +242,53 @@ bool registry_is_transient(struct registry *registry, amxgemm_weight_id id)
 void registry_set_transient(struct registry *registry, amxgemm_weight_id id, bool is_transient)
 {
     connection_lock(registry->connection);
-    if (is_transient)
-        tsearch(as_key(id), &registry->transients, compare_keys);
-    else
-        tdelete(as_key(id), &registry->transients, compare_keys);
+    struct memo memo = read_memo(registry, id);
+    memo.is_transient = is_transient;
+    write_memo(registry, memo);
     connection_unlock(registry->connection);
+}
+
+void registry_forget(struct registry *registry, amxgemm_weight_id id)
+{
+    connection_lock(registry->connection);
+    write_memo(registry, (struct memo){.id = id, .openings = read_memo(registry, id).openings});
+    connection_unlock(registry->connection);
+}
+
+/* Returns how many openings there now are, or -1 without memory. */
+static int64_t count_openings(struct registry *registry, uint64_t version, int64_t change)
+{
+    connection_lock(registry->connection);
+    struct memo memo = read_memo(registry, version);
+    memo.openings += change;
+    bool is_written = write_memo(registry, memo);
+    connection_unlock(registry->connection);
+    return is_written ? memo.openings : -1;
+}
+
+/* It reconnects if need be, since the next daemon may have inherited the hold. */
+static void release(struct registry *registry, uint64_t version)
+{
+    char latest[ERROR_BYTES];
+    memcpy(latest, error_text(), sizeof latest);
+    connection_ask(registry->connection, call_about(WIRE_RELEASE, &version), NULL, NULL);
+    memcpy(error_text(), latest, sizeof latest);
+}
+
+amxgemm_status registry_count_opening(struct registry *registry, uint64_t version)
+{
+    pthread_mutex_lock(&registry->closing);
+    bool is_counted = count_openings(registry, version, 1) > 0;
+    if (!is_counted)
+        release(registry, version);
+    pthread_mutex_unlock(&registry->closing);
+    return is_counted ? AMXGEMM_OK : ERROR(NO_MEMORY, "cannot allocate a record of the model");
+}
+
+void registry_count_closing(struct registry *registry, uint64_t version)
+{
+    pthread_mutex_lock(&registry->closing);
+    if (count_openings(registry, version, -1) == 0)
+        release(registry, version);
+    pthread_mutex_unlock(&registry->closing);
 }

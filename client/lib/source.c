@@ -123,6 +123,10 @@ void source_copy_channels(const struct source *source, int64_t first, int64_t co
         copy_nibbles(source, first, count, (uint8_t *)out);
         return;
     }
+    if (source_is_dense(source)) {
+        memcpy(out, source->data + first * row_bytes, count * row_bytes);
+        return;
+    }
     if (source->layout == AMXGEMM_NK) {
         for (int64_t j = 0; j < count; j++)
             memcpy(out + j * row_bytes, source->data + (first + j) * source->stride_bytes,

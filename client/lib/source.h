@@ -21,6 +21,11 @@ struct source {
 /* Copies whole output channels, one after another, without gaps. */
 void source_copy_channels(const struct source *source, int64_t first, int64_t count, char *out);
 
+static inline bool source_is_dense(const struct source *source)
+{
+    return source->layout == AMXGEMM_NK && source->stride_bytes == source->row_bytes;
+}
+
 static inline int64_t source_group_of(const struct source *source, int64_t column)
 {
     return source->group_index ? source->group_index[column] : column / source->group_size;

@@ -94,8 +94,10 @@ static amxgemm_status hash_source(XXH3_state_t *state, const struct source *sour
     hash_tables(state, source);
     if (source->layout == AMXGEMM_KN || source->dtype == AMXGEMM_S4)
         return hash_copied(state, source);
-    for (int64_t j = 0; j < source->n; j++)
-        XXH3_128bits_update(state, source->data + j * source->stride_bytes, source->row_bytes);
+    const int64_t run = source_is_dense(source) ? source->n : 1;
+    for (int64_t j = 0; j < source->n; j += run)
+        XXH3_128bits_update(state, source->data + j * source->stride_bytes,
+                            run * source->row_bytes);
     return AMXGEMM_OK;
 }
 
@@ -126,7 +128,7 @@ struct sender {
     const struct sources *sources;
     int64_t channels; /* of them all */
     uint64_t upload;
-    XXH3_state_t *hash; /* NULL if the daemon has the hash */
+    XXH3_state_t *hash; /* NULL if it is not wanted */
     struct block *block;
 
     /* Unless the source is plain: a strip as it is given, and a channel as floats. */

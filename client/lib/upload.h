@@ -7,7 +7,7 @@
 
 /* What is registered as one. */
 struct sources {
-    const struct source *items; /* alike, but for their memory */
+    struct source *items; /* alike, but for their memory */
     int64_t count;
     bool is_stack; /* or else there is one */
 };

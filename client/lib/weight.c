@@ -1,9 +1,10 @@
-/* The calls on a weight that is already registered: lookup, unregister and read_rows. */
+/* The calls on a weight that is already registered: lookup, describe, unregister and read_rows. */
 #include "client/lib/argument.h"
 #include "client/lib/client.h"
 
 #include <inttypes.h>
 
+#define FIRST_INFO_BYTES offsetof(amxgemm_weight_info, activation_bits)
 #define ROW_BATCH_BYTES ((size_t)16 << 20) /* a row of the longest K */
 
 /* The first transient weight shows that the client needs a lifeline. If the daemon changes before
@@ -12,7 +13,7 @@ static amxgemm_status look_up(amxgemm_client *client, const char *name, struct w
 {
     for (;;) {
         struct call call = {
-            .message = {.header.type = WIRE_LOOKUP, .tail = name, .tail_bytes = strlen(name)},
+            .message = call_with_name((struct wire_message){.header.type = WIRE_LOOKUP}, name),
             .reply = weight,
             .reply_capacity = sizeof *weight,
         };
@@ -24,36 +25,49 @@ static amxgemm_status look_up(amxgemm_client *client, const char *name, struct w
     }
 }
 
+static void export_info(const struct wire_weight *weight, amxgemm_weight_info *out)
+{
+    amxgemm_weight_info info = {
+        .id = weight->id,
+        .n = weight->n,
+        .k = weight->k,
+        .group_size = weight->scaling.group_size,
+        .packed_bytes = weight->packed_bytes,
+        .dtype = weight->dtype,
+        .flags = weight->flags,
+        .experts = weight->experts,
+    };
+    if (!number_is_floating(weight->dtype))
+        info.activation_bits = weight->scaling.traits & SCALING_WIDE_A ? 16 : 8;
+    memcpy(info.content_hash, weight->content_hash, sizeof info.content_hash);
+    argument_export(out, &info, sizeof info);
+}
+
 amxgemm_status amxgemm_lookup(amxgemm_client *client, const char *name, amxgemm_weight_info *out)
 {
-    const size_t first_bytes = offsetof(amxgemm_weight_info, activation_bits);
+    struct wire_weight weight = {0};
     amxgemm_status status;
     if ((status = client_check(client)) || (status = argument_check_name(name)) ||
-        (status = argument_check_size(out, first_bytes, "amxgemm_weight_info")))
-        return status;
-
-    struct wire_weight weight = {0};
-    if ((status = look_up(client, name, &weight)))
+        (status = argument_check_size(out, FIRST_INFO_BYTES, "amxgemm_weight_info")) ||
+        (status = look_up(client, name, &weight)))
         return status;
     if (weight.flags & AMXGEMM_TRANSIENT)
         registry_set_transient(&client->registry, weight.id, true);
+    registry_learn(&client->registry, weight.id, &weight);
+    export_info(&weight, out);
+    return AMXGEMM_OK;
+}
 
-    amxgemm_weight_info info = {
-        .struct_size = out->struct_size,
-        .id = weight.id,
-        .n = weight.n,
-        .k = weight.k,
-        .group_size = weight.scaling.group_size,
-        .packed_bytes = weight.packed_bytes,
-        .dtype = weight.dtype,
-        .flags = weight.flags,
-        .experts = weight.experts,
-    };
-    if (!number_is_floating(weight.dtype))
-        info.activation_bits = weight.scaling.traits & SCALING_WIDE_A ? 16 : 8;
-    memcpy(info.content_hash, weight.content_hash, sizeof info.content_hash);
-    memset(out, 0, info.struct_size);
-    memcpy(out, &info, info.struct_size < sizeof info ? info.struct_size : sizeof info);
+amxgemm_status amxgemm_describe(amxgemm_client *client, amxgemm_weight_id id,
+                                amxgemm_weight_info *out)
+{
+    struct wire_weight weight;
+    amxgemm_status status;
+    if ((status = client_check(client)) ||
+        (status = argument_check_size(out, FIRST_INFO_BYTES, "amxgemm_weight_info")) ||
+        (status = registry_describe(&client->registry, id, &weight)))
+        return status;
+    export_info(&weight, out);
     return AMXGEMM_OK;
 }
 
@@ -67,7 +81,7 @@ amxgemm_status amxgemm_unregister(amxgemm_client *client, amxgemm_weight_id id)
     struct call call = {.message = call_about(is_transient ? WIRE_RELEASE : WIRE_UNREGISTER, &id)};
     status = connection_call(&client->connection, &call);
     if (status == AMXGEMM_OK || status == AMXGEMM_ERR_NOT_FOUND)
-        registry_set_transient(&client->registry, id, false);
+        registry_forget(&client->registry, id);
     /* The daemon may have dropped the weight just before it died. */
     return status == AMXGEMM_ERR_NOT_FOUND && call.was_begun ? AMXGEMM_OK : status;
 }
@@ -79,11 +93,10 @@ static amxgemm_status check_rows(amxgemm_client *client, const struct shape *sha
     static const struct matrix_names names = {"out", "count", "k", "k", "dtype"};
     struct matrix_shape matrix = {&names, (int64_t)count, shape->k, 0, AMXGEMM_F32};
     struct extent extent;
-    struct extent indexes = {.bytes = (int64_t)(count * sizeof *rows)};
     amxgemm_status status;
     if ((status = argument_measure(&extent, &matrix)) ||
         (status = memory_locate(&client->memory, out, &extent, "out", &(struct wire_matrix){0})) ||
-        (status = memory_locate(&client->memory, rows, &indexes, "rows", &(struct wire_matrix){0})))
+        (status = client_check_bytes(client, rows, (int64_t)(count * sizeof *rows), "rows")))
         return status;
     const int64_t channels = shape->n * (shape->experts ? shape->experts : 1);
     for (size_t i = 0; i < count; i++)

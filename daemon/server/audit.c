@@ -5,67 +5,73 @@
 #include "daemon/server/server.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
+
+enum {
+    /* Naming a damaged content takes a search of the whole store. */
+    MAX_DAMAGE_NAMED = 100
+};
 
 static void check_some(struct submission *submission, struct pool *pool)
 {
     content_check_some(((struct audit *)submission)->content, pool);
 }
 
-/* The weight keeps its name and ID, so that registering it again mends it for all its users. */
-void audit_review(struct server *server, amxgemm_weight_id id)
+static void name_damage(const struct store *store, const struct blob *blob)
 {
-    struct weight *weight = store_find_id(&server->commons.store, id);
-    if (!weight || weight->content->health != CONTENT_DAMAGED || weight->slot == KEEPER_NO_SLOT)
-        return;
-    log_line("warning: weight %016" PRIx64 ", %s of user %u, is damaged and will not be used",
-             weight->id, quote_name(weight->title.name).text, weight->title.owner);
-    keeper_withdraw(&server->commons.store.keeper, weight->slot);
-    weight->slot = KEEPER_NO_SLOT;
-    server->recovery.damaged++;
+    const struct record *record;
+    TAILQ_FOREACH (record, &store->records, in_store)
+        for (const struct part *part = record->parts; part < record->parts + record->count; part++)
+            if (part->blob == blob) {
+                log_line("warning: %s%s%s of user %u is damaged and will not be used",
+                         part->entry ? quote_name(part->entry->name).text : "",
+                         part->entry ? " in " : "", quote_name(record->title.name).text,
+                         record->title.owner);
+                break;
+            }
+}
+
+/* Its names and IDs stay, so that registering it again mends it for all its users. */
+static void review(struct store *store, struct blob *blob)
+{
+    if (blob_review(store, blob) && store->damaged <= MAX_DAMAGE_NAMED)
+        name_damage(store, blob);
+}
+
+void audit_review(struct server *server, const struct content *content)
+{
+    struct store *store = &server->commons.store;
+    struct blob *blob = blob_find(store, content->account->uid, &content->identity);
+    if (blob)
+        review(store, blob);
 }
 
 static void carry_on(struct submission *submission)
 {
     struct audit *audit = (struct audit *)submission;
-    struct server *server = audit->server;
     content_release(audit->content);
     audit->content = NULL;
+    audit_start(audit->server);
+}
 
-    for (; audit->count > 0 && !server->is_stopping; audit->count--) {
-        struct weight *weight = store_find_id(&server->commons.store, audit->ids[audit->count - 1]);
-        if (weight && weight->content->health == CONTENT_UNCHECKED) {
-            audit->content = content_hold(weight->content);
-            *submission = (struct submission){
-                .kind = SUBMISSION_FUNCTION, .function = check_some, .on_return = carry_on};
-            mailbox_submit(&server->mailbox, &audit->queue, submission);
-            return;
+void audit_start(struct server *server)
+{
+    struct audit *audit = &server->audit;
+    struct store *store = &server->commons.store;
+    for (struct blob *blob;
+         !audit->content && !server->is_stopping && (blob = TAILQ_FIRST(&store->unchecked));) {
+        if (blob_health(blob) != CONTENT_UNCHECKED) {
+            review(store, blob);
+            continue;
         }
-        audit_review(server, audit->ids[audit->count - 1]);
+        audit->server = server;
+        audit->content = content_hold(blob->content);
+        audit->submission = (struct submission){
+            .kind = SUBMISSION_FUNCTION, .function = check_some, .on_return = carry_on};
+        mailbox_submit(&server->mailbox, &audit->queue, &audit->submission);
     }
 }
 
 bool audit_keeps_dropped_weight(const struct server *server)
 {
     return server->audit.content && server->audit.content->references == 1;
-}
-
-bool audit_start(struct audit *audit, struct server *server, struct failure *failure)
-{
-    const struct store *store = &server->commons.store;
-    *audit = (struct audit){.server = server};
-    audit->ids = failure_calloc((store->count + 1) * sizeof *audit->ids, failure);
-    if (!audit->ids)
-        return false;
-    const struct weight *weight;
-    TAILQ_FOREACH (weight, &store->weights, in_store)
-        audit->ids[audit->count++] = weight->id;
-
-    carry_on(&audit->submission);
-    return true;
-}
-
-void audit_clear(struct audit *audit)
-{
-    free(audit->ids);
 }

@@ -1,5 +1,6 @@
-/* Follows up the weights that came through a restart. It has each one checked, at the lowest
- * priority, so that damage is reported even if nobody uses it. */
+/* Follows up the contents that came through a restart. It has each one checked, and if need be read
+ * from the state folder, at the lowest priority, so that all are ready and any damage is reported
+ * even if nobody uses them. */
 #ifndef SERVER_AUDIT_H
 #define SERVER_AUDIT_H
 
@@ -8,25 +9,22 @@
 
 struct server;
 
+/* Starts from zeroes. */
 struct audit {
     struct submission submission;
     struct submission_queue queue;
     struct server *server;
     struct content *content; /* being checked */
-    amxgemm_weight_id *ids;  /* those that are left; the last is next */
-    size_t count;
 };
 
-bool audit_start(struct audit *audit, struct server *server, struct failure *failure);
+/* Carries on until no content is unchecked, unless it is doing so already. */
+void audit_start(struct server *server);
 
-/* Reports the weight with this ID, once, if it has been found damaged. */
-void audit_review(struct server *server, amxgemm_weight_id id);
+/* Acts at once on the outcome of checking a content. */
+void audit_review(struct server *server, const struct content *content);
 
 /* Whether the audit is all that keeps a dropped weight's memory, as it may for one short
  * submission. */
 bool audit_keeps_dropped_weight(const struct server *server);
-
-/* For when the dispatcher has stopped. */
-void audit_clear(struct audit *audit);
 
 #endif

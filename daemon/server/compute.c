@@ -1,4 +1,4 @@
-/* Handlers that put weights to use: lists of ops, and reading rows back. */
+/* Handlers that put weights to use: lists of ops, and reading rows or bytes back. */
 #include "daemon/server/deferred.h"
 #include "daemon/tenant/access.h"
 
@@ -9,11 +9,12 @@ struct op_list {
     struct admitted_op ops[];
 };
 
-struct row_reading {
+struct reading {
     struct deferred deferred;
     struct admitted_op source; /* with only its content */
     struct operand out;
-    size_t count;
+    size_t count;   /* of rows, or of bytes... */
+    int64_t offset; /* ...from here */
     int64_t rows[];
 };
 
@@ -82,7 +83,7 @@ bool handle_cancel(const struct request *request, struct failure *failure)
 static void read_row(void *context, int64_t index, int thread)
 {
     (void)thread;
-    const struct row_reading *reading = context;
+    const struct reading *reading = context;
     const struct packed_weight *stack = &reading->source.contents[0]->packed;
     const struct packed_weight expert = stack_expert(stack, reading->rows[index] / stack->n);
     packed_weight_read_row(&expert, reading->rows[index] % stack->n,
@@ -96,7 +97,7 @@ static bool is_cancelled(void *submission)
 
 static void read_rows(struct submission *submission, struct pool *pool)
 {
-    struct row_reading *reading = (struct row_reading *)submission;
+    struct reading *reading = (struct reading *)submission;
     struct pool_work work = {
         .run_item = read_row,
         .context = reading,
@@ -106,9 +107,17 @@ static void read_rows(struct submission *submission, struct pool *pool)
     pool_run(pool, &work);
 }
 
-static uint64_t conclude_rows(struct deferred *deferred)
+static void read_bytes(struct submission *submission, struct pool *pool)
 {
-    struct row_reading *reading = (struct row_reading *)deferred;
+    (void)pool;
+    const struct reading *reading = (struct reading *)submission;
+    memcpy(reading->out.data, reading->source.contents[0]->packed.data + reading->offset,
+           reading->count);
+}
+
+static uint64_t conclude_reading(struct deferred *deferred)
+{
+    struct reading *reading = (struct reading *)deferred;
     segment_release(reading->out.segment);
     return conclude_ops(deferred);
 }
@@ -122,36 +131,60 @@ static bool check_rows(const int64_t *rows, size_t count, int64_t n, struct fail
     return true;
 }
 
+/* `out` has a row for each row that the request's tail lists, or for each byte from `offset` on. */
+static bool start_reading(const struct request *request, const struct weight *weight,
+                          int64_t offset, const struct wire_matrix *out, struct matrix_shape shape,
+                          struct failure *failure)
+{
+    size_t index_bytes = request->tail_count * sizeof(int64_t);
+    int64_t items = larger(divide_up((int64_t)index_bytes, sizeof(struct admitted_op)), 1);
+    struct reading *reading =
+        deferred_create(request, sizeof *reading + index_bytes, items, failure);
+    if (!reading)
+        return false;
+    if (!tenant_resolve_transfer(request->tenant, out, shape, &reading->out, failure)) {
+        deferred_discard(&reading->deferred);
+        return false;
+    }
+    struct content *content = reading->source.contents[0] = content_hold(weight->blob->content);
+    reading->deferred.submission.batch = (struct batch){
+        &reading->source, .count = 1, .awaits_check = content->health != CONTENT_SOUND};
+    reading->count = shape.rows;
+    reading->offset = offset;
+    memcpy(reading->rows, request->tail, index_bytes);
+    reading->deferred.submission.kind = SUBMISSION_FUNCTION;
+    reading->deferred.submission.function = content->packed.format ? read_rows : read_bytes;
+    reading->deferred.conclude = conclude_reading;
+    deferred_start(&reading->deferred);
+    return true;
+}
+
 bool handle_read_rows(const struct request *request, struct failure *failure)
 {
     static const struct matrix_names names = {"out", "count", "k", "ld", "dtype"};
     const struct wire_read_rows *body = request->body;
     const struct weight *weight = access_find_id(request->tenant, body->weight, failure);
     size_t count = request->tail_count;
-    if (!weight ||
-        !check_rows(request->tail, count, stack_channels(&weight->content->packed), failure))
+    if (!weight || !check_rows(request->tail, count, stack_channels(weight_view(weight)), failure))
         return false;
+    struct matrix_shape shape = {&names, (int64_t)count, weight->blob->identity.k, 0, AMXGEMM_F32};
+    return start_reading(request, weight, 0, &body->out, shape, failure);
+}
 
-    size_t index_bytes = count * sizeof(int64_t);
-    int64_t items = divide_up((int64_t)index_bytes, sizeof(struct admitted_op));
-    struct row_reading *reading =
-        deferred_create(request, sizeof *reading + index_bytes, items, failure);
-    if (!reading)
+bool handle_read(const struct request *request, struct failure *failure)
+{
+    static const struct matrix_names names = {"out", "bytes", "columns", "ld", "dtype"};
+    const struct wire_read *body = request->body;
+    const struct weight *weight = access_find_bytes(request->tenant, body->id, failure);
+    if (!weight)
         return false;
-    struct matrix_shape shape = {&names, (int64_t)count, weight->content->identity.k, 0,
-                                 AMXGEMM_F32};
-    if (!tenant_resolve_transfer(request->tenant, &body->out, shape, &reading->out, failure)) {
-        deferred_discard(&reading->deferred);
-        return false;
-    }
-    reading->source.contents[0] = content_hold(weight->content);
-    reading->deferred.submission.batch = (struct batch){
-        &reading->source, .count = 1, .awaits_check = weight->content->health != CONTENT_SOUND};
-    reading->count = count;
-    memcpy(reading->rows, request->tail, index_bytes);
-    reading->deferred.submission.kind = SUBMISSION_FUNCTION;
-    reading->deferred.submission.function = read_rows;
-    reading->deferred.conclude = conclude_rows;
-    deferred_start(&reading->deferred);
-    return true;
+    const int64_t all = weight->blob->identity.n;
+    if (body->offset < 0 || body->bytes < 1 || body->bytes > all - body->offset ||
+        body->out.ld != 0)
+        return FAIL(failure, AMXGEMM_ERR_INVALID,
+                    "%" PRId64 " bytes from %" PRId64 " are not a dense part of the %" PRId64
+                    " that there are",
+                    body->bytes, body->offset, all);
+    struct matrix_shape shape = {&names, body->bytes, 1, 0, AMXGEMM_U8};
+    return start_reading(request, weight, body->offset, &body->out, shape, failure);
 }

@@ -4,6 +4,7 @@
 
 #include "daemon/server/deferred.h"
 #include "daemon/server/request.h"
+#include "daemon/tenant/draft.h"
 #include "daemon/tenant/upload.h"
 
 #include <errno.h>
@@ -112,7 +113,7 @@ void connection_refuse(struct connection *connection, uint64_t tag, const struct
 void connection_send_heartbeat(struct connection *connection)
 {
     uint64_t now_ms = uv_now(&connection->server->loop);
-    if (connection->heartbeat_ms == 0 || connection->tenant.queued_requests == 0 ||
+    if (connection->heartbeat_ms == 0 ||
         now_ms - connection->last_heartbeat_ms < connection->heartbeat_ms)
         return;
     connection->last_heartbeat_ms = now_ms;
@@ -220,7 +221,9 @@ void connection_close(struct connection *connection)
     TAILQ_REMOVE(&connection->server->connections, connection, link);
 
     deferred_cancel_all(connection);
+    waitlist_forget(connection);
     upload_abandon_all(&connection->tenant);
+    draft_discard_all(&connection->tenant);
     lifeline_detach(&connection->tenant);
     tenant_clear(&connection->tenant);
     while (!STAILQ_EMPTY(&connection->unsent))

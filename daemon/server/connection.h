@@ -45,7 +45,7 @@ void connection_close(struct connection *connection);
 /* Whether the client has hung up or given up, even if the loop has yet to notice. */
 bool connection_is_abandoned(const struct connection *connection);
 
-/* For when the pool has made progress: tells a client that is waiting for it, if that is due. */
+/* For when what the client is waiting for has made progress: tells it so, if that is due. */
 void connection_send_heartbeat(struct connection *connection);
 
 /* For a server that is stopping: reads no more requests. When those it has are answered, and

@@ -1,6 +1,8 @@
 /* Knows each lifeline by its pipe's inode, and lets go of its holds when the pipe is readable. */
 #include "daemon/server/lifeline.h"
 
+#include "daemon/store/record.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -27,7 +29,7 @@ static void on_closed(uv_handle_t *handle)
 static void destroy(struct lifeline *lifeline)
 {
     struct store *store = &lifeline->lifelines->commons->store;
-    hold_release_all(&lifeline->holder, store);
+    hold_release_all(&lifeline->holder);
     keeper_withdraw(&store->keeper, lifeline->holder.slot);
     LIST_REMOVE(lifeline, link);
     uv_close((uv_handle_t *)&lifeline->poll, on_closed);
@@ -71,7 +73,7 @@ static struct lifeline *create(struct lifelines *lifelines, int pipe, struct fai
         return NULL;
     }
     lifeline->holder = (struct holder){
-        .roster = &lifelines->commons->roster, .lifeline = copy, .inode = inode_of(pipe)};
+        .store = &lifelines->commons->store, .lifeline = copy, .inode = inode_of(pipe)};
     lifeline->lifelines = lifelines;
     lifeline->poll.data = lifeline;
     uv_poll_start(&lifeline->poll, UV_READABLE, on_cut);
@@ -119,7 +121,8 @@ bool lifeline_attach(struct lifelines *lifelines, struct tenant *tenant, int pip
     lifeline->tenants++;
     lifeline_detach(tenant);
     tenant->holder = &lifeline->holder;
-    return hold_move_all(&tenant->own_holder, tenant->holder, failure);
+    return hold_move_all(&tenant->own_holder, tenant->holder, failure) &&
+           hold_reclaim(&lifelines->unknown, tenant->holder, failure);
 }
 
 void lifeline_detach(struct tenant *tenant)
@@ -149,8 +152,8 @@ static bool inherit(struct lifelines *lifelines, const struct inheritance *inher
     return true;
 }
 
-/* A lifeline is missing if its daemon died before the service manager had heard of it. Two users
- * who share a pipe have a lifeline each. */
+/* A lifeline is missing if there is no service manager, or its daemon died before that had heard of
+ * it. Two users who share a pipe have a lifeline each. */
 static struct holder *holder_of(struct lifelines *lifelines, struct roster_line line,
                                 struct failure *failure)
 {
@@ -170,23 +173,25 @@ static struct holder *holder_of(struct lifelines *lifelines, struct roster_line 
 static bool restore_holds(struct lifelines *lifelines, struct failure *failure)
 {
     struct store *store = &lifelines->commons->store;
-    struct roster *roster = &lifelines->commons->roster;
-    for (int64_t index = 0; index < roster->lines; index++) {
+    struct roster *roster = &store->roster;
+    for (int64_t index = 0; index < roster->lines.count; index++) {
         struct roster_line line = roster_read(roster, index);
-        struct weight *weight = store_find_id(store, line.weight);
-        if (!weight || !(weight->title.flags & AMXGEMM_TRANSIENT)) {
+        const struct record *record = anchor_find_record(store, line.id);
+        if (!record || (!record->model && title_is_lasting(record->title))) {
             roster_erase(roster, index);
             continue;
         }
         struct holder *holder = holder_of(lifelines, line, failure);
-        if (!holder || !hold_restore(holder, weight, index, failure))
+        if (!holder || !hold_restore(holder, line, index, failure))
             return false;
     }
 
-    struct weight *weight;
-    TAILQ_FOREACH (weight, &store->weights, in_store)
-        if (weight->title.flags & AMXGEMM_TRANSIENT && LIST_EMPTY(&weight->holds) &&
-            !hold_restore(&lifelines->unknown, weight, ROSTER_NO_LINE, failure))
+    const struct record *record;
+    TAILQ_FOREACH (record, &store->records, in_store)
+        if (!record->model && !title_is_lasting(record->title) && !hold_exists(record) &&
+            !hold_restore(&lifelines->unknown,
+                          (struct roster_line){.id = record->id, .uid = record->title.owner},
+                          NO_LINE, failure))
             return false;
     return true;
 }
@@ -194,7 +199,7 @@ static bool restore_holds(struct lifelines *lifelines, struct failure *failure)
 static void end_grace(uv_timer_t *timer)
 {
     struct lifelines *lifelines = timer->data;
-    hold_release_all(&lifelines->unknown, &lifelines->commons->store);
+    hold_release_all(&lifelines->unknown);
 }
 
 bool lifelines_open(struct lifelines *lifelines, uv_loop_t *loop, struct commons *commons,
@@ -205,7 +210,7 @@ bool lifelines_open(struct lifelines *lifelines, uv_loop_t *loop, struct commons
     lifelines->commons = commons;
     lifelines->unknown = (struct holder){
         .account = ledger_account(&commons->ledger, geteuid(), failure),
-        .roster = &commons->roster,
+        .store = &commons->store,
         .lifeline = -1,
     };
     uv_timer_init(loop, &lifelines->grace);

@@ -2,7 +2,7 @@
  * belong to the lifeline and not to a connection, so they outlast a stall of the daemon, and in the
  * service manager's store a restart too, however idle the client is.
  *
- * Holds that had no lifeline wait for their clients for the grace period after a restart. */
+ * Holds whose lifeline was not kept wait for their clients for the grace period after a restart. */
 #ifndef SERVER_LIFELINE_H
 #define SERVER_LIFELINE_H
 
@@ -20,7 +20,7 @@ struct lifelines {
     uv_timer_t grace;
 };
 
-/* Gives each transient weight of a store that has just been recovered its holders. Close them even
+/* Gives a store that is being recovered its holds. Close them even
  * if this fails. */
 bool lifelines_open(struct lifelines *lifelines, uv_loop_t *loop, struct commons *commons,
                     const struct inheritance *inheritance, uint64_t grace_ms,

@@ -15,7 +15,8 @@
 #include <unistd.h>
 
 enum {
-    OTHER_THREADS = 3 /* beside the loop and the pool's helpers: the dispatcher, reaper and log */
+    OTHER_THREADS = 3, /* beside the loop and the pool's helpers: the dispatcher, reaper and log */
+    STATE_THREADS = 2  /* and for a state folder */
 };
 
 /* Lowers the instruction set to what this process can run, which is an error if it was forced.
@@ -45,11 +46,12 @@ static bool fit_threads(struct placement *placement, const struct options *optio
                         const struct failure *amx, struct failure *failure)
 {
     int wanted = placement->threads;
-    placement->threads = rlimits_count_threads(wanted - 1 + OTHER_THREADS) + 1 - OTHER_THREADS;
+    int others = OTHER_THREADS + (options->state_path ? STATE_THREADS : 0);
+    placement->threads = rlimits_count_threads(wanted - 1 + others) + 1 - others;
     if (placement->threads < 1 || !log_start())
         return FAIL(failure, AMXGEMM_ERR_LIMIT,
                     "cannot start %d threads; raise ulimit -u or -v, or the cgroup's pids.max",
-                    OTHER_THREADS);
+                    others);
 
     if (placement->threads < wanted)
         log_line("warning: only %d of %d workers can start; raise ulimit -u or -v, or the cgroup's "
@@ -114,6 +116,7 @@ static bool serve(const struct options *options, const struct placement *placeme
 
     const struct server_config config = {
         .socket = socket,
+        .state_path = options->state_path,
         .inheritance = inheritance,
         .notifier = notifier.socket >= 0 ? &notifier : NULL,
         .placement = placement,

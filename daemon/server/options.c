@@ -36,17 +36,18 @@ static const char usage[] =
     "  --socket-group NAME  give the socket to this group, by name or ID (default: the daemon's)\n"
     "  --socket-mode MODE   the socket's mode, in octal; whoever may write may connect\n"
     "                       (default: 660 with --socket-group, or else by the umask)\n"
+    "  --state-dir DIR      keep named weights and models here, over a stop or a reboot\n"
     "  --numa-node N        keep threads and memory on this node (default: the first CPU's)\n"
     "  --threads N          workers (default: one per physical core, within the CPU quota)\n"
     "  --cpus LIST          run on these CPUs, such as 0-15,32-47 (default: the node's)\n"
     "  --memory-limit SIZE  for packed weights, such as 512M or 1.5G\n"
     "                       (default: up to 80% of the node's memory, or of the cgroup's limit)\n"
     "  --user-limit WHAT=N  for each user: connections, blocks, block-bytes, weights,\n"
-    "                       weight-bytes, ops or holds; it may be repeated\n"
+    "                       weight-bytes, ops, holds or names; it may be repeated\n"
     "  --user-share USER=N  a user's share of the pool, from 0.01 to 100, by name or ID; it may\n"
     "                       be repeated (default: 1)\n"
     "  --drain-seconds N    on SIGTERM, go on with accepted work for this long (default: 2)\n"
-    "  --grace-seconds N    after a restart, keep transient weights for this long (default: 600)\n"
+    "  --grace-seconds N    after a restart, keep what clients held for this long (default: 600)\n"
     "  --stall-seconds N    wait this long for a silent uploader or service manager (default: 20)\n"
     "  --isa NAME           auto, amx, avx512, avx2 or portable (default: auto)\n"
     "  --backend NAME       auto, native or onednn (default: auto)\n"
@@ -95,7 +96,7 @@ static void parse_user_limit(struct limits *limits, const char *text)
         return;
     }
     REFUSE("--user-limit \"%s\" is not WHAT=N, with one of connections, blocks, block-bytes, "
-           "weights, weight-bytes, ops and holds",
+           "weights, weight-bytes, ops, holds and names",
            text);
 }
 
@@ -195,6 +196,9 @@ static void parse_option(struct options *options, int letter, const char *value)
     case 'M':
         options->socket.mode = parse_mode(value);
         break;
+    case 'S':
+        options->state_path = value;
+        break;
     case 'n':
         options->placement.node = parse_integer("--numa-node", value, 0, INT_MAX);
         break;
@@ -254,6 +258,7 @@ struct options options_parse(int argc, char **argv)
         {"socket", required_argument, NULL, 's'},
         {"socket-group", required_argument, NULL, 'G'},
         {"socket-mode", required_argument, NULL, 'M'},
+        {"state-dir", required_argument, NULL, 'S'},
         {"numa-node", required_argument, NULL, 'n'},
         {"threads", required_argument, NULL, 't'},
         {"cpus", required_argument, NULL, 'c'},

@@ -10,6 +10,7 @@
 
 struct options {
     struct listener_settings socket; /* with a NULL path for the node's default */
+    const char *state_path;          /* NULL: none */
     struct placement_request placement;
     struct limits limits; /* 0 for a default; the shares are the caller's to free */
     int drain_seconds, grace_seconds;

@@ -13,7 +13,8 @@ enum tail {
     NO_TAIL,
     NAME,
     ROWS,
-    OPS
+    OPS,
+    RECOLLECTIONS
 };
 
 static const struct {
@@ -24,6 +25,7 @@ static const struct {
     [NAME] = {"bytes of name", 1, WIRE_MAX_NAME_BYTES},
     [ROWS] = {"rows", sizeof(int64_t), WIRE_MAX_ROWS},
     [OPS] = {"bytes of ops", 1, WIRE_MAX_REQUEST_BYTES}, /* see batch_count */
+    [RECOLLECTIONS] = {"IDs", sizeof(struct wire_recollection), WIRE_MAX_RECOLLECTIONS},
 };
 
 static const struct form {
@@ -58,6 +60,16 @@ static const struct form {
     [WIRE_RELEASE] = {"release", handle_release, sizeof(uint64_t), NO_TAIL},
     [WIRE_REGISTER] = {"register", handle_register, sizeof(struct wire_register), NAME},
     [WIRE_LIFELINE] = {"lifeline", handle_lifeline, 0, NO_TAIL},
+    [WIRE_DRAFT] = {"draft", handle_draft, sizeof(struct wire_draft), NAME},
+    [WIRE_PIN] = {"pin", handle_pin, sizeof(struct wire_pin), NO_TAIL},
+    [WIRE_DISCARD] = {"discard", handle_discard, sizeof(uint64_t), NO_TAIL},
+    [WIRE_PUBLISH] = {"publish", handle_publish, sizeof(struct wire_publish), NAME},
+    [WIRE_OPEN] = {"open", handle_open, sizeof(uint64_t), NAME},
+    [WIRE_READ] = {"read", handle_read, sizeof(struct wire_read), NO_TAIL},
+    [WIRE_DROP_MODEL] = {"drop_model", handle_drop_model, 0, NAME},
+    [WIRE_NEXT_MODEL] = {"next_model", handle_next_model, sizeof(uint64_t), NO_TAIL},
+    [WIRE_MODELS] = {"models", handle_models, sizeof(uint64_t), NO_TAIL},
+    [WIRE_RECALL] = {"recall", handle_recall, 0, RECOLLECTIONS},
 };
 
 /* In the release that brought the type, for the bodies that grow. */

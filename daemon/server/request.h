@@ -37,17 +37,20 @@ typedef bool request_handler(const struct request *request, struct failure *fail
 
 /* session.c */
 request_handler handle_hello, handle_priority, handle_attach, handle_detach;
-request_handler handle_ring, handle_bell, handle_lifeline;
+request_handler handle_ring, handle_bell, handle_lifeline, handle_recall;
 /* weights.c */
 request_handler handle_register, handle_strip, handle_hash, handle_abandon;
 request_handler handle_lookup, handle_describe, handle_unregister, handle_drop;
 request_handler handle_hold, handle_release;
+/* models.c */
+request_handler handle_draft, handle_pin, handle_discard, handle_publish, handle_drop_model;
+request_handler handle_open, handle_next_model;
 /* compute.c */
-request_handler handle_submit, handle_resubmit, handle_read_rows, handle_cancel;
+request_handler handle_submit, handle_resubmit, handle_read_rows, handle_read, handle_cancel;
 /* status.c */
 request_handler handle_status, handle_metrics;
 /* lists.c */
-request_handler handle_list, handle_clients;
+request_handler handle_list, handle_models, handle_clients;
 /* plans.c */
 request_handler handle_plans;
 

@@ -37,7 +37,15 @@ static void on_finished_submissions(uv_async_t *handle)
     struct connection *connection;
     if (mailbox_take_progress(&server->mailbox))
         TAILQ_FOREACH (connection, &server->connections, link)
-            connection_send_heartbeat(connection);
+            if (connection->tenant.queued_requests > 0)
+                connection_send_heartbeat(connection);
+}
+
+static void on_finished_chores(uv_async_t *handle)
+{
+    struct server *server = handle->loop->data;
+    archive_collect(&server->archive);
+    waitlist_retry(server);
 }
 
 /* Freeing takes time, so the loop serves its clients between one batch and the next. */
@@ -73,6 +81,8 @@ static void start_timers(uv_prepare_t *handle)
 {
     struct server *server = handle->loop->data;
     waitlist_watch(server);
+    if (server->commons.store.archive)
+        archive_copy_roster(&server->archive);
     if (server->has_uploads && !uv_is_active((uv_handle_t *)&server->upload_timer))
         uv_timer_start(&server->upload_timer, expire_uploads, UPLOAD_PERIOD_MS, 0);
 }
@@ -113,6 +123,7 @@ static void on_signal(uv_signal_t *handle, int number)
     uv_timer_start(&server->drain_limit, give_up_draining,
                    server->config.drain_seconds * UINT64_C(1000), 0);
     server->unsettled = 1;
+    waitlist_drain(server);
     struct connection *connection;
     TAILQ_FOREACH (connection, &server->connections, link) {
         server->unsettled++;
@@ -170,8 +181,10 @@ static void accept_until_stopped(struct server *server)
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_timer_stop(&server->drain_limit);
 
-    /* These clients have not left, so their transient weights are for the next daemon. */
-    server->commons.store.keeper.notifier = NULL;
+    /* These clients have not left, so what they hold is for the next daemon. */
+    if (server->commons.store.archive)
+        archive_copy_roster(&server->archive);
+    store_stop_keeping(&server->commons.store);
     while (!TAILQ_EMPTY(&server->connections))
         connection_close(TAILQ_FIRST(&server->connections));
 }
@@ -182,36 +195,49 @@ static bool serve(struct server *server, struct failure *failure)
     int error = watch_events(server);
     if (error)
         return FAIL(failure, AMXGEMM_ERR_LIMIT, "cannot watch for events: %s", uv_strerror(error));
-    waitlist_init(server);
     mailbox_init(&server->mailbox, wake_loop, server);
     server->dispatcher =
         dispatcher_start(server->config.engine, server->config.pool, &server->mailbox);
     if (!server->dispatcher)
         return FAIL(failure, AMXGEMM_ERR_LIMIT, "cannot start the dispatcher: %m");
 
-    bool listening = audit_start(&server->audit, server, failure) && open_listener(server, failure);
+    audit_start(server);
+    bool listening = open_listener(server, failure);
     if (listening)
         accept_until_stopped(server);
     server->is_stopping = true;
     dispatcher_stop(server->dispatcher);
     finish_submissions(server);
-    waitlist_clear(server);
-    audit_clear(&server->audit);
     return listening;
+}
+
+static void wake_for_chores(void *server)
+{
+    uv_async_send(&((struct server *)server)->finished_chores);
+}
+
+static bool open_archive(struct server *server, struct failure *failure)
+{
+    if (!server->config.state_path)
+        return true;
+    int error = uv_async_init(&server->loop, &server->finished_chores, on_finished_chores);
+    if (error)
+        return FAIL(failure, AMXGEMM_ERR_LIMIT, "cannot watch for events: %s", uv_strerror(error));
+    return archive_open(&server->archive, &server->commons.store, server->config.state_path,
+                        wake_for_chores, server, failure);
 }
 
 static bool take_over_weights(struct server *server, struct failure *failure)
 {
-    struct commons *commons = &server->commons;
+    struct store *store = &server->commons.store;
     struct inheritance *inheritance = server->config.inheritance;
-    commons->store.keeper.notifier = server->config.notifier;
-    roster_open(&commons->roster, &commons->store.keeper, inheritance->roster);
+    store->keeper.notifier = server->config.notifier;
     bool recovered =
-        recovery_run(&server->recovery, inheritance, &commons->store, &commons->ledger, failure) &&
-        lifelines_open(&server->lifelines, &server->loop, commons, inheritance,
+        recovery_begin(&server->recovery, inheritance, store, failure) &&
+        lifelines_open(&server->lifelines, &server->loop, &server->commons, inheritance,
                        server->config.grace_seconds * UINT64_C(1000), failure);
     inheritance_clear(inheritance);
-    return recovered;
+    return recovery_end(&server->recovery, store, recovered, failure);
 }
 
 bool server_run(const struct server_config *config, struct failure *failure)
@@ -233,9 +259,13 @@ bool server_run(const struct server_config *config, struct failure *failure)
         failure_set(failure, AMXGEMM_ERR_LIMIT, "cannot start the loop: %s", uv_strerror(error));
     } else {
         server->loop.data = server;
-        served = take_over_weights(server, failure) && serve(server, failure);
-        server->commons.store.keeper.notifier =
-            NULL; /* so that the holds stay for the next daemon */
+        waitlist_init(server);
+        served = open_archive(server, failure) && take_over_weights(server, failure) &&
+                 serve(server, failure);
+        store_stop_keeping(&server->commons.store);
+        if (server->archive.store)
+            archive_close(&server->archive);
+        waitlist_clear(server);
         lifelines_close(&server->lifelines);
         uv_walk(&server->loop, close_handle, NULL);
         uv_run(&server->loop, UV_RUN_DEFAULT);

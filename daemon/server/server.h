@@ -10,12 +10,14 @@
 #include "daemon/server/listener.h"
 #include "daemon/server/supervision.h"
 #include "daemon/server/waitlist.h"
+#include "daemon/store/archive.h"
 
 #include <stdalign.h>
 
 /* The server borrows all that this points to. */
 struct server_config {
     struct listener_settings socket; /* unless a listener is inherited */
+    const char *state_path;          /* NULL without a state folder */
     struct inheritance *inheritance;
     struct notifier *notifier; /* NULL without a service manager */
     const struct placement *placement;
@@ -32,6 +34,7 @@ struct server {
     struct server_config config;
     struct commons commons;
     struct recovery recovery;
+    struct archive archive;
     struct mailbox mailbox;
     struct dispatcher *dispatcher;
     struct listener listener;
@@ -51,7 +54,7 @@ struct server {
 
     uv_loop_t loop;
     uv_poll_t arrivals;
-    uv_async_t finished_submissions;
+    uv_async_t finished_submissions, finished_chores;
     uv_signal_t terminate, interrupt;
     uv_timer_t drain_limit, cache_timer, upload_timer;
     uv_prepare_t before_sleep;

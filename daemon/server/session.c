@@ -1,5 +1,5 @@
-/* Handlers that set a connection up: the handshake, its priority, its shared memory and its
- * lifeline. */
+/* Handlers that set a connection up: the handshake, its priority, its shared memory, its
+ * lifeline, and what an earlier daemon knew of it. */
 #include "daemon/server/request.h"
 
 #include <inttypes.h>
@@ -59,6 +59,15 @@ bool handle_lifeline(const struct request *request, struct failure *failure)
            lifeline_attach(&request->connection->server->lifelines, request->tenant,
                            request->envelope->descriptor, failure) &&
            request_reply(request, NULL, 0);
+}
+
+bool handle_recall(const struct request *request, struct failure *failure)
+{
+    const struct wire_recollection *recollections = request->tail;
+    for (size_t i = 0; i < request->tail_count; i++)
+        if (!tenant_recall(request->tenant, recollections[i], failure))
+            return false;
+    return request_reply(request, NULL, 0);
 }
 
 bool handle_ring(const struct request *request, struct failure *failure)

@@ -75,6 +75,7 @@ bool handle_status(const struct request *request, struct failure *failure)
     const struct server *server = request->connection->server;
     const struct placement *placement = server->config.placement;
     const struct store *store = &server->commons.store;
+    const struct archive *archive = store->archive;
     const struct ledger *ledger = &server->commons.ledger;
     const struct toolkit *toolkit = engine_toolkit(server->config.engine);
     const struct meter *meter = dispatcher_meter(server->dispatcher);
@@ -98,7 +99,9 @@ bool handle_status(const struct request *request, struct failure *failure)
         {"numa_bound", json_boolean(placement->bind_errno == 0)},
         {"numa_errno", describe_errno(placement->bind_errno)},
         {"weights", json_integer(store->count)},
+        {"models", json_integer(store->model_count)},
         {"packed_bytes", json_integer(ledger->used[RESOURCE_WEIGHT_BYTES])},
+        {"deduplicated_bytes", json_integer(store->deduplicated_bytes)},
         {"memory_limit", json_integer(ledger->limits.daemon[RESOURCE_WEIGHT_BYTES])},
         {"budget_bytes", json_integer(budget ? budget->bytes : 0)},
         {"budget_reserved_bytes", json_integer(summary.reserved)},
@@ -113,10 +116,17 @@ bool handle_status(const struct request *request, struct failure *failure)
         {"keeping", json_boolean(keeping == KEEPING_CONFIRMED)},
         {"keeping_obstacle", describe_keeping_obstacle(keeping)},
         {"kept_weights", json_integer(server->recovery.kept)},
-        {"unchecked_weights", json_integer((json_int_t)server->audit.count)},
-        {"damaged_weights", json_integer(server->recovery.damaged)},
+        {"unchecked_weights", json_integer(store->unchecked_count)},
+        {"damaged_weights", json_integer(store->damaged)},
         {"foreign_weights", json_integer(server->recovery.foreign)},
         {"foreign_bytes", json_integer(ledger->foreign_bytes)},
+        {"state_dir", archive ? json_string(archive->folder.path) : json_null()},
+        {"state_bytes", json_integer(archive ? archive->bytes : 0)},
+        {"unsaved_weights", json_integer(archive ? archive_count_unsaved(archive) : 0)},
+        {"unloaded_weights", json_integer(store->unloaded)},
+        {"state_errors", json_integer(archive ? archive->errors : 0)},
+        {"state_error",
+         archive && archive->errors ? json_string(archive->complaint.message) : json_null()},
         {"clients", json_integer(ledger->used[RESOURCE_CONNECTIONS])},
         {"shared_blocks", json_integer(ledger->used[RESOURCE_BLOCKS])},
         {"shared_bytes", json_integer(ledger->used[RESOURCE_BLOCK_BYTES])},

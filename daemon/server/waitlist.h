@@ -1,9 +1,10 @@
-/* Registrations and drops that wait for the service manager. Each must reach the descriptor store
- * before its caller is answered, and the loop cannot wait, so they are tried again in order. One
- * that has waited for --stall-seconds fails, having changed nothing. */
+/* Requests that change the store. Each must reach the descriptor store and the state folder before
+ * its caller is answered, and the loop cannot wait, so they are tried again in order. One that has
+ * seen no progress for --stall-seconds fails, having changed nothing. */
 #ifndef SERVER_WAITLIST_H
 #define SERVER_WAITLIST_H
 
+#include "daemon/store/change.h"
 #include "daemon/tenant/tenant.h"
 
 #include <uv.h>
@@ -11,28 +12,42 @@
 struct connection;
 struct server;
 
-/* `subject` is the number of an upload or a weight. */
-struct store_change {
-    /* Leaves the failure as AMXGEMM_OK, or sets it; BUSY means that it may be tried again. Unless
-     * it returns 0, that is the body of a successful reply. */
-    uint64_t (*attempt)(struct tenant *tenant, uint64_t subject, struct failure *failure);
-    void (*give_up)(struct tenant *tenant, uint64_t subject); /* may be NULL */
+/* `subject` is the number of an upload, a draft, a weight or a version. */
+struct store_request {
+    /* Does the work, or begins and prepares the change that will. After BUSY it is tried again. */
+    bool (*prepare)(struct tenant *tenant, uint64_t subject, struct change *change,
+                    struct failure *failure);
+    void (*finish)(struct tenant *tenant, uint64_t subject); /* in any case; may be NULL */
+    size_t reply_bytes; /* of the change's result and then zeroes; at most 16 */
 };
 
 struct waitlist {
-    STAILQ_HEAD(, waiting_change) changes;
+    TAILQ_HEAD(, waiting_request) requests;
     uv_timer_t timer;
     int64_t retry_ms;
+    int64_t progress; /* the state folder's, when it was last looked at */
+    bool delays_stop; /* until it is empty */
 };
 
 void waitlist_init(struct server *server);
+
+/* For when the connections are closed, and the archive too. */
 void waitlist_clear(struct server *server);
 
 /* Makes the change and answers the request, now or later. */
-void waitlist_run(struct connection *connection, uint64_t tag, const struct store_change *change,
+void waitlist_run(struct connection *connection, uint64_t tag, const struct store_request *type,
                   uint64_t subject);
 
-/* Before the loop sleeps: has it wake again if a change or a message is waiting. */
+/* For when something that a request may be waiting for has happened. */
+void waitlist_retry(struct server *server);
+
+/* For a connection that is closing. A change that is past giving up still happens. */
+void waitlist_forget(struct connection *connection);
+
+/* For a server that has begun to stop: these requests are work that it has accepted. */
+void waitlist_drain(struct server *server);
+
+/* Before the loop sleeps: has it wake again if a request or a message is waiting. */
 void waitlist_watch(struct server *server);
 
 #endif

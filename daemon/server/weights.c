@@ -22,8 +22,7 @@ static void do_nothing(struct submission *submission, struct pool *pool)
 
 static uint64_t conclude_check(struct deferred *deferred)
 {
-    audit_review(deferred->connection->server,
-                 ((struct checking *)deferred)->source.contents[0]->id);
+    audit_review(deferred->connection->server, ((struct checking *)deferred)->source.contents[0]);
     batch_release(&deferred->submission.batch);
     return 0;
 }
@@ -66,18 +65,22 @@ static void bound_shortage(const struct request *request, struct failure *failur
 
 bool handle_register(const struct request *request, struct failure *failure)
 {
+    static const struct store_request naming = {upload_publish, upload_abandon,
+                                                sizeof(struct wire_registered)};
     struct server *server = request->connection->server;
-    struct wire_registered reply;
-    struct content *unchecked;
-    if (upload_begin(request->tenant, request->body, request->name, &reply, &unchecked, failure)) {
+    struct upload_start start;
+    if (upload_begin(request->tenant, request->body, request->name, &start, failure)) {
         bound_shortage(request, NULL);
-        server->has_uploads |= reply.upload != 0;
-        return request_reply(request, &reply, sizeof reply);
+        server->has_uploads |= start.reply.upload != 0;
+        if (!start.ready_upload)
+            return request_reply(request, &start.reply, sizeof start.reply);
+        waitlist_run(request->connection, request->tag, &naming, start.ready_upload);
+        return true;
     }
     bound_shortage(request, failure);
-    if (failure->is_shortage && audit_keeps_dropped_weight(server))
+    if (failure->is_shortage && (audit_keeps_dropped_weight(server) || server->archive.farewells))
         failure->status = AMXGEMM_ERR_BUSY;
-    return unchecked && check_first(request, unchecked, failure);
+    return start.unchecked && check_first(request, start.unchecked, failure);
 }
 
 static void pack_strip(struct submission *submission, struct pool *pool)
@@ -89,7 +92,8 @@ static void pack_strip(struct submission *submission, struct pool *pool)
 /* A client that has given up on the daemon was told that its weight was not registered. */
 static uint64_t conclude_strip(struct deferred *deferred)
 {
-    static const struct store_change publishing = {upload_publish, upload_abandon};
+    static const struct store_request publishing = {upload_publish, upload_abandon,
+                                                    sizeof(uint64_t)};
     struct packing *packing = (struct packing *)deferred;
     if (connection_is_abandoned(deferred->connection))
         deferred->outcome = batch_cancelled;
@@ -132,7 +136,7 @@ bool handle_abandon(const struct request *request, struct failure *failure)
 
 static bool describe(const struct request *request, const struct weight *weight)
 {
-    const struct content *content = weight->content;
+    const struct content *content = weight->blob->content;
     struct wire_weight reply = {
         .id = weight->id,
         .n = content->identity.n,
@@ -142,6 +146,9 @@ static bool describe(const struct request *request, const struct weight *weight)
         .flags = weight->title.flags,
         .scaling = content->packed.scaling,
         .experts = content->identity.experts,
+        .fresh_id = weight->name ? weight_fresh_id(weight->name->space, weight->name->text,
+                                                   &content->identity)
+                                 : weight->id,
     };
     memcpy(reply.content_hash, content->identity.hash, sizeof content->identity.hash);
     return request_reply(request, &reply, sizeof reply);
@@ -174,30 +181,18 @@ bool handle_release(const struct request *request, struct failure *failure)
            request_reply(request, NULL, 0);
 }
 
-static uint64_t unregister(struct tenant *tenant, uint64_t id, struct failure *failure)
-{
-    access_unregister(tenant, id, failure);
-    return 0;
-}
-
 bool handle_unregister(const struct request *request, struct failure *failure)
 {
     (void)failure;
-    static const struct store_change change = {.attempt = unregister};
-    waitlist_run(request->connection, request->tag, &change, request_number(request));
+    static const struct store_request type = {.prepare = access_unregister};
+    waitlist_run(request->connection, request->tag, &type, request_number(request));
     return true;
-}
-
-static uint64_t drop(struct tenant *tenant, uint64_t id, struct failure *failure)
-{
-    access_drop(tenant, id, failure);
-    return 0;
 }
 
 bool handle_drop(const struct request *request, struct failure *failure)
 {
     (void)failure;
-    static const struct store_change change = {.attempt = drop};
-    waitlist_run(request->connection, request->tag, &change, request_number(request));
+    static const struct store_request type = {.prepare = access_drop};
+    waitlist_run(request->connection, request->tag, &type, request_number(request));
     return true;
 }

@@ -46,7 +46,7 @@ static const struct {
 /* A client can fill its socket both ways without another request being admitted, so a connection
  * pays in advance for two buffers of 208 KiB, the reply that overshoots one, and its structs. A
  * block or weight has an inode, a mapping, a page table and a struct. An op may be alone in its
- * request, and has a place in a pass. */
+ * request, and has a place in a pass. A name has a line of the catalog, or two weights' structs. */
 static const struct {
     int64_t bytes;
     enum use use;
@@ -59,7 +59,8 @@ static const struct {
     [RESOURCE_WEIGHTS] = {8 * KIB, USE_WEIGHTS, false},
     [RESOURCE_WEIGHT_BYTES] = {1, USE_WEIGHTS, true},
     [RESOURCE_OPS] = {1280, USE_OPS, false},
-    [RESOURCE_HOLDS] = {128, USE_HOLDS, false},
+    [RESOURCE_HOLDS] = {256, USE_HOLDS, false},
+    [RESOURCE_NAMES] = {2 * KIB, USE_WEIGHTS, false},
 };
 
 /* The memory of one user, or of all. */

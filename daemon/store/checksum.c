@@ -33,3 +33,11 @@ void checksum_advance(struct checksum *checksum, const char *payload, int64_t by
     };
     checksum->pieces = pool_run(pool, &work);
 }
+
+uint64_t checksum_of_payload(const char *payload, int64_t bytes)
+{
+    struct checksum checksum = {0};
+    for (int64_t piece = 0; piece * PIECE_BYTES < bytes; piece++)
+        add_piece(&(struct summing){&checksum, payload, bytes}, piece, 0);
+    return checksum.sum;
+}

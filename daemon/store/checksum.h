@@ -16,4 +16,7 @@ struct checksum {
 void checksum_advance(struct checksum *checksum, const char *payload, int64_t bytes, int64_t ready,
                       struct pool *pool);
 
+/* All of it, on the calling thread. */
+uint64_t checksum_of_payload(const char *payload, int64_t bytes);
+
 #endif

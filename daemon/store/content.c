@@ -4,12 +4,14 @@
 #include "daemon/store/budget.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #define PAYLOAD_OFFSET ((int64_t)sizeof(struct label))
-#define CHECK_BYTES_PER_THREAD (16 * MIB)
+#define CHECK_BYTES_PER_THREAD (8 * MIB)
+#define SHORTAGE_PAUSE_US 1000 /* while clients have taken every descriptor */
 
 /* Takes over the charge for it. */
 static struct content *allocate(struct depot *depot, struct account *account,
@@ -32,6 +34,7 @@ static struct content *allocate(struct depot *depot, struct account *account,
         .references = 1,
         .packed = label_layout(identity),
         .descriptor = -1,
+        .pinned_file = -1,
     };
     return content;
 }
@@ -44,11 +47,14 @@ static bool map(struct content *content, int descriptor, int64_t bytes, int prot
     return true;
 }
 
-static void remember_label(struct content *content, const struct label *label)
+/* For a content that has been mapped. */
+static void take_label(struct content *content, const struct label *label)
 {
-    content->id = label->id;
+    content->health = CONTENT_UNCHECKED;
     content->stamp = label->stamp;
     content->labelled_checksum = label->payload_checksum;
+    if (label->compressed_bytes)
+        content->packed.format->codec->adopt(&content->packed, content->payload_bytes);
 }
 
 static void set_unfilled_bytes(struct content *content, int64_t bytes)
@@ -57,54 +63,96 @@ static void set_unfilled_bytes(struct content *content, int64_t bytes)
     content->unfilled_bytes = bytes;
 }
 
-static bool open_file(struct content *content)
+static bool open_memfd(struct content *content, int64_t bytes)
 {
-    const struct packed_weight *packed = &content->packed;
-    int64_t bytes = content->bytes;
-    set_unfilled_bytes(content, bytes);
-    int64_t held_bytes = content->account->ledger->used[RESOURCE_WEIGHT_BYTES];
-    if (compression_applies(&content->depot->compression, packed, held_bytes)) {
-        if (!compressor_open(&content->compressor, packed))
-            return false;
-        bytes =
-            label_file_bytes(packed->format->codec->reach(&content->compressor, packed, packed->n));
-    }
+    set_unfilled_bytes(content, content->bytes);
     content->descriptor = memfd_create("amxgemm-weight", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     return content->descriptor >= 0 && ftruncate(content->descriptor, bytes) == 0 &&
            map(content, content->descriptor, bytes, PROT_READ | PROT_WRITE);
 }
 
+static bool open_for_packing(struct content *content)
+{
+    const struct packed_weight *packed = &content->packed;
+    int64_t held_bytes = content->account->ledger->used[RESOURCE_WEIGHT_BYTES];
+    if (!packed->format || !compression_applies(&content->depot->compression, packed, held_bytes))
+        return open_memfd(content, content->bytes);
+    return compressor_open(&content->compressor, packed) &&
+           open_memfd(content, label_file_bytes(packed->format->codec->reach(&content->compressor,
+                                                                             packed, packed->n)));
+}
+
+static struct content *charge_and_allocate(struct depot *depot, struct account *account,
+                                           const struct label *label, bool is_forced,
+                                           struct failure *failure)
+{
+    int64_t payload_bytes = label_payload_bytes(label);
+    int64_t bytes = label_file_bytes(payload_bytes);
+    if (is_forced)
+        account_add_items(account, RESOURCE_WEIGHTS, 1, bytes);
+    else if (!account_charge_item(account, RESOURCE_WEIGHTS, bytes, failure))
+        return NULL;
+    return allocate(depot, account, &label->identity, payload_bytes, failure);
+}
+
+/* For a system call that set errno. */
+static struct content *give_up(struct content *content, const char *what, struct failure *failure)
+{
+    failure_from_errno(failure, what);
+    content_release(content);
+    return NULL;
+}
+
 struct content *content_create(struct depot *depot, struct account *account,
                                const struct identity *identity, struct failure *failure)
 {
-    int64_t plain_bytes = label_payload_bytes(&(struct label){.identity = *identity});
-    if (!account_charge_item(account, RESOURCE_WEIGHTS, label_file_bytes(plain_bytes), failure))
+    struct content *content =
+        charge_and_allocate(depot, account, &(struct label){.identity = *identity}, false, failure);
+    if (content && !open_for_packing(content))
+        return give_up(content, "create memory for the weight", failure);
+    return content;
+}
+
+struct content *content_expect(struct depot *depot, struct account *account,
+                               const struct label *label, int64_t file, struct failure *failure)
+{
+    struct content *content = charge_and_allocate(depot, account, label, false, failure);
+    if (!content)
         return NULL;
-    struct content *content = allocate(depot, account, identity, plain_bytes, failure);
-    if (!content || open_file(content))
-        return content;
-    failure_from_errno(failure, "create memory for the weight");
-    content_release(content);
-    return NULL;
+    if (!open_memfd(content, content->bytes))
+        return give_up(content, "create memory for the weight", failure);
+    take_label(content, label);
+    content->file = file;
+    return content;
+}
+
+struct content *content_of_manifest(struct depot *depot, struct account *account,
+                                    const struct identity *identity, const void *manifest,
+                                    bool is_forced, struct failure *failure)
+{
+    struct content *content = charge_and_allocate(
+        depot, account, &(struct label){.identity = *identity}, is_forced, failure);
+    if (!content)
+        return NULL;
+    if (!open_memfd(content, content->bytes) ||
+        pwrite(content->descriptor, manifest, identity->n, PAYLOAD_OFFSET) != identity->n ||
+        mprotect(content->mapping.base, content->bytes, PROT_READ) != 0)
+        return give_up(content, "create memory for the model's table", failure);
+    set_unfilled_bytes(content, 0);
+    content->labelled_checksum = checksum_of_payload(manifest, identity->n);
+    return content;
 }
 
 struct content *content_adopt(struct depot *depot, struct account *account,
                               const struct label *label, int descriptor, struct failure *failure)
 {
-    int64_t payload_bytes = label_payload_bytes(label);
-    account_add_items(account, RESOURCE_WEIGHTS, 1, label_file_bytes(payload_bytes));
-    struct content *content = allocate(depot, account, &label->identity, payload_bytes, failure);
+    struct content *content = charge_and_allocate(depot, account, label, true, failure);
     if (!content)
         return NULL;
-    content->health = CONTENT_UNCHECKED;
-    remember_label(content, label);
-    if (!map(content, descriptor, content->bytes, PROT_READ)) {
-        failure_from_errno(failure, "map a kept weight");
-        content_release(content);
-        return NULL;
-    }
-    if (label->compressed_bytes)
-        content->packed.format->codec->adopt(&content->packed, payload_bytes);
+    if (!map(content, descriptor, content->bytes, PROT_READ))
+        return give_up(content, "map a kept weight", failure);
+    take_label(content, label);
+    content->is_sealed = content->is_kept = true;
     return content;
 }
 
@@ -121,6 +169,8 @@ void content_release(struct content *content)
     content->depot->huge.asked_bytes -= content->huge.asked_bytes;
     content->depot->huge.granted_bytes -= content->huge.granted_bytes;
     content_close_file(content);
+    if (content->pinned_file >= 0)
+        close(content->pinned_file);
     compressor_close(&content->compressor);
     reaper_take(content->depot->reaper, &content->mapping);
 
@@ -134,6 +184,7 @@ void content_release(struct content *content)
 
 struct populating {
     struct content *content;
+    int file; /* to read the pages from; or -1 */
     atomic_int error;
 };
 
@@ -141,6 +192,15 @@ static void count_huge_page(struct huge_pages *huge, bool granted)
 {
     huge->asked_bytes += HUGE_PAGE_BYTES;
     huge->granted_bytes += granted ? HUGE_PAGE_BYTES : 0;
+}
+
+/* The part of the payload that lies in this huge page. */
+static void read_page(struct content *content, int file, int64_t page)
+{
+    int64_t start = larger(page * HUGE_PAGE_BYTES, PAYLOAD_OFFSET);
+    int64_t end = smaller((page + 1) * HUGE_PAGE_BYTES, PAYLOAD_OFFSET + content->payload_bytes);
+    if (!folder_read(file, content->mapping.base + start, end - start, start))
+        content->read_errno = errno;
 }
 
 static void populate_page(void *context, int64_t page, int thread)
@@ -157,13 +217,16 @@ static void populate_page(void *context, int64_t page, int thread)
     }
     if (!mapping_populate(&content->mapping, page))
         populating->error = errno;
+    if (populating->file >= 0)
+        read_page(content, populating->file, page);
 }
 
 /* Pages arrive just ahead of their use, so no step is long and they are still cached when filled.
  * The kernel takes longer to clear them than we do to pack, so the whole pool asks. */
-static bool populate_through(struct content *content, int64_t payload_bytes, struct pool *pool)
+static bool populate_through(struct content *content, int64_t payload_bytes, int file,
+                             struct pool *pool)
 {
-    struct populating populating = {.content = content};
+    struct populating populating = {.content = content, .file = file};
     int64_t pages = divide_up(PAYLOAD_OFFSET + payload_bytes, HUGE_PAGE_BYTES);
     struct pool_work work = {populate_page, &populating, content->populated_pages,
                              .end = larger(pages, content->populated_pages)};
@@ -219,10 +282,11 @@ static int64_t pack(struct content *content, const struct weight_strip *strip, s
     struct compressor *compressor = &content->compressor;
     int64_t end = strip->first_channel + strip->channels;
     int64_t reach = compressor->offsets ? packed->format->codec->reach(compressor, packed, end)
-                                        : stack_bytes(packed, end);
+                    : packed->format    ? stack_bytes(packed, end)
+                                        : end;
     set_unfilled_bytes(content,
                        end == stack_channels(packed) ? 0 : larger(content->bytes - reach, 0));
-    if (!populate_through(content, reach, pool))
+    if (!populate_through(content, reach, -1, pool))
         return -1;
     if (compressor->offsets) {
         packed->format->codec->fill(compressor, packed, strip, pool_executor(pool));
@@ -230,7 +294,10 @@ static int64_t pack(struct content *content, const struct weight_strip *strip, s
             content->checksum = (struct checksum){0};
         return compressor->bytes;
     }
-    return pack_plainly(packed, *strip, pool);
+    if (packed->format)
+        return pack_plainly(packed, *strip, pool);
+    memcpy(packed->data + strip->first_channel, strip->data, strip->channels);
+    return end;
 }
 
 bool content_fill(struct content *content, const struct weight_strip *strip, struct pool *pool,
@@ -250,21 +317,32 @@ bool content_fill(struct content *content, const struct weight_strip *strip, str
     }
     checksum_advance(&content->checksum, content->packed.data, content->payload_bytes, final_bytes,
                      pool);
+    content->labelled_checksum = content->checksum.sum;
     content->filled_channels = end;
     return true;
 }
 
-bool content_seal(struct content *content, struct label *label, struct failure *failure)
+struct label content_label(const struct content *content)
 {
-    label->identity = content->identity;
-    label->compressed_bytes = content->packed.format->is_compressed ? content->payload_bytes : 0;
-    label->payload_checksum = content->checksum.sum;
-    if (!label_write(label, content->descriptor)) {
+    const struct format *format = content->packed.format;
+    struct label label = {
+        .payload_checksum = content->labelled_checksum,
+        .stamp = content->stamp,
+        .identity = content->identity,
+        .owner = content->account->uid,
+        .compressed_bytes = format && format->is_compressed ? content->payload_bytes : 0,
+    };
+    label_complete(&label);
+    return label;
+}
+
+bool content_seal(struct content *content, struct failure *failure)
+{
+    struct label label = content_label(content);
+    content->is_sealed = content->is_sealed || label_write(&label, content->descriptor);
+    if (!content->is_sealed)
         failure_from_errno(failure, "seal the weight");
-        return false;
-    }
-    remember_label(content, label);
-    return true;
+    return content->is_sealed;
 }
 
 void content_close_file(struct content *content)
@@ -274,24 +352,73 @@ void content_close_file(struct content *content)
     content->descriptor = -1;
 }
 
+/* ---- Checking ---- */
+
+void content_pin_file(struct content *content)
+{
+    if (content->file && content->health == CONTENT_UNCHECKED && content->references > 1)
+        content->pinned_file =
+            folder_open_file(content->depot->folder, content->file, FILE_CONTENT);
+}
+
+/* The name is deleted only after the file has been pinned. */
+static int open_source(struct content *content)
+{
+    int file = folder_open_file(content->depot->folder, content->file, FILE_CONTENT);
+    if (file < 0 && content->pinned_file >= 0)
+        file = fcntl(content->pinned_file, F_DUPFD_CLOEXEC, 0);
+    if (file < 0 && errno != EMFILE && errno != ENFILE && errno != ENOMEM)
+        content->read_errno = errno;
+    return file;
+}
+
+static enum content_health judge(struct content *content, uint64_t checksum)
+{
+    bool is_sound = content->read_errno == 0 && checksum == content->labelled_checksum &&
+                    (!content->packed.format || packed_weight_is_well_formed(&content->packed));
+    set_unfilled_bytes(content, 0);
+    mprotect(content->mapping.base, content->bytes, PROT_READ);
+    return content->health = is_sound ? CONTENT_SOUND : CONTENT_DAMAGED;
+}
+
 enum content_health content_check_some(struct content *content, struct pool *pool)
 {
     if (content->health != CONTENT_UNCHECKED)
         return content->health;
+    int file = content->file ? open_source(content) : -1;
+    if (content->file && file < 0 && content->read_errno == 0) {
+        usleep(SHORTAGE_PAUSE_US);
+        return CONTENT_UNCHECKED;
+    }
+
     int64_t bytes = content->payload_bytes;
-    int64_t ready = smaller(bytes, content->populated_pages * HUGE_PAGE_BYTES +
+    int64_t ready = smaller(bytes, content->populated_pages * HUGE_PAGE_BYTES - PAYLOAD_OFFSET +
                                        pool_threads(pool) * CHECK_BYTES_PER_THREAD);
 
     /* A page that the hardware has poisoned fails here, rather than with SIGBUS. */
-    if (!populate_through(content, ready, pool) && errno != ENOMEM) {
-        content->health = CONTENT_DAMAGED;
-        return CONTENT_DAMAGED;
+    if (!populate_through(content, ready, file, pool) && errno != ENOMEM)
+        content->read_errno = errno;
+    if (file >= 0) {
+        set_unfilled_bytes(content, bytes - ready);
+        close(file);
     }
-    checksum_advance(&content->checksum, content->packed.data, bytes, ready, pool);
-    if (ready == bytes) {
-        bool is_sound = content->checksum.sum == content->labelled_checksum &&
-                        packed_weight_is_well_formed(&content->packed);
-        content->health = is_sound ? CONTENT_SOUND : CONTENT_DAMAGED;
+    if (content->read_errno == 0)
+        checksum_advance(&content->checksum, content->packed.data, bytes, ready, pool);
+    return ready == bytes || content->read_errno ? judge(content, content->checksum.sum)
+                                                 : CONTENT_UNCHECKED;
+}
+
+enum content_health content_check_whole(struct content *content)
+{
+    if (content->health != CONTENT_UNCHECKED)
+        return content->health;
+    if (content->file) {
+        int file = open_source(content);
+        if (file < 0 ||
+            !folder_read(file, content->packed.data, content->payload_bytes, PAYLOAD_OFFSET))
+            content->read_errno = errno;
+        if (file >= 0)
+            close(file);
     }
-    return content->health;
+    return judge(content, checksum_of_payload(content->packed.data, content->payload_bytes));
 }

@@ -1,5 +1,5 @@
-/* One packed copy of a weight's values, in a memfd. It outlives its name and ID for as long as
- * accepted work holds it.
+/* One packed copy of a weight's values, or some plain bytes, in a memfd. It outlives its place in
+ * the store for as long as accepted work holds it.
  *
  * The loop creates and seals contents, the dispatcher fills, checks and reads them, and both hold
  * and release. */
@@ -9,6 +9,7 @@
 #include "daemon/gemm/compression.h"
 #include "daemon/platform/reaper.h"
 #include "daemon/store/checksum.h"
+#include "daemon/store/folder.h"
 #include "daemon/store/label.h"
 #include "daemon/store/ledger.h"
 #include "daemon/store/usage.h"
@@ -22,6 +23,7 @@ struct huge_pages {
 struct depot {
     struct reaper *reaper;
     struct compression_policy compression;
+    const struct folder *folder; /* NULL without a state folder */
     uint64_t last_serial;
     struct huge_pages huge;
     atomic_int huge_errno; /* of the latest refusal */
@@ -43,28 +45,45 @@ struct content {
     _Atomic int64_t references;
     struct usage usage;
     struct packed_weight packed;
+    struct packed_weight as_public; /* the same, in the scope that all users may see */
     struct mapping mapping;
 
     /* From its label, once it has one. */
-    amxgemm_weight_id id;
     int64_t stamp;
     uint64_t labelled_checksum;
+    bool is_sealed;
     bool is_kept; /* the service manager has had a copy */
 
     /* How far filling or checking has come. */
-    int descriptor; /* -1 once published */
+    int descriptor; /* -1 once the keeper needs it no more */
     _Atomic enum content_health health;
     int64_t filled_channels, populated_pages;
     int64_t unfilled_bytes; /* as the account has them */
     struct huge_pages huge;
     struct checksum checksum;
     struct compressor compressor;
+
+    /* For one that is read from the state folder as it is checked. */
+    int64_t file;           /* its number there; or 0 */
+    atomic_int pinned_file; /* -1, or a descriptor that outlasts the file's name */
+    atomic_int read_errno;
 };
 
-/* Both give one reference. An empty content must fit the account's limits, but one that an earlier
- * daemon left, with a good label, is never evicted. Its descriptor stays the caller's. */
+/* Each gives one reference, and all but the last must fit the account's limits. */
+
 struct content *content_create(struct depot *depot, struct account *account,
                                const struct identity *identity, struct failure *failure);
+
+/* Has memory for a file of the state folder with this good label, but has yet to read it. */
+struct content *content_expect(struct depot *depot, struct account *account,
+                               const struct label *label, int64_t file, struct failure *failure);
+
+/* Full, with a copy of a manifest. With `is_forced`, no limit applies. */
+struct content *content_of_manifest(struct depot *depot, struct account *account,
+                                    const struct identity *identity, const void *manifest,
+                                    bool is_forced, struct failure *failure);
+
+/* Maps a memfd that an earlier daemon left with this good label. It stays the caller's. */
 struct content *content_adopt(struct depot *depot, struct account *account,
                               const struct label *label, int descriptor, struct failure *failure);
 
@@ -76,8 +95,11 @@ void content_release(struct content *content);
 bool content_fill(struct content *content, const struct weight_strip *strip, struct pool *pool,
                   struct failure *failure);
 
-/* Completes and attaches the label of a full content, which can happen only once. */
-bool content_seal(struct content *content, struct label *label, struct failure *failure);
+/* Of a content that is full, and has its stamp. */
+struct label content_label(const struct content *content);
+
+/* Attaches that label to the memfd, unless it has it already. */
+bool content_seal(struct content *content, struct failure *failure);
 
 /* For when the keeper has its own copy of the descriptor, or needs none. */
 void content_close_file(struct content *content);
@@ -85,5 +107,11 @@ void content_close_file(struct content *content);
 /* Spends a few milliseconds on an unchecked content, as the pool's leader, and returns its health.
  */
 enum content_health content_check_some(struct content *content, struct pool *pool);
+
+/* The same for all of a manifest, on the calling thread. */
+enum content_health content_check_whole(struct content *content);
+
+/* For before its file is deleted: lets accepted work still read it. */
+void content_pin_file(struct content *content);
 
 #endif

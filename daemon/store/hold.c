@@ -1,131 +1,240 @@
-/* Each hold is in two lists, its weight's and its holder's, and if the weight has a name, in the
- * roster. */
+/* Each hold is in two lists, its anchor's and its holder's, and if it is kept, in the roster. */
 #include "daemon/store/hold.h"
 
-#include <stdlib.h>
+#include "daemon/store/record.h"
+
+#include <search.h>
 
 struct hold {
-    struct weight *weight;
+    struct anchor *anchor;
     struct holder *holder;
+    struct roster_line text;
+    bool is_kept;
     int64_t line;
-    LIST_ENTRY(hold) in_weight, in_holder;
+    LIST_ENTRY(hold) in_anchor, in_holder;
 };
 
-static struct hold *find(const struct holder *holder, const struct weight *weight)
+/* ---- Anchors ---- */
+
+static int compare_anchors(const void *left, const void *right)
 {
-    struct hold *hold;
-    LIST_FOREACH (hold, &weight->holds, in_weight)
-        if (hold->holder == holder)
-            break;
+    return COMPARE(((const struct anchor *)left)->id, ((const struct anchor *)right)->id);
+}
+
+static struct anchor *find_anchor(const struct store *store, uint64_t id)
+{
+    struct anchor **found = tfind(&(struct anchor){.id = id}, &store->anchors, compare_anchors);
+    return found ? *found : NULL;
+}
+
+struct anchor *anchor_obtain(struct store *store, uint64_t id, struct failure *failure)
+{
+    struct anchor *anchor = find_anchor(store, id);
+    if (!anchor) {
+        if (!(anchor = failure_calloc(sizeof *anchor, failure)))
+            return NULL;
+        anchor->id = id;
+        if (!tsearch(anchor, &store->anchors, compare_anchors)) {
+            failure_from_errno(failure, "index the ID");
+            free(anchor);
+            return NULL;
+        }
+    }
+    anchor->references++;
+    return anchor;
+}
+
+void anchor_release(struct store *store, struct anchor *anchor)
+{
+    if (!anchor || --anchor->references > 0)
+        return;
+    tdelete(anchor, &store->anchors, compare_anchors);
+    free(anchor);
+}
+
+struct record *anchor_find_record(const struct store *store, uint64_t id)
+{
+    const struct anchor *anchor = find_anchor(store, id);
+    return anchor ? anchor->record : NULL;
+}
+
+/* ---- Taking ---- */
+
+static struct hold *find(const struct holder *holder, uint64_t id)
+{
+    const struct anchor *anchor = find_anchor(holder->store, id);
+    struct hold *hold = anchor ? LIST_FIRST(&anchor->holds) : NULL;
+    while (hold && hold->holder != holder)
+        hold = LIST_NEXT(hold, in_anchor);
     return hold;
 }
 
-static bool insert(struct holder *holder, struct weight *weight, int64_t line,
-                   struct failure *failure)
+bool hold_is_taken(const struct holder *holder, uint64_t id)
 {
+    return find(holder, id) != NULL;
+}
+
+/* Takes over the charge and the line. */
+static bool insert(struct hold model, struct failure *failure)
+{
+    struct holder *holder = model.holder;
     struct hold *hold = failure_calloc(sizeof *hold, failure);
-    if (!hold) {
-        roster_erase(holder->roster, line);
+    if (!hold || !(model.anchor = anchor_obtain(holder->store, model.text.id, failure))) {
+        free(hold);
+        roster_erase(&holder->store->roster, model.line);
         account_add(holder->account, RESOURCE_HOLDS, -1);
         return false;
     }
-    *hold = (struct hold){.weight = weight, .holder = holder, .line = line};
-    LIST_INSERT_HEAD(&weight->holds, hold, in_weight);
+    *hold = model;
+    LIST_INSERT_HEAD(&hold->anchor->holds, hold, in_anchor);
     LIST_INSERT_HEAD(&holder->holds, hold, in_holder);
     return true;
 }
 
-/* The lifeline goes to the keeper before the first line that names it. */
-static bool record(struct holder *holder, const struct weight *weight, int64_t *line,
-                   struct failure *failure)
+static struct hold describe(struct holder *holder, uint64_t id, bool is_kept)
 {
-    *line = ROSTER_NO_LINE;
-    if (!weight->title.name)
-        return true;
-    if (holder->lifeline >= 0 && holder->slot == KEEPER_NO_SLOT &&
-        !keeper_deposit_later(holder->roster->keeper, holder->lifeline, &holder->slot, failure))
-        return false;
-    struct roster_line text = {weight->id, holder->inode, holder->account->uid};
-    return roster_add(holder->roster, text, line, failure);
+    return (struct hold){.holder = holder,
+                         .text = {id, holder->inode, holder->account->uid},
+                         .is_kept = is_kept,
+                         .line = NO_LINE};
 }
 
-bool hold_take(struct holder *holder, struct weight *weight, struct failure *failure)
+/* The lifeline goes to the keeper before the first line that names it. */
+static bool write_down(struct hold *hold, struct failure *failure)
 {
-    bool is_lasting = weight->title.name && !(weight->title.flags & AMXGEMM_TRANSIENT);
-    if (is_lasting || find(holder, weight))
+    struct holder *holder = hold->holder;
+    if (!hold->is_kept)
+        return true;
+    if (holder->lifeline >= 0 && holder->slot == KEEPER_NO_SLOT &&
+        !keeper_deposit_later(&holder->store->keeper, holder->lifeline, &holder->slot, failure))
+        return false;
+    return roster_add(&holder->store->roster, hold->text, &hold->line, failure);
+}
+
+bool hold_take(struct holder *holder, uint64_t id, bool is_kept, struct failure *failure)
+{
+    if (find(holder, id))
         return true;
     if (!account_charge(holder->account, RESOURCE_HOLDS, 1, failure))
         return false;
-    int64_t line;
-    if (record(holder, weight, &line, failure))
-        return insert(holder, weight, line, failure);
+    struct hold hold = describe(holder, id, is_kept);
+    if (write_down(&hold, failure))
+        return insert(hold, failure);
     account_add(holder->account, RESOURCE_HOLDS, -1);
     return false;
 }
 
-bool hold_restore(struct holder *holder, struct weight *weight, int64_t line,
+/* A holder with no lifeline stands for many, and may have an ID once for each. */
+bool hold_restore(struct holder *holder, struct roster_line text, int64_t line,
                   struct failure *failure)
 {
-    if (find(holder, weight)) {
-        roster_erase(holder->roster, line);
+    if (holder->lifeline >= 0 && find(holder, text.id)) {
+        roster_erase(&holder->store->roster, line);
         return true;
     }
-    if (line == ROSTER_NO_LINE)
-        record(holder, weight, &line, failure);
     account_add(holder->account, RESOURCE_HOLDS, 1);
-    return insert(holder, weight, line, failure);
+    return insert((struct hold){.holder = holder, .text = text, .is_kept = true, .line = line},
+                  failure);
 }
+
+/* ---- Giving up ---- */
 
 static void forget(struct hold *hold)
 {
-    roster_erase(hold->holder->roster, hold->line);
+    struct store *store = hold->holder->store;
+    roster_erase(&store->roster, hold->line);
     account_add(hold->holder->account, RESOURCE_HOLDS, -1);
-    LIST_REMOVE(hold, in_weight);
+    LIST_REMOVE(hold, in_anchor);
     LIST_REMOVE(hold, in_holder);
+    anchor_release(store, hold->anchor);
     free(hold);
+}
+
+/* No limit applies, and if its line cannot be written it goes without. */
+static bool move(struct hold *hold, struct holder *to, struct failure *failure)
+{
+    if (!find(to, hold->text.id)) {
+        struct hold moved = describe(to, hold->text.id, hold->is_kept);
+        write_down(&moved, &(struct failure){0});
+        account_add(to->account, RESOURCE_HOLDS, 1);
+        if (!insert(moved, failure))
+            return false;
+    }
+    forget(hold);
+    return true;
 }
 
 bool hold_move_all(struct holder *from, struct holder *to, struct failure *failure)
 {
     for (struct hold *hold = LIST_FIRST(&from->holds), *next; hold; hold = next) {
         next = LIST_NEXT(hold, in_holder);
-        if (!hold_restore(to, hold->weight, ROSTER_NO_LINE, failure))
+        if (!move(hold, to, failure))
             return false;
-        forget(hold);
     }
     return true;
 }
 
-static void release(struct hold *hold, struct store *store)
+bool hold_reclaim(struct holder *from, struct holder *to, struct failure *failure)
 {
-    struct weight *weight = hold->weight;
-    forget(hold);
-    if (LIST_EMPTY(&weight->holds))
-        store_remove(store, weight);
+    for (struct hold *hold = LIST_FIRST(&from->holds), *next; hold; hold = next) {
+        next = LIST_NEXT(hold, in_holder);
+        if (hold->text.pipe == to->inode && hold->text.uid == to->account->uid &&
+            !move(hold, to, failure))
+            return false;
+    }
+    return true;
 }
 
-bool hold_release(struct holder *holder, struct weight *weight, struct store *store)
+static void release(struct hold *hold)
 {
-    struct hold *hold = find(holder, weight);
+    struct store *store = hold->holder->store;
+    struct record *record = hold->anchor->record;
+    forget(hold);
+    record_review(store, record);
+}
+
+bool hold_release(struct holder *holder, uint64_t id)
+{
+    struct hold *hold = find(holder, id);
     if (!hold)
         return false;
-    release(hold, store);
+    release(hold);
     return true;
 }
 
-/* A weight leaves the store only with its last hold, so that takes none of the others away. */
-void hold_release_all(struct holder *holder, struct store *store)
+void hold_release_all(struct holder *holder)
 {
-    for (struct hold *hold = LIST_FIRST(&holder->holds), *next; hold; hold = next) {
-        next = LIST_NEXT(hold, in_holder);
-        release(hold, store);
+    while (!LIST_EMPTY(&holder->holds))
+        release(LIST_FIRST(&holder->holds)); // NOLINT(clang-analyzer-unix.Malloc)
+}
+
+void hold_forget_all(struct anchor *anchor)
+{
+    for (struct hold *hold = LIST_FIRST(&anchor->holds), *next; hold; hold = next) {
+        next = LIST_NEXT(hold, in_anchor);
+        forget(hold);
     }
 }
 
-void hold_forget_weight(struct weight *weight)
+/* ---- Asking ---- */
+
+static const struct hold *next_that_counts(const struct hold *hold, const struct record *record)
 {
-    for (struct hold *hold = LIST_FIRST(&weight->holds), *next; hold; hold = next) {
-        next = LIST_NEXT(hold, in_weight);
-        forget(hold);
-    }
+    while (hold && !title_is_visible(record->title, hold->text.uid))
+        hold = LIST_NEXT(hold, in_anchor);
+    return hold;
+}
+
+bool hold_exists(const struct record *record)
+{
+    return next_that_counts(LIST_FIRST(&record->anchor->holds), record) != NULL;
+}
+
+int64_t hold_count(const struct record *record)
+{
+    int64_t count = 0;
+    for (const struct hold *hold = LIST_FIRST(&record->anchor->holds);
+         (hold = next_that_counts(hold, record)); hold = LIST_NEXT(hold, in_anchor))
+        count++;
+    return count;
 }

@@ -1,6 +1,7 @@
-/* Tells the listening socket and the roster from the kept weights and lifelines. */
+/* Tells the listening socket and the tables from the kept contents and lifelines. */
 #include "daemon/store/inheritance.h"
 
+#include "daemon/store/catalog.h"
 #include "daemon/store/roster.h"
 
 #include <stdlib.h>
@@ -20,7 +21,7 @@ static bool take_listener(struct inheritance *inheritance, int descriptor, struc
 
 bool inheritance_receive(struct inheritance *inheritance, struct failure *failure)
 {
-    *inheritance = (struct inheritance){.listener = -1, .roster = -1};
+    *inheritance = (struct inheritance){.listener = -1, .roster = -1, .catalog = -1};
     char **names = NULL;
     int count = sd_listen_fds_with_names(true, &names);
     if (count < 0)
@@ -33,6 +34,9 @@ bool inheritance_receive(struct inheritance *inheritance, struct failure *failur
         int descriptor = SD_LISTEN_FDS_START + i;
         if (inheritance->roster < 0 && strcmp(names[i], ROSTER_NAME) == 0) {
             inheritance->roster = descriptor;
+            free(names[i]);
+        } else if (inheritance->catalog < 0 && strcmp(names[i], CATALOG_NAME) == 0) {
+            inheritance->catalog = descriptor;
             free(names[i]);
         } else if (received && sd_is_socket(descriptor, AF_UNSPEC, 0, -1) <= 0) {
             inheritance->stored[inheritance->count++] =

@@ -11,7 +11,7 @@ struct stored_fd {
 };
 
 struct inheritance {
-    int listener, roster; /* for whoever uses them to close; -1 if none */
+    int listener, roster, catalog; /* for whoever uses them to close; -1 if none */
     struct stored_fd *stored;
     int count; /* of all the other descriptors */
 };

@@ -1,6 +1,6 @@
 /* Names slots in base 64. All the names come back in one environment variable, which the kernel
  * limits to 128 KiB, so they may average no more than three characters. With every slot taken,
- * 300 bytes are left for the names of the socket, the roster and the probe. */
+ * 300 bytes are left for the names of the socket, the two tables and the probe. */
 #include "daemon/store/keeper.h"
 
 #include "daemon/platform/log.h"
@@ -8,6 +8,8 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 struct order {
     char text[64];
@@ -45,19 +47,6 @@ int keeper_claim(struct keeper *keeper, const char *name)
     return take_slot(keeper, (int)slot);
 }
 
-static bool put_off(struct failure *failure)
-{
-    return FAIL(failure, AMXGEMM_ERR_BUSY, "the service manager is behind with its messages");
-}
-
-bool keeper_check_ready(struct keeper *keeper, struct failure *failure)
-{
-    if (!keeper->notifier)
-        return true;
-    bool is_behind = keeper->is_reserved || (!notifier_flush(keeper->notifier) && errno == EAGAIN);
-    return !is_behind || put_off(failure);
-}
-
 typedef bool sender(struct notifier *notifier, const char *text, const int *descriptor);
 
 /* Both give KEEPER_NO_SLOT if there is none. */
@@ -90,7 +79,9 @@ static bool deposit(struct keeper *keeper, sender *send, int descriptor, int wan
         return true;
     }
     if (errno == EAGAIN)
-        return put_off(failure);
+        return FAIL(failure, AMXGEMM_ERR_BUSY,
+                    "the service manager, which keeps the weights, has been behind with its "
+                    "messages");
     failure_from_errno(failure, "give the weight to its service manager to keep");
     return false;
 }
@@ -99,8 +90,7 @@ bool keeper_deposit(struct keeper *keeper, int descriptor, int *slot, struct fai
 {
     *slot = KEEPER_NO_SLOT;
     return !keeper->notifier ||
-           (keeper_check_ready(keeper, failure) &&
-            deposit(keeper, notifier_send_now, descriptor, first_free_slot(keeper), slot, failure));
+           deposit(keeper, notifier_send_now, descriptor, first_free_slot(keeper), slot, failure);
 }
 
 bool keeper_deposit_later(struct keeper *keeper, int descriptor, int *slot, struct failure *failure)
@@ -110,20 +100,16 @@ bool keeper_deposit_later(struct keeper *keeper, int descriptor, int *slot, stru
            deposit(keeper, notifier_send, descriptor, last_free_slot(keeper), slot, failure);
 }
 
-/* A manager that has gone altogether must not keep memory from being freed. */
-bool keeper_withdraw_now(struct keeper *keeper, int slot, struct failure *failure)
+int keeper_create_table(struct keeper *keeper, const char *name)
 {
-    if (!keeper->notifier || slot == KEEPER_NO_SLOT)
-        return true;
-    if (!keeper_check_ready(keeper, failure))
-        return false;
-    if (notifier_send_now(keeper->notifier, order_for("FDSTOREREMOVE=1", slot).text, NULL))
-        free_slot(keeper, slot);
-    else if (errno == EAGAIN)
-        return put_off(failure);
-    else
-        keeper_withdraw(keeper, slot);
-    return true;
+    struct order order;
+    snprintf(order.text, sizeof order.text, "FDSTORE=1\nFDPOLL=0\nFDNAME=%s", name);
+    int descriptor = memfd_create("amxgemm-table", MFD_CLOEXEC);
+    if (descriptor < 0 || !keeper->notifier ||
+        notifier_send(keeper->notifier, order.text, &descriptor))
+        return descriptor;
+    close(descriptor);
+    return -1;
 }
 
 void keeper_withdraw(struct keeper *keeper, int slot)

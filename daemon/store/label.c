@@ -31,21 +31,38 @@ uint32_t label_encoding(struct scaling scaling)
     return IN_PANELS | scaling.traits << TRAITS_SHIFT | scaling.group_size << GROUP_SHIFT;
 }
 
-static struct scaling scaling_of(uint32_t encoding)
+struct scaling label_scaling(const struct identity *identity)
 {
+    uint32_t encoding = identity->encoding;
     return (struct scaling){encoding >> GROUP_SHIFT, (uint8_t)encoding >> TRAITS_SHIFT};
+}
+
+bool identity_has_hash(const struct identity *identity)
+{
+    static const uint8_t unknown[WIRE_HASH_BYTES];
+    return memcmp(identity->hash, unknown, sizeof unknown) != 0;
+}
+
+void identity_make_unique(struct identity *identity, int64_t stamp)
+{
+    if (!identity_has_hash(identity))
+        memcpy(identity->hash, &stamp, sizeof stamp);
 }
 
 struct packed_weight label_layout(const struct identity *identity)
 {
+    if (identity_is_bytes(identity))
+        return (struct packed_weight){.n = identity->n, .k = 1};
     struct packed_weight packed = packed_weight_layout(format_find(identity->dtype), identity->n,
-                                                       identity->k, scaling_of(identity->encoding));
+                                                       identity->k, label_scaling(identity));
     packed.experts = identity->experts;
     return packed;
 }
 
 int64_t label_payload_bytes(const struct label *label)
 {
+    if (identity_is_bytes(&label->identity))
+        return label->identity.n;
     struct packed_weight packed = label_layout(&label->identity);
     return label->compressed_bytes ? label->compressed_bytes
                                    : stack_bytes(&packed, stack_channels(&packed));
@@ -62,64 +79,114 @@ static uint64_t checksum_of(struct label label)
     return XXH3_64bits(&label, sizeof label);
 }
 
-bool label_write(struct label *label, int descriptor)
+void label_complete(struct label *label)
 {
     memcpy(label->magic, magic, sizeof magic);
-    label->version = label->compressed_bytes ? LABEL_COMPRESSED_VERSION : LABEL_PLAIN_VERSION;
+    label->version = LABEL_VERSION;
     label->checksum = checksum_of(*label);
+}
+
+bool label_write(const struct label *label, int descriptor)
+{
     return pwrite(descriptor, label, sizeof *label, 0) == sizeof *label &&
            fcntl(descriptor, F_ADD_SEALS, SEALS) == 0;
 }
 
+/* ---- Checking ---- */
+
 static bool makes_sense(const struct label *label)
 {
-    const struct identity *identity = &label->identity;
-    return label->id != 0 && label->stamp > 0 && label->stamp < INT64_MAX / 2 &&
-           label->owner != (uid_t)-1 && label->name_bytes > 0 &&
-           strnlen(label->name, sizeof label->name) == label->name_bytes && identity->n >= 1 &&
-           identity->n <= ENGINE_MAX_DIMENSION / larger(identity->experts, 1) &&
-           identity->k > scaling_of(identity->encoding).group_size &&
-           identity->k <= format_find(identity->dtype)->max_k &&
-           format_takes_k(format_find(identity->dtype), identity->k);
+    bool has_name = label->kind != LABEL_CONTENT || label->version < LABEL_VERSION;
+    return label->stamp > 0 && label->stamp < INT64_MAX / 2 && label->owner != (uid_t)-1 &&
+           label->content_owner != (uid_t)-1 && (label->id != 0) == has_name &&
+           (label->name_bytes > 0) == has_name &&
+           strnlen(label->name, sizeof label->name) == label->name_bytes;
+}
+
+static enum label_verdict check_any(const struct label *label, struct failure *why)
+{
+    if (memcmp(label->magic, magic, sizeof magic) != 0)
+        return REJECT(LABEL_DAMAGED, why, "it does not start with a label");
+    if (label->version < LABEL_PLAIN_VERSION || label->version > LABEL_VERSION)
+        return REJECT(LABEL_FOREIGN, why, "its format is version %" PRIu32 ", and we know up to %d",
+                      label->version, LABEL_VERSION);
+    if (label->checksum != checksum_of(*label))
+        return REJECT(LABEL_DAMAGED, why, "its label has the wrong checksum");
+    if (label->kind > LABEL_RETIRED || label->flags & ~KNOWN_FLAGS)
+        return REJECT(LABEL_FOREIGN, why, "kind %" PRIu32 " with flags %#" PRIx32 " is unknown",
+                      label->kind, label->flags);
+    return makes_sense(label) ? LABEL_GOOD
+                              : REJECT(LABEL_DAMAGED, why, "its label has a value out of range");
+}
+
+enum label_verdict label_check_record(const struct label *label, struct failure *why)
+{
+    enum label_verdict verdict = check_any(label, why);
+    if (verdict == LABEL_GOOD && (label->kind == LABEL_CONTENT || label->version < LABEL_VERSION))
+        return REJECT(LABEL_DAMAGED, why, "its label is not a record's");
+    return verdict;
+}
+
+static bool is_known(const struct identity *identity)
+{
+    if (identity_is_bytes(identity))
+        return identity->encoding == ENCODING_BYTES || identity->encoding == ENCODING_MANIFEST;
+    const struct format *format = format_find(identity->dtype);
+    return identity->encoding & IN_PANELS && format &&
+           format_takes_scaling(format, label_scaling(identity), INT64_MAX);
+}
+
+static bool has_possible_shape(const struct identity *identity)
+{
+    if (identity_is_bytes(identity))
+        return identity->n >= 1 && identity->n <= IDENTITY_MAX_BYTES && identity->k == 1 &&
+               identity->experts == 0;
+    const struct format *format = format_find(identity->dtype);
+    return identity->n >= 1 && identity->n <= ENGINE_MAX_DIMENSION / larger(identity->experts, 1) &&
+           identity->k > label_scaling(identity).group_size && identity->k <= format->max_k &&
+           format_takes_k(format, identity->k);
 }
 
 static bool fits_its_version(const struct label *label)
 {
-    if (label->version == LABEL_PLAIN_VERSION)
-        return label->compressed_bytes == 0;
+    if (identity_is_bytes(&label->identity))
+        return label->version == LABEL_VERSION && label->compressed_bytes == 0;
+    if (label->compressed_bytes == 0)
+        return label->version != LABEL_COMPRESSED_VERSION;
     struct packed_weight packed = label_layout(&label->identity);
-    return compression_could_give(&packed, label->compressed_bytes);
+    return label->version != LABEL_PLAIN_VERSION &&
+           compression_could_give(&packed, label->compressed_bytes);
 }
 
-enum label_verdict label_read(struct label *label, int descriptor, struct failure *why)
+enum label_verdict label_read_file(struct label *label, int descriptor, struct failure *why)
 {
     *label = (struct label){0};
-    int seals = fcntl(descriptor, F_GET_SEALS);
-    if (seals < 0 || (seals & SEALS) != SEALS)
-        return REJECT(LABEL_DAMAGED, why, "it is not a sealed memfd");
     struct stat file;
-    if (fstat(descriptor, &file) != 0 || pread(descriptor, label, sizeof *label, 0) < 0 ||
-        memcmp(label->magic, magic, sizeof magic) != 0)
-        return REJECT(LABEL_DAMAGED, why, "it does not start with a label");
-    if (label->version != LABEL_PLAIN_VERSION && label->version != LABEL_COMPRESSED_VERSION)
-        return REJECT(LABEL_FOREIGN, why, "its format is version %" PRIu32 ", and we know up to %d",
-                      label->version, LABEL_COMPRESSED_VERSION);
-    if (label->checksum != checksum_of(*label))
-        return REJECT(LABEL_DAMAGED, why, "its label has the wrong checksum");
+    if (fstat(descriptor, &file) != 0 || pread(descriptor, label, sizeof *label, 0) < 0)
+        return REJECT(LABEL_DAMAGED, why, "it cannot be read: %m");
+    enum label_verdict verdict = check_any(label, why);
+    if (verdict != LABEL_GOOD)
+        return verdict;
 
     const struct identity *identity = &label->identity;
-    const struct format *format = format_find(identity->dtype);
-    if (!(identity->encoding & IN_PANELS) || !format ||
-        !format_takes_scaling(format, scaling_of(identity->encoding), INT64_MAX) ||
-        label->flags & ~KNOWN_FLAGS)
-        return REJECT(LABEL_FOREIGN, why,
-                      "encoding %" PRIu32 " of type %" PRIu16 " with flags %#" PRIx32 " is unknown",
-                      identity->encoding, identity->dtype, label->flags);
-    if (!makes_sense(label) || !fits_its_version(label))
+    if (!is_known(identity))
+        return REJECT(LABEL_FOREIGN, why, "encoding %" PRIu32 " of type %" PRIu16 " is unknown",
+                      identity->encoding, identity->dtype);
+    if (label->kind != LABEL_CONTENT || !has_possible_shape(identity) || !fits_its_version(label))
         return REJECT(LABEL_DAMAGED, why, "its label has a value out of range");
     int64_t bytes = label_file_bytes(label_payload_bytes(label));
     if (file.st_size != bytes)
         return REJECT(LABEL_DAMAGED, why, "it has %" PRId64 " bytes, but its shape needs %" PRId64,
                       (int64_t)file.st_size, bytes);
+    identity_make_unique(&label->identity, label->stamp);
     return LABEL_GOOD;
+}
+
+enum label_verdict label_read(struct label *label, int descriptor, struct failure *why)
+{
+    int seals = fcntl(descriptor, F_GET_SEALS);
+    if (seals >= 0 && (seals & SEALS) == SEALS)
+        return label_read_file(label, descriptor, why);
+    *label = (struct label){0};
+    return REJECT(LABEL_DAMAGED, why, "it is not a sealed memfd");
 }

@@ -39,6 +39,8 @@ static const struct terms {
                       .user = 1 << 20},
     [RESOURCE_HOLDS] = {"holds", "holds on weights", "release some transient weights",
                         .daemon = UNLIMITED, .user = 1 << 22},
+    [RESOURCE_NAMES] = {"names", "names and entries of models", "drop some weights or models",
+                        .daemon = UNLIMITED, .user = 1 << 20},
 };
 
 const char *resource_name(enum resource resource)

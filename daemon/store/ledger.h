@@ -11,10 +11,11 @@ enum resource {
     RESOURCE_CONNECTIONS,
     RESOURCE_BLOCKS,
     RESOURCE_BLOCK_BYTES,
-    RESOURCE_WEIGHTS,
+    RESOURCE_WEIGHTS, /* contents */
     RESOURCE_WEIGHT_BYTES,
     RESOURCE_OPS, /* unfinished */
     RESOURCE_HOLDS,
+    RESOURCE_NAMES,   /* and models' entries, which may share their contents */
     RESOURCE_LIMITED, /* those above have limits of their own */
 
     /* The heap that a connection keeps beyond its ops, such as unsent replies. It cannot be

@@ -29,12 +29,9 @@ bool batch_count(const struct wire_submit *submit, size_t bytes, size_t *count,
 
 static void note_weights(struct batch *batch, const struct admitted_op *op)
 {
-    for (int i = 0; i < OP_WEIGHTS; i++) {
-        if (!op->contents[i])
-            continue;
-        batch->stamp = larger(batch->stamp, op->contents[i]->stamp);
-        batch->awaits_check |= op->contents[i]->health != CONTENT_SOUND;
-    }
+    batch->stamp = larger(batch->stamp, op->stamp);
+    for (int i = 0; i < OP_WEIGHTS; i++)
+        batch->awaits_check |= op->contents[i] && op->contents[i]->health != CONTENT_SOUND;
 }
 
 static bool admit_ops(struct batch *batch, const struct tenant *tenant, const char *ops,
@@ -98,8 +95,8 @@ bool batch_check_some(struct batch *batch, struct pool *pool)
 bool batch_was_sound(const struct batch *batch, struct failure *failure)
 {
     for (size_t i = 0; batch->awaits_check && i < batch->count * OP_WEIGHTS; i++)
-        if (content_at(batch, i) && !access_check_health(content_at(batch, i), failure))
-            return false;
+        if (content_at(batch, i) && content_at(batch, i)->health == CONTENT_DAMAGED)
+            return FAIL(failure, AMXGEMM_ERR_NOT_FOUND, "a weight " ACCESS_DAMAGE_ADVICE);
     for (size_t i = 0; i < batch->count; i++)
         if (!routing_was_sound(&batch->ops[i], failure))
             return false;

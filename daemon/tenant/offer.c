@@ -2,6 +2,7 @@
 #include "daemon/tenant/offer.h"
 
 #include "daemon/gemm/engine.h"
+#include "daemon/store/archive.h"
 #include "daemon/tenant/access.h"
 #include "proto/dtype.h"
 
@@ -84,25 +85,20 @@ static bool choose_scaling(struct scaling *scaling, const struct wire_register *
                 dtype_name(request->dtype));
 }
 
-static bool has_hash(const struct identity *identity)
-{
-    static const uint8_t unknown[LABEL_HASH_BYTES];
-    return memcmp(identity->hash, unknown, sizeof unknown) != 0;
-}
-
 /* The same content may be held in more bytes than a later library would ask for; and if the offer
  * names no precision, at any. So a kept weight goes on giving the same bits. */
 static void follow_held(struct identity *offered, struct scaling scaling, uint32_t asked,
-                        const struct content *held)
+                        const struct identity *held)
 {
+    const uint32_t held_traits = label_scaling(held).traits;
     const bool names_precision = asked & (SCALING_WIDE_A | SCALING_NARROW_A);
     uint32_t followed = names_precision ? 0 : SCALING_WIDE_A | SCALING_SHORT_STEPS;
-    if ((scaling.traits | held->packed.scaling.traits) & SCALING_SHORT_SCALES)
+    if ((scaling.traits | held_traits) & SCALING_SHORT_SCALES)
         followed |= SCALING_SHORT_SCALES | SCALING_HAS_ZERO_POINTS;
-    scaling.traits = (scaling.traits & ~followed) | (held->packed.scaling.traits & followed);
+    scaling.traits = (scaling.traits & ~followed) | (held_traits & followed);
     struct identity as_held = *offered;
     as_held.encoding = label_encoding(scaling);
-    if (has_hash(offered) && memcmp(&held->identity, &as_held, sizeof as_held) == 0)
+    if (identity_has_hash(offered) && identity_equals(held, &as_held))
         *offered = as_held;
 }
 
@@ -112,7 +108,7 @@ static bool check_same_shape(const struct identity *held, const struct identity 
     if (held->experts != offered->experts)
         return FAIL(failure, AMXGEMM_ERR_INVALID, "a replacement must keep %d experts, but has %d",
                     held->experts, offered->experts);
-    return (held->dtype == offered->dtype && held->n == offered->n && held->k == offered->k) ||
+    return identity_has_same_shape(held, offered) ||
            FAIL(failure, AMXGEMM_ERR_INVALID,
                 "a replacement must keep n %" PRId64 ", k %" PRId64
                 " and dtype %s, but has n %" PRId64 ", k %" PRId64 " and dtype %s",
@@ -120,68 +116,134 @@ static bool check_same_shape(const struct identity *held, const struct identity 
                 dtype_name(offered->dtype));
 }
 
-/* The hash is the client's word. It can only win the client a weight that it may use anyway.
- *
- * The same content is packed again if its copy is damaged, or is transient and now wanted for good:
- * a label cannot change. */
-static bool consider_namesake(struct offer *offer, const struct tenant *tenant, uint32_t flags,
-                              struct weight *namesake, struct failure *failure)
+static bool is_same(const struct offer *offer, const struct weight *namesake)
 {
-    const struct content *held = namesake->content;
-    struct title title = namesake->title;
-    title.name = offer->title.name;
-    title.flags &= flags | AMXGEMM_PUBLIC;
+    return identity_has_hash(&offer->identity) &&
+           identity_equals(&namesake->blob->identity, &offer->identity);
+}
 
-    bool is_same = has_hash(&offer->identity) &&
-                   memcmp(&held->identity, &offer->identity, sizeof held->identity) == 0;
-    enum content_health health = held->health;
-    if (is_same && health != CONTENT_DAMAGED && title.flags == namesake->title.flags) {
-        offer->match = namesake;
-        offer->needs_check = health == CONTENT_UNCHECKED;
-        return true;
-    }
-    bool is_apart = title.flags & ~flags & AMXGEMM_PUBLIC;
-    if (is_apart && (has_hash(&offer->identity) || flags & AMXGEMM_REPLACE))
-        return true; /* the user's own weight will hide the public one */
-
-    bool has_same_hash = has_hash(&offer->identity) &&
-                         memcmp(held->identity.hash, offer->identity.hash, LABEL_HASH_BYTES) == 0;
-    if (!is_same && has_same_hash && held->packed.format->decoder && !(flags & AMXGEMM_REPLACE))
+static bool refuse_namesake(const struct offer *offer, const struct weight *namesake,
+                            struct failure *failure)
+{
+    const struct identity *offered = &offer->identity;
+    if (identity_has_hash(offered) && format_find(offered->dtype)->decoder &&
+        memcmp(namesake->blob->identity.hash, offered->hash, sizeof offered->hash) == 0)
         return FAIL(
             failure, AMXGEMM_ERR_EXISTS,
             "%s already holds these values, for another precision of activations; replace it, or"
             " leave the precision to the daemon",
-            quote_name(title.name).text);
-    if (!is_same && !(flags & AMXGEMM_REPLACE))
-        return FAIL(failure, AMXGEMM_ERR_EXISTS,
-                    "%s already holds other content; drop or replace it, or use another name",
-                    quote_name(title.name).text);
-    offer->title = title;
+            quote_name(offer->title.name).text);
+    return FAIL(failure, AMXGEMM_ERR_EXISTS,
+                "%s already holds other content; drop or replace it, or use another name",
+                quote_name(offer->title.name).text);
+}
+
+/* The hash is the client's word, and can only win it a weight that it may use anyway. With other
+ * content, the user's own weight will hide the public one. */
+static bool consider_public_namesake(struct offer *offer, struct weight *namesake,
+                                     struct failure *failure)
+{
+    if (is_same(offer, namesake) && blob_health(namesake->blob) != CONTENT_DAMAGED &&
+        !(namesake->title.flags & ~offer->flags & AMXGEMM_TRANSIENT))
+        offer->match = namesake;
+    return identity_has_hash(&offer->identity) || offer->flags & AMXGEMM_REPLACE ||
+           refuse_namesake(offer, namesake, failure);
+}
+
+/* The same content gets a record of its own beside a model's, so that it outlasts the model; and
+ * another if it was transient, and is now wanted for good. */
+static bool consider_namesake(struct offer *offer, const struct tenant *tenant,
+                              struct weight *namesake, struct failure *failure)
+{
+    const struct record *loose = record_find_loose(namesake);
+    if (loose) {
+        offer->title.owner = loose->title.owner;
+        offer->title.flags &= loose->title.flags;
+    }
+    if (is_same(offer, namesake)) {
+        if (loose && loose->title.flags == offer->title.flags &&
+            archive_has_record(tenant->commons->store.archive, loose))
+            offer->match = namesake;
+        return offer->match || !loose || access_check_record(tenant, loose, failure);
+    }
+    if (!(offer->flags & AMXGEMM_REPLACE))
+        return refuse_namesake(offer, namesake, failure);
     return access_check_change(tenant, namesake, failure) &&
-           check_same_shape(&held->identity, &offer->identity, failure);
+           check_same_shape(&namesake->blob->identity, &offer->identity, failure);
+}
+
+/* A draft's names are claimed in its own space, whatever is public. */
+static struct weight *find_namesake(const struct offer *offer, const struct tenant *tenant,
+                                    bool is_for_draft)
+{
+    if (offer->flags & AMXGEMM_PUBLIC || is_for_draft)
+        return weight_find_name(&tenant->commons->store, title_space(offer->title),
+                                offer->title.name);
+    return access_resolve(tenant, offer->title.name);
+}
+
+static struct title title_asked_for(const struct tenant *tenant, uint32_t flags, const char *name)
+{
+    return (struct title){tenant->account->uid, flags & (name ? TITLE_FLAGS : AMXGEMM_PUBLIC),
+                          name};
+}
+
+bool offer_reconsider(struct offer *offer, const struct tenant *tenant, struct failure *failure)
+{
+    offer->title = title_asked_for(tenant, offer->flags, offer->title.name);
+    offer->match = NULL;
+    struct weight *namesake = find_namesake(offer, tenant, false);
+    if (!namesake)
+        return true;
+    return title_space(namesake->title) == title_space(offer->title)
+               ? consider_namesake(offer, tenant, namesake, failure)
+               : consider_public_namesake(offer, namesake, failure);
+}
+
+static bool consider_bytes(struct offer *offer, const struct wire_register *request,
+                           const char *name, struct failure *failure)
+{
+    if (request->n < 1 || request->k != 1 || request->experts != 0 || name)
+        return FAIL(failure, AMXGEMM_ERR_INVALID, "plain bytes are n x 1, and have no name");
+    offer->identity.encoding = ENCODING_BYTES;
+    return request->n <= IDENTITY_MAX_BYTES ||
+           FAIL(failure, AMXGEMM_ERR_LIMIT, "%" PRId64 " bytes are over the limit of %" PRId64,
+                request->n, IDENTITY_MAX_BYTES);
+}
+
+/* A draft that is sure to be refused hears of it before it uploads anything. And one that has yet
+ * to hash is told to, as the content is most likely the same. */
+static bool consider_for_draft(const struct offer *offer, const struct weight *namesake,
+                               struct failure *failure)
+{
+    return !namesake || is_same(offer, namesake) ||
+           (offer->flags & AMXGEMM_REPLACE && identity_has_hash(&offer->identity)) ||
+           refuse_namesake(offer, namesake, failure);
 }
 
 bool offer_consider(struct offer *offer, const struct tenant *tenant,
-                    const struct wire_register *request, const char *name, struct failure *failure)
+                    const struct wire_register *request, const char *name,
+                    const struct draft *draft, struct failure *failure)
 {
-    bool is_public = request->flags & AMXGEMM_PUBLIC;
+    const uint32_t flags = draft ? draft->flags : request->flags;
+    *offer = (struct offer){
+        .identity = {request->n, request->k, .dtype = request->dtype, .experts = request->experts},
+        .flags = flags,
+        .title = title_asked_for(tenant, flags, name),
+    };
+    memcpy(offer->identity.hash, request->content_hash, sizeof offer->identity.hash);
+    if (draft && request->dtype == AMXGEMM_U8)
+        return consider_bytes(offer, request, name, failure);
+
     struct scaling scaling;
     if (!check_request(request, name, failure) || !check_experts(request, failure) ||
         !choose_scaling(&scaling, request, failure) ||
-        (is_public && !access_check_publish(tenant, failure)))
+        (flags & AMXGEMM_PUBLIC && !access_check_publish(tenant, failure)))
         return false;
-
-    *offer = (struct offer){
-        .identity = {request->n, request->k, .dtype = request->dtype, .experts = request->experts,
-                     .encoding = label_encoding(scaling)},
-        .title = {tenant->account->uid, request->flags & (name ? TITLE_FLAGS : AMXGEMM_PUBLIC),
-                  name},
-    };
-    memcpy(offer->identity.hash, request->content_hash, sizeof offer->identity.hash);
-    struct weight *namesake =
-        is_public ? store_find_name(&tenant->commons->store, STORE_PUBLIC_SPACE, name)
-                  : access_resolve(tenant, name);
+    offer->identity.encoding = label_encoding(scaling);
+    const struct weight *namesake = find_namesake(offer, tenant, draft != NULL);
     if (namesake)
-        follow_held(&offer->identity, scaling, request->scaling.traits, namesake->content);
-    return !namesake || consider_namesake(offer, tenant, request->flags, namesake, failure);
+        follow_held(&offer->identity, scaling, request->scaling.traits, &namesake->blob->identity);
+    return draft ? consider_for_draft(offer, namesake, failure)
+                 : offer_reconsider(offer, tenant, failure);
 }

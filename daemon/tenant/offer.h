@@ -2,17 +2,23 @@
 #ifndef TENANT_OFFER_H
 #define TENANT_OFFER_H
 
-#include "daemon/tenant/tenant.h"
+#include "daemon/tenant/draft.h"
 
 struct offer {
     struct identity identity;
-    struct weight *match; /* that has this content already; or NULL, and it is to be uploaded... */
-    struct title title;   /* ...and published under this */
-    bool needs_check;     /* the match is a kept weight, which may yet prove damaged */
+    uint32_t flags;     /* as asked for, or the draft's */
+    struct title title; /* under which it is to be published */
+
+    /* A weight with this name and content, which needs no new record. It may be damaged. */
+    struct weight *match;
 };
 
-/* `name` may be NULL, and the title borrows it. */
+/* `name` and `draft` may be NULL, and the title borrows the name. */
 bool offer_consider(struct offer *offer, const struct tenant *tenant,
-                    const struct wire_register *request, const char *name, struct failure *failure);
+                    const struct wire_register *request, const char *name,
+                    const struct draft *draft, struct failure *failure);
+
+/* Settles the title and the match of a loose weight again, as the store is now. */
+bool offer_reconsider(struct offer *offer, const struct tenant *tenant, struct failure *failure);
 
 #endif

@@ -130,6 +130,14 @@ static bool has_routing(const struct wire_routed_op *op)
     return memcmp((const char *)&op->routing, none, sizeof none) != 0;
 }
 
+const struct packed_weight *op_take_weight(struct admitted_op *op, int index,
+                                           const struct weight *weight)
+{
+    op->contents[index] = content_hold(weight->blob->content);
+    op->stamp = larger(op->stamp, weight->stamp);
+    return weight_view(weight);
+}
+
 bool op_admit(struct admitted_op *admitted, const struct tenant *tenant,
               const struct wire_routed_op *routed, struct failure *failure)
 {
@@ -138,8 +146,7 @@ bool op_admit(struct admitted_op *admitted, const struct tenant *tenant,
     const struct weight *weight = access_find_id(tenant, op->weight, failure);
     if (!weight)
         return false;
-    admitted->contents[0] = content_hold(weight->content);
-    admitted->weight = &weight->content->packed;
+    admitted->weight = op_take_weight(admitted, 0, weight);
     admitted->method = method_find(admitted->weight, op->a_dtype);
     if ((admitted->weight->experts > 0 || has_routing(routed)) &&
         !routing_admit(admitted, tenant, routed, failure))

@@ -18,6 +18,7 @@ struct admitted_op {
     struct segment *segments[ROLES];
     struct row_group rows;
     struct routing routing; /* all zeroes unless the weight is a stack */
+    int64_t stamp;          /* the latest of its weights' */
     int stage;              /* see stages.h */
 };
 
@@ -25,6 +26,10 @@ struct admitted_op {
 bool op_admit(struct admitted_op *admitted, const struct tenant *tenant,
               const struct wire_routed_op *op, struct failure *failure);
 void op_release(struct admitted_op *admitted);
+
+/* Makes a weight the op's index-th, and returns what the engine sees of it. */
+const struct packed_weight *op_take_weight(struct admitted_op *op, int index,
+                                           const struct weight *weight);
 
 static inline struct op_sizes op_sizes_of(const struct admitted_op *op)
 {

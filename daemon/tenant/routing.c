@@ -36,8 +36,9 @@ static bool check_op(const struct wire_op *op, const struct packed_weight *stack
            FAIL(failure, AMXGEMM_ERR_UNSUPPORTED, "an op on a stack cannot have %s", extra);
 }
 
-static bool take_stack(struct content **content, const struct packed_weight **stack, uint64_t id,
-                       const char *what, const struct tenant *tenant, struct failure *failure)
+static bool take_stack(struct admitted_op *admitted, int index, const struct packed_weight **stack,
+                       uint64_t id, const char *what, const struct tenant *tenant,
+                       struct failure *failure)
 {
     if (id == 0)
         return true;
@@ -45,8 +46,7 @@ static bool take_stack(struct content **content, const struct packed_weight **st
     const struct weight *weight = access_find_id(tenant, id, &cause);
     if (!weight)
         return FAIL(failure, cause.status, "%s: %s", what, cause.message);
-    *content = content_hold(weight->content);
-    *stack = &(*content)->packed;
+    *stack = op_take_weight(admitted, index, weight);
     return true;
 }
 
@@ -148,8 +148,8 @@ bool routing_admit(struct admitted_op *admitted, const struct tenant *tenant,
         .up_offset = wire->up_offset,
     };
     if (!check_op(&op->op, admitted->weight, wire, failure) ||
-        !take_stack(&admitted->contents[1], &routing->up, wire->up, "up", tenant, failure) ||
-        !take_stack(&admitted->contents[2], &routing->down, wire->down, "down", tenant, failure))
+        !take_stack(admitted, 1, &routing->up, wire->up, "up", tenant, failure) ||
+        !take_stack(admitted, 2, &routing->down, wire->down, "down", tenant, failure))
         return false;
     const bool suits = routing->down ? check_shapes(admitted->weight, routing, failure) &&
                                            check_layer(admitted, &op->op, wire, failure)

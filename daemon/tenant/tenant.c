@@ -2,6 +2,7 @@
 #include "daemon/tenant/tenant.h"
 
 #include "daemon/platform/clock.h"
+#include "daemon/store/record.h"
 #include "proto/cache.h"
 #include "proto/dtype.h"
 
@@ -16,7 +17,7 @@ bool tenant_init(struct tenant *tenant, struct commons *commons, uid_t uid, stru
         .commons = commons,
         .account = account,
         .holder = &tenant->own_holder,
-        .own_holder = {.account = account, .roster = &commons->roster, .lifeline = -1}};
+        .own_holder = {.account = account, .store = &commons->store, .lifeline = -1}};
     return account && account_charge(account, RESOURCE_CONNECTIONS, 1, failure);
 }
 
@@ -46,9 +47,11 @@ void tenant_clear(struct tenant *tenant)
 {
     pthread_mutex_lock(&tenant->commons->lock);
     tdestroy(tenant->segments, release_segment);
-    tenant->segments = NULL;
+    tdestroy(tenant->aliases, free);
+    tenant->segments = tenant->aliases = NULL;
     pthread_mutex_unlock(&tenant->commons->lock);
-    hold_release_all(&tenant->own_holder, &tenant->commons->store);
+    hold_release_all(&tenant->own_holder);
+    account_add(tenant->account, RESOURCE_HOLDS, -tenant->alias_count);
     account_add(tenant->account, RESOURCE_CONNECTIONS, -1);
 }
 
@@ -106,6 +109,47 @@ bool tenant_detach(struct tenant *tenant, uint64_t segment_id, struct failure *f
                     segment_id);
     detach(tenant, segment);
     return true;
+}
+
+static int compare_aliases(const void *left, const void *right)
+{
+    return COMPARE(((const struct wire_recollection *)left)->id,
+                   ((const struct wire_recollection *)right)->id);
+}
+
+uint64_t tenant_follow_alias(const struct tenant *tenant, uint64_t id)
+{
+    struct wire_recollection **found =
+        tfind(&(struct wire_recollection){.id = id}, &tenant->aliases, compare_aliases);
+    return found ? (*found)->fresh_id : 0;
+}
+
+/* Neither gives the client anything: what an ID finds, and whom a hold counts for, is checked. */
+bool tenant_recall(struct tenant *tenant, struct wire_recollection recollection,
+                   struct failure *failure)
+{
+    if (recollection.fresh_id == 0) {
+        const struct record *record = anchor_find_record(&tenant->commons->store, recollection.id);
+        return (record && !record->model && !(record->title.flags & AMXGEMM_TRANSIENT)) ||
+               hold_take(tenant->holder, recollection.id, true, failure);
+    }
+    if (tenant_follow_alias(tenant, recollection.id))
+        return true;
+    struct wire_recollection *alias = failure_calloc(sizeof *alias, failure);
+    if (!alias || !account_charge(tenant->account, RESOURCE_HOLDS, 1, failure)) {
+        free(alias);
+        return false;
+    }
+    *alias = recollection;
+    tenant->alias_count++;
+    pthread_mutex_lock(&tenant->commons->lock);
+    bool is_indexed = tsearch(alias, &tenant->aliases, compare_aliases) != NULL;
+    pthread_mutex_unlock(&tenant->commons->lock);
+    if (!is_indexed) {
+        failure_from_errno(failure, "index the ID");
+        free(alias);
+    }
+    return is_indexed;
 }
 
 static cache_state *state_of(const struct segment *cache)
@@ -179,10 +223,9 @@ void commons_age_caches(struct commons *commons)
 void commons_init(struct commons *commons, const struct limits *limits, struct reaper *reaper)
 {
     pthread_mutex_init(&commons->lock, NULL);
-    store_init(&commons->store, &commons->lock, reaper);
+    store_init(&commons->store, &commons->lock, &commons->ledger, reaper);
     commons->ledger.limits = *limits;
     commons->ledger.caches = (struct idle_caches){commons, count_idle_caches, evict_idle_cache};
-    roster_open(&commons->roster, &commons->store.keeper, -1);
     commons->reaper = reaper;
     TAILQ_INIT(&commons->caches);
     commons->last_upload_id = clock_now_ns(); /* so that an earlier daemon's mean nothing here */
@@ -190,9 +233,7 @@ void commons_init(struct commons *commons, const struct limits *limits, struct r
 
 void commons_clear(struct commons *commons)
 {
-    commons->store.keeper.notifier = NULL;
     store_clear(&commons->store);
-    roster_close(&commons->roster);
     ledger_clear(&commons->ledger);
 }
 

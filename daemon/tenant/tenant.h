@@ -21,16 +21,15 @@ enum {
 
 /* What all tenants have in common. */
 struct commons {
-    /* Only the loop changes the store or a tenant's segments, and holds this meanwhile. The
-     * dispatcher holds it to look things up and take references. */
+    /* Only the loop changes the store or a tenant's segments and aliases, and holds this meanwhile.
+     * The dispatcher holds it to look things up and take references. */
     pthread_mutex_t lock;
     struct store store;
     struct ledger ledger;
-    struct roster roster;
     struct reaper *reaper;
     TAILQ_HEAD(, segment) caches; /* the segments with WIRE_ATTACH_CACHE, oldest first */
     LIST_HEAD(, upload) uploads;
-    uint64_t last_upload_id;
+    uint64_t last_upload_id; /* drafts are numbered with them */
     counter ring_requests;
     _Atomic int64_t refusals[TENANT_STATUSES]; /* by status, over both transports */
 };
@@ -43,6 +42,9 @@ struct tenant {
     int64_t segment_bytes;
     struct holder *holder; /* of new holds: its lifeline, or else its own */
     struct holder own_holder;
+    LIST_HEAD(, draft) drafts;
+    void *aliases; /* a tsearch tree of wire_recollections */
+    int64_t alias_count;
     _Atomic int64_t queued_requests, queued_items;
 };
 
@@ -67,6 +69,13 @@ void tenant_clear(struct tenant *tenant);
 bool tenant_attach(struct tenant *tenant, const struct wire_attach *attach, int descriptor,
                    struct failure *failure);
 bool tenant_detach(struct tenant *tenant, uint64_t segment_id, struct failure *failure);
+
+/* Takes a client's word for what it held, and for what its IDs may have become. */
+bool tenant_recall(struct tenant *tenant, struct wire_recollection recollection,
+                   struct failure *failure);
+
+/* The ID to try if nothing has this one; or 0. */
+uint64_t tenant_follow_alias(const struct tenant *tenant, uint64_t id);
 
 /* Frees and detaches one cache that has been idle since before the last ageing. Returns its size,
  * or 0 if there is none. */

@@ -26,7 +26,8 @@ static void holders_leave_the_weights_their_slots(void **state)
 static void all_the_names_fit_in_one_variable(void **state)
 {
     (void)state;
-    size_t bytes = sizeof "LISTEN_FDNAMES=:holders:probe" + 255; /* the longest name of a socket */
+    size_t bytes =
+        sizeof "LISTEN_FDNAMES=:holders:names:probe" + 255; /* the longest name of a socket */
     for (int slot = 1; slot <= KEEPER_LAST_SLOT; slot++)
         bytes += 1 + strlen(l64a(slot));
     assert_in_range(bytes, 0, 128 * 1024);

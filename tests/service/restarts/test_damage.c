@@ -160,11 +160,12 @@ static void a_damaged_label_is_discarded(void **state)
     struct service *service = *state;
     struct problem sound = service_named_problem(service, "sound", f32_types, small_shape);
     for (size_t i = 0; i < COUNT(injuries); i++) {
-        register_matrix(service->client, "w", &sound.w);
+        amxgemm_weight_id id = register_matrix(service->client, "w", &sound.a);
         restart_with_injury(service, 1, injuries[i]);
         assert_contains(daemon_log(&service->daemon), injuries[i].cause);
         assert_int_equal(daemon_figure(&service->daemon, "damaged_weights"), 1);
-        assert_int_equal(daemon_figure(&service->daemon, "weights"), 1);
+        assert_fails(amxgemm_read_rows(service->client, id, &(int64_t){0}, 1, (float[SMALL_K]){0}),
+                     NOT_FOUND, "damaged");
         assert_int_equal(manager_hear(service->setup.manager).stored, 1);
         assert_solves(service->client, &sound);
     }
@@ -175,7 +176,7 @@ static void a_damaged_label_is_discarded(void **state)
 static void a_later_format_is_left_in_the_store_for_the_version_that_knows_it(void **state)
 {
     static const struct injury injuries[] = {
-        {"its format is version 3, and we know up to 2", AT_VERSION, .bits = 2},
+        {"its format is version 7, and we know up to 3", AT_VERSION, .bits = 4},
         {"encoding 65 of type 1", AT_ENCODING, .bits = 64, .is_disguised = true},
         {"with flags 0x80 is unknown", AT_FLAGS, .bits = 128, .is_disguised = true},
     };
@@ -187,7 +188,7 @@ static void a_later_format_is_left_in_the_store_for_the_version_that_knows_it(vo
         assert_int_equal(daemon_figure(&service->daemon, "foreign_weights"), 1);
         assert_true(daemon_figure(&service->daemon, "budget_weights_bytes") >=
                     (int64_t)matrix_bytes(&problem.w));
-        assert_fails(amxgemm_matmul(service->client, &problem.op), NOT_FOUND, "no weight has ID");
+        assert_fails(amxgemm_matmul(service->client, &problem.op), NOT_FOUND, "register it again");
         amxgemm_weight_id other = register_matrix(service->client, "other", &problem.a);
         assert_ok(amxgemm_unregister(service->client, other));
 

@@ -139,7 +139,7 @@ static void a_lower_memory_limit_evicts_nothing(void **state)
     service_revive(service, SIGTERM);
     assert_contains(daemon_log(&service->daemon), "over the memory limit");
     assert_solves(service->client, &problem);
-    amxgemm_weight_desc desc = desc_of("more", &problem.w, AMXGEMM_NK);
+    amxgemm_weight_desc desc = desc_of("more", &problem.a, AMXGEMM_NK);
     assert_fails(amxgemm_register(service->client, &desc, &(amxgemm_weight_id){0}), LIMIT,
                  "over the limit of 4096");
     problem_destroy(&problem);

@@ -166,17 +166,10 @@ static pid_t register_in_child(const struct service *service, int number, const 
     if (child == 0) {
         char name[16];
         snprintf(name, sizeof name, "w%d", number);
+        matrix_set(w, 0, 0, number);
         register_matrix(daemon_connect(&service->daemon), name, w);
         _exit(0);
     }
-    return child;
-}
-
-static pid_t drop_in_child(const struct service *service, amxgemm_weight_id id)
-{
-    pid_t child = child_fork();
-    if (child == 0)
-        _exit(!succeeds(amxgemm_unregister(daemon_connect(&service->daemon), id)));
     return child;
 }
 
@@ -189,21 +182,20 @@ static int64_t count_requests(const struct service *service, const char *type)
     return count;
 }
 
-static void a_manager_that_stops_reading_holds_up_only_changes_to_its_store(void **state)
+static void a_manager_that_stops_reading_holds_up_only_new_contents(void **state)
 {
     struct service *service = *state;
     restart_with_watchdog(service);
     struct problem problem = service_named_problem(service, "w", f32_types, small_shape);
-    amxgemm_weight_id doomed = register_matrix(service->client, "doomed", &problem.w);
+    amxgemm_weight_id doomed = register_matrix(service->client, "doomed", &problem.a);
     int64_t strips = count_requests(service, "strip");
-    int64_t drops = count_requests(service, "unregister");
     manager_set_deaf(service->setup.manager, true);
 
-    pid_t callers[1 + 12] = {drop_in_child(service, doomed)};
-    for (int i = 1; i < (int)COUNT(callers); i++)
+    pid_t callers[12];
+    for (int i = 0; i < (int)COUNT(callers); i++)
         callers[i] = register_in_child(service, i, &problem.w);
-    assert_eventually(count_requests(service, "strip") == strips + 12 &&
-                      count_requests(service, "unregister") == drops + 1);
+    assert_eventually(count_requests(service, "strip") == strips + 12);
+    assert_ok(amxgemm_unregister(service->client, doomed));
     amxgemm_client *latecomer = daemon_connect(&service->daemon);
     assert_serves(latecomer);
     assert_solves(latecomer, &problem);
@@ -237,7 +229,6 @@ static void a_change_that_the_manager_never_hears_of_fails_and_changes_nothing(v
     desc.flags = AMXGEMM_REPLACE;
     assert_fails(amxgemm_register(service->client, &desc, &(amxgemm_weight_id){0}), UNAVAILABLE,
                  cause);
-    assert_fails(amxgemm_unregister(service->client, problem.op.weight), UNAVAILABLE, cause);
     assert_int_equal(daemon_figure(&service->daemon, "packed_bytes"), bytes);
     assert_solves(service->client, &problem);
 
@@ -282,7 +273,7 @@ static void a_store_that_has_filled_up_is_reported(void **state)
     restart_with_capacity(service, 1);
     assert_eventually(daemon_figure(&service->daemon, "keeping"));
     struct problem problem = service_named_problem(service, "kept", f32_types, small_shape);
-    register_matrix(service->client, "turned away", &problem.w);
+    register_matrix(service->client, "turned away", &problem.a);
     assert_eventually(keeping_obstacle_is(service, "store_full"));
     problem_destroy(&problem);
 }
@@ -352,7 +343,7 @@ int main(void)
         MANAGED_TEST(the_watchdog_starves_while_the_pool_is_stuck_though_the_loop_is_not),
         MANAGED_TEST(the_manager_is_still_told_everything_when_descriptors_run_out),
         MANAGED_TEST(a_replacement_that_cannot_be_kept_is_refused_and_changes_nothing),
-        MANAGED_TEST(a_manager_that_stops_reading_holds_up_only_changes_to_its_store),
+        MANAGED_TEST(a_manager_that_stops_reading_holds_up_only_new_contents),
         MANAGED_TEST(a_change_that_the_manager_never_hears_of_fails_and_changes_nothing),
         MANAGED_TEST(a_manager_without_a_store_is_not_said_to_keep_weights),
         MANAGED_TEST(a_store_that_has_filled_up_is_reported),

@@ -100,7 +100,7 @@ static void an_unnamed_weight_goes_with_its_connection(void **state)
     problem_destroy(&problem);
 }
 
-static void unregistering_frees_the_name_and_retires_the_id(void **state)
+static void after_unregistering_an_id_never_means_other_values(void **state)
 {
     struct service *service = *state;
     struct problem problem = service_small_problem(service);
@@ -112,8 +112,16 @@ static void unregistering_frees_the_name_and_retires_the_id(void **state)
 
     assert_fails(try_lookup(service->client, "w"), NOT_FOUND, "no weight is named");
     assert_fails(amxgemm_unregister(service->client, id), NOT_FOUND, "no weight has ID");
-    assert_int_not_equal(register_matrix(service->client, "w", &problem.w), id);
+    struct matrix others = random_weight(service);
+    amxgemm_weight_id second = register_matrix(service->client, "w", &others);
+    assert_int_not_equal(second, id);
+    assert_int_not_equal(register_matrix(service->client, "elsewhere", &problem.w), id);
     assert_fails(amxgemm_matmul(service->client, &problem.op), NOT_FOUND, "no weight has ID");
+
+    assert_ok(amxgemm_unregister(service->client, second));
+    assert_int_equal(register_matrix(service->client, "w", &problem.w), id);
+    assert_solves(service->client, &problem);
+    matrix_destroy(&others);
     problem_destroy(&problem);
 }
 
@@ -136,14 +144,17 @@ static void the_memory_limit_says_by_how_much_it_is_passed(void **state)
     service_restart(service, daemon_setup_with(service->setup, "--memory-limit", "0.5M"));
     struct matrix w = matrix_create(AMXGEMM_F32, 256, 256, 0, 0); /* 260 KiB with its header */
     amxgemm_weight_id first = register_matrix(service->client, "first", &w);
+    struct matrix other = matrix_clone(&w);
+    matrix_set(&other, 0, 0, 1);
     assert_fails(
-        try_register(service->client, "second", &w), LIMIT,
+        try_register(service->client, "second", &other), LIMIT,
         "has 266240 bytes of weights, and 266240 more would be 8192 over the limit of "
         "524288 for all users; drop some weights, or have the operator raise --memory-limit");
     assert_int_equal(register_matrix(service->client, "first", &w), first);
 
     assert_ok(amxgemm_unregister(service->client, first));
-    register_matrix(service->client, "second", &w);
+    register_matrix(service->client, "second", &other);
+    matrix_destroy(&other);
     matrix_destroy(&w);
 }
 
@@ -219,7 +230,7 @@ int main(void)
         SERVICE_TEST(a_name_refuses_other_values_shapes_and_types),
         SERVICE_TEST(a_named_weight_outlives_its_connection),
         SERVICE_TEST(an_unnamed_weight_goes_with_its_connection),
-        SERVICE_TEST(unregistering_frees_the_name_and_retires_the_id),
+        SERVICE_TEST(after_unregistering_an_id_never_means_other_values),
         SERVICE_TEST(an_id_means_nothing_to_another_daemon),
         SERVICE_TEST(the_memory_limit_says_by_how_much_it_is_passed),
         SERVICE_TEST(a_name_is_1_to_1024_bytes_of_utf8),

@@ -187,7 +187,7 @@ static void a_holder_that_leaves_a_stalled_daemon_leaves_nothing_for_the_next(vo
     service->client = NULL;
     service_revive(service, SIGKILL);
     assert_eventually(count_weights(service) == 0);
-    assert_eventually(manager_hear(service->setup.manager).others == 1); /* the roster */
+    assert_eventually(manager_hear(service->setup.manager).others == 2); /* the two tables */
     problem_destroy(&problem);
 }
 

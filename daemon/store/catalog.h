@@ -1,0 +1,42 @@
+/* The records' labels, in one memfd of the service manager's descriptor store. It is changed in
+ * place, so a change needs no message and no slot. The format is in docs/restarts.md. For the
+ * loop's thread only. */
+#ifndef STORE_CATALOG_H
+#define STORE_CATALOG_H
+
+#include "daemon/store/keeper.h"
+#include "daemon/store/label.h"
+#include "daemon/store/lines.h"
+
+#define CATALOG_NAME "names"
+
+enum {
+    CATALOG_FIRST_LINE = 1
+};
+
+struct catalog {
+    struct keeper *keeper; /* while that has no notifier, the memfd is left as it is */
+    int descriptor;        /* -1 until it is needed */
+    struct lines lines;
+};
+
+/* Takes over the descriptor that an earlier daemon left, or -1. */
+void catalog_open(struct catalog *catalog, struct keeper *keeper, int descriptor);
+void catalog_close(struct catalog *catalog);
+
+/* Returns false for a free line. Each inherited one must be read, and erased unless it is to stay.
+ */
+bool catalog_read(const struct catalog *catalog, int64_t index, struct label *label);
+
+/* Gives a line that can then be written without fail; or without a notifier, NO_LINE, which the
+ * next two allow. */
+bool catalog_reserve(struct catalog *catalog, int64_t *index, struct failure *failure);
+void catalog_write(const struct catalog *catalog, int64_t index, const struct label *label);
+void catalog_erase(struct catalog *catalog, int64_t index);
+
+/* A label of version 1 or 2 goes on naming its weight after that name is dropped. So once their
+ * names have been copied here, those up to this stamp are ignored. */
+int64_t catalog_copied_stamp(const struct catalog *catalog);
+void catalog_set_copied_stamp(const struct catalog *catalog, int64_t stamp);
+
+#endif
