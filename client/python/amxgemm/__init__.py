@@ -4,10 +4,12 @@
     weight = client.register(w, "layer")  # n x k
     c = client.matmul(weight, a)  # a @ w.T
 
-Arrays are NumPy's or PyTorch's. `amxgemm.torch.share` moves a whole model into the daemon.
+Arrays are NumPy's or PyTorch's. `Client.build_model` and `open_model` deal in whole models, and
+`amxgemm.torch.share` moves one of PyTorch's into the daemon.
 """
 
 from ._client import Client, connect
+from ._draft import Draft
 from ._errors import (
     BusyError,
     DeniedError,
@@ -23,6 +25,7 @@ from ._errors import (
     WorkLostError,
 )
 from ._library import Activation, DType
+from ._model import Entry, Model, ModelInfo
 from ._op import Op
 from ._routing import Routing
 from ._ticket import Ticket
@@ -34,10 +37,14 @@ __all__ = [
     "Client",
     "DType",
     "DeniedError",
+    "Draft",
+    "Entry",
     "Error",
     "ExistsError",
     "InvalidError",
     "LimitError",
+    "Model",
+    "ModelInfo",
     "NoMemoryError",
     "NotFoundError",
     "Op",

@@ -51,7 +51,7 @@ def matrix(what: str, array: Array, *, written: bool = False) -> Matrix:
             raise InvalidError(f"{what} is read-only")
         address, strides, unit = array.ctypes.data, array.strides, array.itemsize
     else:
-        _check_tensor(what, array)
+        check_tensor(what, array)
         address, strides, unit = array.data_ptr(), array.stride(), 1
     dtype = dtype_name(what, array.dtype)
     return Matrix(address, *_flatten(what, array.shape, strides, unit), dtype)
@@ -92,7 +92,7 @@ def result_for(a: Array, *last_dimensions: int) -> Array:
     return a.new_empty(shape, dtype=a.dtype if is_floating else sys.modules["torch"].float32)
 
 
-def _check_tensor(what: str, tensor: "torch.Tensor") -> None:
+def check_tensor(what: str, tensor: "torch.Tensor") -> None:
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(tensor, torch.Tensor):
         raise InvalidError(f"{what} is a {type(tensor).__name__}, not a NumPy array or a tensor")

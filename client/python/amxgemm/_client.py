@@ -16,12 +16,15 @@ from . import _library as c
 from ._array import Array, result_for
 from ._block import Block
 from ._connection import Connection
-from ._description import Source, describe, split
+from ._description import describe_all
+from ._draft import Draft
 from ._errors import InvalidError
+from ._hold import Handle
 from ._library import DType, Layout, Transport, check, lib
+from ._model import Model, ModelInfo, model_info
 from ._op import Fused, Op, encode, result_shape
 from ._ticket import Ticket, run
-from ._weight import Weight, WeightInfo
+from ._weight import Weight, WeightInfo, weight_info
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -94,7 +97,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Refuses further calls. The connection ends with its last shared array and ticket."""
+        """Refuses further calls. The connection ends with its last array, ticket and model."""
         self._connections = None
 
     def _connection(self) -> Connection:
@@ -107,6 +110,14 @@ class Client:
             # Atomic, and needs no lock that a fork could leave held.
             connections.setdefault(pid, Connection(*self._address))
         return connections[pid]
+
+    def _connection_for(self, *weights: Weight) -> Connection:
+        """Also has it hold the versions of the models that they were taken from."""
+        connection = self._connection()
+        for weight in weights:
+            if weight._hold:
+                weight._hold.take(self, connection)
+        return connection
 
     def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[Any]:
         """An array in shared memory, which the daemon uses in place; other arrays are copied.
@@ -164,52 +175,34 @@ class Client:
         `activation_bits`, 8 or 16, is the precision at which a quantised weight takes a floating
         `a`; by default the daemon chooses. amxgemm.h describes that and the three flags.
         """
-        common = c.Description(
-            struct_size=sizeof(c.Description),
-            name=None if name is None else c.string("the name", name.encode()),
-            layout=c.enumerator("layout", layout, c.LAYOUTS),
-            store_as=c.enumerator("store_as", store_as, c.DTYPES),
-            flags=replace * c.REPLACE | public * c.PUBLIC | transient * c.TRANSIENT,
-            activation_bits=c.integer("activation_bits", activation_bits or 0, 64),
+        descriptions, experts, _arrays = describe_all(
+            data,
+            name,
+            replace * c.REPLACE | public * c.PUBLIC | transient * c.TRANSIENT,
+            layout=layout,
+            store_as=store_as,
+            group_size=group_size,
+            scales=scales,
+            zero_points=zero_points,
+            group_index=group_index,
+            s4_columns=s4_columns,
+            bytes_of=bytes_of,
+            activation_bits=activation_bits,
         )
-        whole = Source(data, scales, zero_points, group_index)
-        experts = split(whole)
-        described = [
-            describe(source, common, group_size, s4_columns, bytes_of)
-            for source in experts or [whole]
-        ]
-        descriptions = (c.Description * len(described))(*(found for found, _ in described))
-        connection, weight_id = self._connection(), c_uint64()
+        connection, out = self._connection(), c_uint64()
         if experts:
-            check(
-                lib.amxgemm_register_stack(
-                    connection.handle, descriptions, len(experts), byref(weight_id)
-                )
-            )
+            check(lib.amxgemm_register_stack(connection.handle, descriptions, experts, byref(out)))
         else:
-            check(lib.amxgemm_register(connection.handle, descriptions, byref(weight_id)))
+            check(lib.amxgemm_register(connection.handle, descriptions, byref(out)))
         first = descriptions[0]
         dtype = get_args(DType)[(first.store_as or first.dtype) - 1]
-        return Weight(weight_id.value, first.n, first.k, dtype, experts=len(experts))
+        return Weight(out.value, first.n, first.k, dtype, experts=experts)
 
     def lookup(self, name: str) -> WeightInfo:
         """This user's weight of that name, or else the public one. Raises NotFoundError."""
         connection, info = self._connection(), c.Info(struct_size=sizeof(c.Info))
-        encoded = c.string("the name", name.encode())
-        check(lib.amxgemm_lookup(connection.handle, encoded, byref(info)))
-        return WeightInfo(
-            id=info.id,
-            n=info.n,
-            k=info.k,
-            dtype=get_args(DType)[info.dtype - 1],
-            group_size=info.group_size,
-            packed_bytes=info.packed_bytes,
-            public=bool(info.flags & c.PUBLIC),
-            transient=bool(info.flags & c.TRANSIENT),
-            content_hash=bytes(info.content_hash),
-            activation_bits=info.activation_bits,
-            experts=info.experts,
-        )
+        check(lib.amxgemm_lookup(connection.handle, c.name(name), byref(info)))
+        return weight_info(info)
 
     def unregister(self, weight: Weight) -> None:
         """Drops a weight for every process; of a transient one, only this connection's hold."""
@@ -226,7 +219,7 @@ class Client:
             raise InvalidError(f"rows is {indexes.dtype}, and needs integers")
         indexes = indexes.astype(np.int64, order="C", copy=False)
         out = np.empty((*indexes.shape, weight.k), np.float32)
-        connection = self._connection()
+        connection = self._connection_for(weight)
         check(
             lib.amxgemm_read_rows(
                 connection.handle, weight.id, indexes.ctypes.data, indexes.size, out.ctypes.data
@@ -246,7 +239,7 @@ class Client:
             if fused.get("beta"):
                 raise InvalidError("beta scales what is in out, and there is no out")
             out = result_for(a, *result_shape(weight, fused.get("routing")))
-        run(self._connection(), *encode(Op(weight, a, out, **fused)))
+        run(self._connection_for(weight), *encode(Op(weight, a, out, **fused)))
         return out
 
     def submit(self, ops: Iterable[Op]) -> Ticket:
@@ -254,5 +247,66 @@ class Client:
 
         Leave their arrays alone until the ticket's `wait` returns.
         """
+        ops = list(ops)
         encoded = [encode(op) for op in ops]
-        return Ticket(self._connection(), b"".join(op.fields for op in encoded), encoded)
+        connection = self._connection_for(*(op.weight for op in ops))
+        return Ticket(connection, b"".join(op.fields for op in encoded), encoded)
+
+    def build_model(
+        self,
+        name: str,
+        *,
+        prefix: str | None = None,
+        replace: bool = False,
+        extend: bool = False,
+        public: bool = False,
+        transient: bool = False,
+    ) -> Draft:
+        """Starts a model, to be filled in a `with` block and published in one step at its end.
+
+        Publishing what is there already succeeds. Other content raises ExistsError, unless it is to
+        `replace` that. With `extend`, the model keeps the entries that the draft does not have. A
+        `transient` model ends when the draft and all who opened it have gone.
+
+        `lookup` finds each weight of the current version as `prefix` + its name. The default is the
+        model's name and a slash.
+        """
+        flags = replace * c.REPLACE | public * c.PUBLIC | transient * c.TRANSIENT
+        description = c.ModelDescription(
+            struct_size=sizeof(c.ModelDescription),
+            name=c.name(name),
+            prefix=None if prefix is None else c.name(prefix),
+            flags=flags | extend * c.EXTEND,
+        )
+        return Draft(self, description)
+
+    def open_model(self, name: str, version: int | None = None) -> Model:
+        """This user's model of that name, or else the public one. Raises NotFoundError.
+
+        A `version` other than the current one must still be open somewhere.
+        """
+        if version is not None and not 0 < operator.index(version) < 1 << 64:
+            raise InvalidError(f"version {version} is not from 1 to 2^64 - 1")
+        return Model(self, Handle.open(self._connection(), c.name(name), version or 0))
+
+    def list_models(self) -> list[ModelInfo]:
+        """The current versions of this user's models and of the public ones."""
+        connection, models = self._connection(), []
+        failures: list[BaseException] = []
+
+        def visit(info: Any, _context: object) -> bool:
+            try:
+                models.append(model_info(info.contents))
+            except BaseException as failure:  # such as Ctrl-C, which ctypes would swallow
+                failures.append(failure)
+            return bool(failures)
+
+        check(lib.amxgemm_model_list(connection.handle, c.Visitor(visit), None))
+        if failures:
+            raise failures[0]
+        return models
+
+    def drop_model(self, name: str) -> None:
+        """Frees the name. Whoever has a version open keeps it. Raises NotFoundError."""
+        connection = self._connection()
+        check(lib.amxgemm_model_drop(connection.handle, c.name(name)))

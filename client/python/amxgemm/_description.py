@@ -1,13 +1,34 @@
 """Describes arrays to the library, as one weight or as the experts of a stack."""
 
+import ctypes
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, TypedDict, get_args
 
 from . import _library as c
-from ._array import dense, for_each_group, matrix
+from ._array import Array, dense, for_each_group, matrix
 from ._errors import InvalidError, UnsupportedError
-from ._library import DType
+from ._library import DType, Layout
+
+
+class Storage(TypedDict, total=False):
+    """The keywords of `Client.register` that say what a weight is."""
+
+    layout: Layout
+    store_as: DType | None
+    group_size: int | None
+    scales: "Array | Sequence[Array] | None"
+    zero_points: "Array | Sequence[Array] | None"
+    group_index: "Array | Sequence[Array] | None"
+    s4_columns: int | None
+    bytes_of: DType | None
+    activation_bits: int | None
+
+
+class Described(NamedTuple):
+    descriptions: "ctypes.Array[c.Description]"
+    experts: int  # 0 unless it is a stack
+    arrays: object  # that the descriptions point to
 
 
 class Source(NamedTuple):
@@ -17,6 +38,38 @@ class Source(NamedTuple):
     scales: Any
     zero_points: Any
     group_index: Any
+
+
+def describe_all(
+    data: object,
+    name: str | None,
+    flags: int,
+    *,
+    layout: Layout = "nk",
+    store_as: DType | None = None,
+    group_size: int | None = None,
+    scales: object = None,
+    zero_points: object = None,
+    group_index: object = None,
+    s4_columns: int | None = None,
+    bytes_of: DType | None = None,
+    activation_bits: int | None = None,
+) -> Described:
+    common = c.Description(
+        struct_size=ctypes.sizeof(c.Description),
+        name=None if name is None else c.name(name),
+        layout=c.enumerator("layout", layout, c.LAYOUTS),
+        store_as=c.enumerator("store_as", store_as, c.DTYPES),
+        flags=flags,
+        activation_bits=c.integer("activation_bits", activation_bits or 0, 64),
+    )
+    whole = Source(data, scales, zero_points, group_index)
+    experts = split(whole)
+    described = [
+        describe(source, common, group_size, s4_columns, bytes_of) for source in experts or [whole]
+    ]
+    descriptions = (c.Description * len(described))(*(found for found, _ in described))
+    return Described(descriptions, len(experts), (common, described))
 
 
 def elements_in(size: int, dtype: DType) -> int:

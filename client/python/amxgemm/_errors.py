@@ -14,7 +14,7 @@ class UnsupportedError(Error):
 
 
 class NotFoundError(Error, LookupError):
-    """This user has no such weight on this daemon, or a damaged one."""
+    """This user has no such weight or model on this daemon, or a damaged one."""
 
 
 class ExistsError(Error):

@@ -18,12 +18,15 @@ DType = Literal[
 Layout = Literal["nk", "kn"]
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 Transport = Literal["socket", "ring"]
+Kind = Literal["weight", "tensor", "metadata"]
 
 DTYPES: dict[DType | None, int] = {name: i for i, name in enumerate((None, *get_args(DType)))}
 LAYOUTS = {name: i for i, name in enumerate(get_args(Layout))}
 ACTIVATIONS = {name: i for i, name in enumerate((None, *get_args(Activation)))}
 TRANSPORTS = {name: i for i, name in enumerate((None, *get_args(Transport)))}
-REPLACE, PUBLIC, TRANSIENT = 1, 2, 4
+KINDS = {name: i for i, name in enumerate(get_args(Kind), 1)}
+REPLACE, PUBLIC, TRANSIENT, EXTEND = 1, 2, 4, 8
+MAX_RANK = 8
 INTERLEAVED = 1
 
 # The types that may be given as plain bytes: the elements of a block, and its bytes.
@@ -81,6 +84,47 @@ class Info(ctypes.Structure):
     ]
 
 
+class ModelDescription(ctypes.Structure):
+    _fields_ = [
+        ("struct_size", c_size_t),
+        ("name", c_char_p),
+        ("prefix", c_char_p),
+        ("flags", c_uint32),
+        ("reserved", c_uint32),
+    ]
+
+
+class ModelInfo(ctypes.Structure):
+    _fields_ = [
+        ("struct_size", c_size_t),
+        ("name", c_char_p),
+        ("prefix", c_char_p),
+        ("version", c_uint64),
+        ("entries", c_int64),
+        ("bytes", c_uint64),
+        ("flags", c_uint32),
+        ("owner", c_uint32),
+    ]
+
+
+class Entry(ctypes.Structure):
+    _fields_ = [
+        ("struct_size", c_size_t),
+        ("name", c_char_p),
+        ("kind", c_int),
+        ("rank", c_int32),
+        ("shape", c_int64 * MAX_RANK),
+        ("type", c_char_p),
+        ("bytes", c_uint64),
+        ("weight", c_uint64),
+        ("layout", c_int),
+        ("reserved", c_uint32),
+    ]
+
+
+Visitor = ctypes.CFUNCTYPE(c_int, ctypes.POINTER(ModelInfo), c_void_p)
+
+
 class Route(ctypes.Structure):
     _fields_ = [
         ("struct_size", c_size_t),
@@ -122,6 +166,23 @@ lib.amxgemm_register_stack.argtypes = [c_void_p, c_void_p, c_size_t, c_void_p]
 lib.amxgemm_lookup.argtypes = [c_void_p, c_char_p, c_void_p]
 lib.amxgemm_unregister.argtypes = [c_void_p, c_uint64]
 lib.amxgemm_read_rows.argtypes = [c_void_p, c_uint64, c_void_p, c_size_t, c_void_p]
+lib.amxgemm_describe.argtypes = [c_void_p, c_uint64, c_void_p]
+lib.amxgemm_hash.argtypes = [c_void_p, c_void_p, c_size_t, c_void_p]
+lib.amxgemm_draft_begin.argtypes = [c_void_p, c_void_p, c_void_p]
+lib.amxgemm_draft_add_weight.argtypes = [c_void_p, c_void_p, c_size_t, c_void_p]
+lib.amxgemm_draft_add_held.argtypes = [c_void_p, c_void_p]
+lib.amxgemm_draft_add_bytes.argtypes = [c_void_p, c_void_p, c_void_p]
+lib.amxgemm_draft_publish.argtypes = [c_void_p, c_void_p]
+lib.amxgemm_draft_discard.argtypes = [c_void_p]
+lib.amxgemm_draft_discard.restype = None
+lib.amxgemm_model_drop.argtypes = [c_void_p, c_char_p]
+lib.amxgemm_model_list.argtypes = [c_void_p, Visitor, c_void_p]
+lib.amxgemm_model_open.argtypes = [c_void_p, c_char_p, c_uint64, c_void_p]
+lib.amxgemm_model_close.argtypes = [c_void_p]
+lib.amxgemm_model_close.restype = None
+lib.amxgemm_model_describe.argtypes = [c_void_p, c_void_p]
+lib.amxgemm_model_entry.argtypes = [c_void_p, c_int64, c_void_p]
+lib.amxgemm_model_read.argtypes = [c_void_p, c_char_p, c_uint64, c_size_t, c_void_p]
 lib.amxgemm_matmul.argtypes = [c_void_p, c_char_p]
 lib.amxgemm_submit.argtypes = [c_void_p, c_char_p, c_size_t, c_void_p]
 lib.amxgemm_wait.argtypes = [c_void_p, c_uint64, c_int]
@@ -156,3 +217,7 @@ def string(what: str, value: bytes) -> bytes:
     if b"\0" in value:
         raise InvalidError(f"{what} {value!r} contains a zero byte")
     return value
+
+
+def name(value: str) -> bytes:
+    return string("the name", value.encode())

@@ -111,7 +111,8 @@ def encode(op: Op) -> Encoded:
         mul_stride,
         0 if route is None else addressof(route),
     )
-    return Encoded(encoded, size, (op.a, op.out, op.bias, op.mul, op.a_scales, route, routed))
+    operands = weight, op.a, op.out, op.bias, op.mul, op.a_scales, route, routed
+    return Encoded(encoded, size, operands)
 
 
 def _check_like_product(what: str, found: Matrix, m: int, n: int) -> None:
