@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import shutil
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,51 +10,14 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from forking import FORK, start
+from forking import FORK, in_child, start
+from small_models import CONFIGS, SIZES, TOKENS, generate, language_model, perceptron, skeleton
 from torch import nn
 from torch.testing import assert_close
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM
 
 import amxgemm
 from amxgemm.torch import share, unshare
-
-torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
-
-TOKENS = torch.tensor([[5, 9, 99, 0, 31], [7, 7, 1, 64, 2]])
-SIZES = {"vocab_size": 100, "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
-GATED = SIZES | {"intermediate_size": 96, "num_key_value_heads": 2}
-CONFIGS = {
-    "llama": GATED | {"tie_word_embeddings": True},  # rotary buffers
-    "qwen2": GATED | {"tie_word_embeddings": False},  # biases, and a table of its own
-    "gemma3_text": GATED | {"head_dim": 16},  # a subclass of Embedding, tied
-    "gpt2": SIZES | {"bos_token_id": 0, "eos_token_id": 0},  # Conv1D and dropout
-}
-
-
-def language_model(kind="llama", seed=0):
-    torch.manual_seed(seed)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **CONFIGS[kind]))
-    with torch.no_grad():
-        for parameter in model.parameters():  # or norms and biases would be all alike
-            parameter += torch.randn_like(parameter) / 10
-    return model.eval()
-
-
-def skeleton(folder, **changes):
-    with torch.device("meta"):
-        return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder, **changes))
-
-
-def perceptron(seed=0, width=64):
-    torch.manual_seed(seed)
-    return nn.Sequential(nn.Linear(32, width), nn.LayerNorm(width), nn.Linear(width, 8, bias=False))
-
-
-def generate(model, prompt=TOKENS):
-    """The logits of each step, which show a difference that the tokens might hide."""
-    options = {"max_new_tokens": 6, "min_new_tokens": 6, "do_sample": False, "pad_token_id": 3}
-    output = model.generate(prompt, output_logits=True, return_dict_in_generate=True, **options)
-    return torch.stack(output.logits)
 
 
 @pytest.fixture
@@ -231,13 +195,13 @@ def test_a_name_holds_one_model(daemon, build, options, message):
     assert daemon.weights().keys() == before
 
 
-def test_unsharing_frees_the_name(daemon):
+def test_unsharing_frees_the_name_and_disturbs_nobody(daemon):
     model = share(perceptron(), "m")
+    before = model(torch.ones(32))
     unshare("m")
     assert daemon.list() == []
     share(perceptron(seed=1), "m")
-    with pytest.raises(amxgemm.NotFoundError):
-        model(torch.ones(32))
+    assert torch.equal(model(torch.ones(32)), before)
     with pytest.raises(amxgemm.NotFoundError, match="no model named 'other'"):
         unshare("other")
 
@@ -250,17 +214,21 @@ def test_a_model_that_is_refused_leaves_nothing_behind(daemon):
     assert daemon.list() == []
 
 
-def test_a_worker_that_fails_leaves_anothers_unfinished_model_alone(daemon, client, monkeypatch):
-    def refuse(*_):
-        raise amxgemm.BusyError("too many requests")
+def test_of_two_models_that_race_for_a_name_one_wins_whole():
+    barrier = FORK.Barrier(4)
 
-    share(perceptron(), "m")
-    client.unregister(client.lookup("m/.seal"))
-    before = daemon.weights().keys()
-    monkeypatch.setattr(amxgemm.torch._share, "_store", refuse)
-    with pytest.raises(amxgemm.BusyError):
-        share(perceptron(), "m")
-    assert daemon.weights().keys() == before
+    def worker(seed):
+        model = perceptron(seed)
+        barrier.wait()
+        try:
+            return share(model, "m")(torch.ones(32)).tolist()
+        except amxgemm.ExistsError:
+            return None
+
+    results = [result() for result in [start(worker, seed) for seed in (0, 1, 0, 1)]]
+    winner = int(results[0] is None)
+    assert results[1 - winner :: 2] == [None, None]
+    assert results[winner::2] == [share(perceptron(winner), "m")(torch.ones(32)).tolist()] * 2
 
 
 def test_a_model_without_values_is_known_by_its_origin(checkpoint):
@@ -268,16 +236,35 @@ def test_a_model_without_values_is_known_by_its_origin(checkpoint):
         share(skeleton(checkpoint), "other")
     with pytest.raises(amxgemm.ExistsError, match="config.rms_norm_eps"):
         share(skeleton(checkpoint, rms_norm_eps=0.5), "m")
-    for folder in checkpoint.with_name("b"), checkpoint:
-        language_model(seed=1).save_pretrained(folder)
-        with pytest.raises(amxgemm.ExistsError, match="model.safetensors is .* written at"):
+    for folder, difference in ("b", "_name_or_path"), ("a", "model.safetensors is .* written at"):
+        language_model(seed=1).save_pretrained(folder := checkpoint.with_name(folder))
+        with pytest.raises(amxgemm.ExistsError, match=difference):
             share(skeleton(folder), "m")
 
 
-def test_a_replaced_weight_is_noticed(client, checkpoint):
+def test_two_versions_are_never_mixed(client, checkpoint):
+    old, new = share(skeleton(checkpoint), "m"), language_model(seed=1)
+    before, expected = generate(old), generate(new)
     client.register(torch.ones(100, 64), "m/lm_head.weight", replace=True)
-    with pytest.raises(amxgemm.ExistsError, match="lm_head.weight is hashed to"):
-        share(skeleton(checkpoint), "m")
+    assert torch.equal(generate(old), before)
+    assert_close(generate(share(new, "m", replace=True)), expected, rtol=1e-4, atol=1e-4)
+    assert torch.equal(generate(old), before)
+    assert in_child(lambda: generate(old).tolist()) == before.tolist()
+    with pytest.raises(amxgemm.InvalidError, match="replace needs values"):
+        share(skeleton(checkpoint), "m", replace=True)
+
+
+@pytest.mark.parametrize("folder", ["a", "copy"])
+def test_workers_carry_on_once_the_same_model_is_shared_again(daemon, checkpoint, folder):
+    model = share(skeleton(checkpoint), "m")
+    before = generate(model)
+    shutil.copytree(checkpoint, checkpoint.with_name("copy"))
+    daemon.restart()
+    with pytest.raises(amxgemm.NotFoundError):
+        generate(model)
+    share(AutoModelForCausalLM.from_pretrained(checkpoint.with_name(folder)), "m")
+    assert torch.equal(generate(model), before)
+    assert in_child(lambda: generate(model).tolist()) == before.tolist()
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

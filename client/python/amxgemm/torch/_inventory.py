@@ -13,7 +13,7 @@ from ._layers import SharedWeight
 
 
 @dataclass
-class Entry:
+class Part:
     """One tensor, and every place that the model has it in."""
 
     tensor: torch.Tensor
@@ -21,6 +21,8 @@ class Entry:
     """The module and its attribute, by path."""
     layout: Layout | None = None
     """None if the tensor stays in each process."""
+    source: str | None = None
+    """The entry of the daemon's model that has its values, if one does."""
 
     @property
     def path(self) -> str:
@@ -29,6 +31,15 @@ class Entry:
     @property
     def is_multiplied(self) -> bool:
         return any(is_linear(module) for module, _ in self.places.values())
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether a checkpoint would have it."""
+        return any(
+            attribute in module._parameters
+            or attribute in module._buffers.keys() - module._non_persistent_buffers_set
+            for module, attribute in self.places.values()
+        )
 
     def describe(self) -> str:
         ties = "".join(f", tied to {path}" for path in sorted(self.places)[1:])
@@ -41,7 +52,7 @@ def is_linear(module: nn.Module) -> bool:
     return type(module) is nn.Linear or _is_conv1d(module)
 
 
-def take_inventory(model: nn.Module, exclude: Collection[str]) -> list[Entry]:
+def take_inventory(model: nn.Module, exclude: Collection[str]) -> list[Part]:
     modules = dict(model.named_modules(remove_duplicate=False))
     excluded: set[nn.Module] = set()
     for pattern in exclude:
@@ -50,7 +61,7 @@ def take_inventory(model: nn.Module, exclude: Collection[str]) -> list[Entry]:
             raise InvalidError(f"exclude has {pattern!r}, which matches no module of the model")
         excluded.update(inner for module in matches for inner in module.modules())
 
-    entries: dict[int, Entry] = {}
+    parts: dict[int, Part] = {}
     for prefix, module in modules.items():
         for attribute, tensor in _tensors_of(module):
             path = f"{prefix}.{attribute}".removeprefix(".")
@@ -58,16 +69,17 @@ def take_inventory(model: nn.Module, exclude: Collection[str]) -> list[Entry]:
                 raise InvalidError(f"the model is shared already: {path} is in the daemon")
             if not tensor.is_cpu and not tensor.is_meta:
                 raise InvalidError(f"{path} is on the device {tensor.device}, not the CPU")
-            entries.setdefault(id(tensor), Entry(tensor)).places[path] = module, attribute
+            parts.setdefault(id(tensor), Part(tensor)).places[path] = module, attribute
 
-    for entry in entries.values():
+    for part in parts.values():
+        part.source = part.path
         layouts = {
             None if module in excluded else _layout_of(module, attribute)
-            for module, attribute in entry.places.values()
+            for module, attribute in part.places.values()
         }
-        if len(layouts) == 1 and isinstance(entry.tensor, nn.Parameter) and entry.tensor.numel():
-            entry.layout = layouts.pop()
-    return list(entries.values())
+        if len(layouts) == 1 and isinstance(part.tensor, nn.Parameter) and part.tensor.numel():
+            part.layout = layouts.pop()
+    return list(parts.values())
 
 
 def _is_conv1d(module: nn.Module) -> bool:

@@ -129,7 +129,7 @@ class SharedLinear(nn.Module):
             dtype, dtype, 0, 0, 0, 0 if bias is None else bias.data_ptr(), 0, 0, 0,
         )
         # fmt: on
-        run(weight.local.client._connection(), op, m * n * k, (a, out, bias))
+        run(weight.local.client._connection_for(stored), op, m * n * k, (a, out, bias))
         return out
 
 

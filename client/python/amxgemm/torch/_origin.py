@@ -2,12 +2,26 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
 # Loading or generating sets these, and they do not make it another model.
 _INCIDENTAL = {"transformers_version", "architectures", "dtype", "torch_dtype", "use_cache"}
 _CHECKPOINT_SUFFIXES = {".safetensors", ".bin"}
+
+
+def is_from_transformers(module: nn.Module) -> bool:
+    """Told by name, so that transformers need not be installed."""
+    return any(kind.__name__ == "PreTrainedModel" for kind in type(module).__mro__)
+
+
+def settings_of(config: Any) -> dict[str, str]:
+    return {
+        f"config.{key}": json.dumps(value, sort_keys=True, default=str)
+        for key, value in config.to_dict().items()
+        if key not in _INCIDENTAL
+    }
 
 
 def origin_of(model: nn.Module) -> dict[str, str]:
@@ -17,15 +31,13 @@ def origin_of(model: nn.Module) -> dict[str, str]:
     if config is None or not hasattr(config, "name_or_path"):
         return origin
 
-    settings = {key: value for key, value in config.to_dict().items() if key not in _INCIDENTAL}
-    settings["_commit_hash"] = getattr(config, "_commit_hash", None)
+    origin |= settings_of(config)
+    origin["config._commit_hash"] = json.dumps(getattr(config, "_commit_hash", None))
     folder = Path(config.name_or_path)
     if config.name_or_path and folder.is_dir():
-        settings["_name_or_path"] = str(folder.resolve())
+        origin["config._name_or_path"] = json.dumps(str(folder.resolve()))
         for file in folder.iterdir():
             if file.suffix in _CHECKPOINT_SUFFIXES:
                 status = file.stat()
                 origin[file.name] = f"{status.st_size} bytes written at {status.st_mtime_ns} ns"
-    for key, value in settings.items():
-        origin[f"config.{key}"] = json.dumps(value, sort_keys=True, default=str)
     return origin

@@ -22,9 +22,3 @@ def from_bytes(data: NDArray[np.uint8], shape: Sequence[int], dtype: torch.dtype
     if not data.size:
         return torch.empty(shape, dtype=dtype, device="cpu")
     return torch.from_numpy(data).view(dtype).view(shape)
-
-
-def to_bytes(tensor: torch.Tensor) -> NDArray[np.uint8]:
-    if not tensor.numel():
-        return np.empty(0, np.uint8)
-    return np.asarray(tensor.detach().contiguous().view(-1).view(torch.uint8))
