@@ -14,6 +14,7 @@ typedef bool command_function(amxgemm_client *client, const struct options *opti
                               struct problem *problem);
 
 command_function command_status, command_list, command_plans;
+command_function command_models, command_show, command_ready;
 command_function command_drop, command_load, command_read, command_matmul;
 command_function command_metrics, command_top, command_doctor;
 

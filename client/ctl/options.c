@@ -4,26 +4,36 @@
 #include "client/lib/block_quantiser.h"
 #include "proto/dtype.h"
 #include "proto/scaling.h"
+#include "proto/wire.h"
 
 #include <errno.h>
 #include <getopt.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 const char options_help[] =
     "Usage: amxgemmctl [--socket PATH] COMMAND\n"
-    "Load, inspect and try the weights that amxgemmd holds, and watch it work.\n"
+    "Load, inspect and try the models that amxgemmd holds, and watch it work.\n"
     "\n"
     "  status [--json]          describe the daemon\n"
+    "  models [--json]          list the models\n"
+    "  show NAME [--json]       list a model's weights, other tensors and metadata\n"
+    "  ready [NAME...]          succeed only if the daemon answers, and has the models\n"
     "  list [--json]            list the weights\n"
     "  plans [--json]           show how each kind of job is computed, and why\n"
-    "  drop NAME...             drop weights, even if they are in use\n"
-    "    --id                   by their IDs instead; root may drop anyone's\n"
-    "  load FILE                register the matrices of a .safetensors, GGUF or .npy\n"
-    "                           file, a shard index or a model's folder\n"
-    "    --prefix P             put this before each name\n"
-    "    --layout nk|kn         nk: a row per output, as in Linear layers (default)\n"
+    "  drop NAME...             drop weights or models, even if they are in use\n"
+    "    --model NAME           a model, even if a weight has the same name\n"
+    "    --id                   by their IDs or versions; root may drop anyone's\n"
+    "  load FILE...             publish a model: its folder, a .safetensors or GGUF\n"
+    "                           file, a shard index, or any number of .npy files\n"
+    "    --name NAME            of the model (default: the prefix's, else the file's)\n"
+    "    --prefix P             put this before each weight's name (default: NAME/\n"
+    "                           with --name, else nothing)\n"
+    "    --variant V            take a folder's model.V.safetensors, such as fp16\n"
+    "    --layout nk|kn         nk: a row per output, as in Linear layers\n"
     "                           kn: a row per input, as in GPT-2 and NumPy's A @ W\n"
+    "                           (default: as config.json shows, else nk)\n"
     "    --store-as TYPE        convert to f32, bf16 or f16, or quantise to s8, s4,\n"
     "                           fp8, q4_k or q6_k\n"
     "    --group-size N         with s8, s4 or fp8: the inputs that share a scale, a\n"
@@ -35,8 +45,9 @@ const char options_help[] =
     "                           '!(GLOB)' matches all the others\n"
     "    --stack-experts        make one stack of experts.0.NAME, experts.1.NAME...\n"
     "    --public               for every user; takes root or the daemon's user\n"
-    "    --replace              swap the content of names that exist\n"
-    "  read NAME W.npy          write a weight's values as float32\n"
+    "    --replace              swap a model that exists for this one, in one step\n"
+    "  read NAME FILE           write a weight or a tensor as .npy, or metadata\n"
+    "    --model NAME           the model that it is in; its name then has no prefix\n"
     "  matmul NAME A.npy C.npy  multiply A by a weight, and write C\n"
     "    --output-type TYPE     f32 (default), f16, or s32 for an integer product's sums\n"
     "  metrics                  print the daemon's figures in Prometheus' text format\n"
@@ -74,6 +85,9 @@ enum option_bit {
     GROUP_SIZE = 1 << 24,
     STACK_EXPERTS = 1 << 25,
     ACTIVATION_BITS = 1 << 26,
+    NAME = 1 << 27,
+    VARIANT = 1 << 28,
+    MODEL = 1 << 29,
 };
 
 enum {
@@ -90,6 +104,9 @@ static const struct option known_options[] = {
     {"help", no_argument, NULL, HELP},
     {"socket", required_argument, NULL, SOCKET},
     {"json", no_argument, NULL, JSON},
+    {"name", required_argument, NULL, NAME},
+    {"variant", required_argument, NULL, VARIANT},
+    {"model", required_argument, NULL, MODEL},
     {"prefix", required_argument, NULL, PREFIX},
     {"layout", required_argument, NULL, LAYOUT},
     {"store-as", required_argument, NULL, STORE_AS},
@@ -121,14 +138,17 @@ static const struct command {
     } connection;
 } commands[] = {
     {"status", command_status, "no arguments", 0, 0, JSON, IS_CONNECTED},
+    {"models", command_models, "no arguments", 0, 0, JSON, IS_CONNECTED},
+    {"show", command_show, "one NAME", 1, 1, JSON, IS_CONNECTED},
+    {"ready", command_ready, "NAME...", 0, SIZE_MAX, 0, IS_CONNECTED},
     {"list", command_list, "no arguments", 0, 0, JSON, IS_CONNECTED},
     {"plans", command_plans, "no arguments", 0, 0, JSON, IS_CONNECTED},
-    {"drop", command_drop, "NAME...", 1, SIZE_MAX, ID, IS_CONNECTED},
-    {"load", command_load, "one FILE", 1, 1,
-     PREFIX | LAYOUT | STORE_AS | GROUP_SIZE | ACTIVATION_BITS | ONLY | STACK_EXPERTS | PUBLIC |
-         REPLACE,
+    {"drop", command_drop, "NAME...", 1, SIZE_MAX, ID | MODEL, IS_CONNECTED},
+    {"load", command_load, "FILE...", 1, SIZE_MAX,
+     NAME | VARIANT | PREFIX | LAYOUT | STORE_AS | GROUP_SIZE | ACTIVATION_BITS | ONLY |
+         STACK_EXPERTS | PUBLIC | REPLACE,
      IS_CONNECTED},
-    {"read", command_read, "NAME W.npy", 2, 2, 0, IS_CONNECTED},
+    {"read", command_read, "NAME FILE", 2, 2, MODEL, IS_CONNECTED},
     {"matmul", command_matmul, "NAME A.npy C.npy", 3, 3, OUTPUT_TYPE, IS_CONNECTED},
     {"metrics", command_metrics, "no arguments", 0, 0, PER_WEIGHT | OUTPUT, IS_CONNECTED},
     {"top", command_top, "no arguments", 0, 0, INTERVAL | COUNT, CONNECTS_ITSELF},
@@ -227,6 +247,18 @@ static bool take_option(struct options *options, enum option_bit option, const c
     case PREFIX:
         options->prefix = value;
         break;
+    case NAME:
+        options->name = value;
+        return (value[0] && strlen(value) < WIRE_MAX_NAME_BYTES) ||
+               PROBLEM(problem, "--name needs 1 to %d bytes", WIRE_MAX_NAME_BYTES - 1);
+    case VARIANT:
+        options->variant = value;
+        return (value[0] && !strchr(value, '/')) ||
+               PROBLEM(problem, "--variant \"%s\" is not a part of a file's name, such as fp16",
+                       value);
+    case MODEL:
+        append(&options->models, value);
+        break;
     case ONLY:
         append(&options->only, value);
         break;
@@ -307,13 +339,16 @@ static bool take_command(struct options *options, int given, struct problem *pro
         command++;
     if (!command->name)
         return PROBLEM(problem, "\"%s\" is not a command", operands->items[0]);
+    options->command_word = operands->items[0];
     operands->count--;
     memmove(operands->items, operands->items + 1, operands->count * sizeof *operands->items);
 
     for (const struct option *option = known_options; option->name; option++)
         if (option->val & given & ~(command->options | SOCKET))
             return PROBLEM(problem, "--%s is not an option of %s", option->name, command->name);
-    if (operands->count < command->fewest_operands || operands->count > command->most_operands)
+    const size_t models = command->run == command_drop ? options->models.count : 0;
+    if (operands->count + models < command->fewest_operands ||
+        operands->count > command->most_operands)
         return PROBLEM(problem, "%s takes %s, but was given %zu", command->name, command->operands,
                        operands->count);
     if (options->has_group_size && !options_make_groups(options))
@@ -321,6 +356,12 @@ static bool take_command(struct options *options, int given, struct problem *pro
     if (options->activation_bits && number_is_floating(options->store_as))
         return PROBLEM(problem, "--activation-bits is for quantised weights, not for %s",
                        dtype_name(options->store_as));
+    if (options->name && !(given & PREFIX)) {
+        char *prefix;
+        if (asprintf(&prefix, "%s/", options->name) < 0)
+            return OUT_OF_MEMORY(problem);
+        options->prefix = options->made_prefix = prefix;
+    }
     options->command = command->run;
     options->connects_itself = command->connection == CONNECTS_ITSELF;
     return true;
@@ -331,11 +372,13 @@ bool options_parse(struct options *options, int argc, char **argv, struct proble
     *options = (struct options){
         .operands.items = calloc(argc, sizeof(char *)),
         .only.items = calloc(argc, sizeof(char *)),
+        .models.items = calloc(argc, sizeof(char *)),
+        .arguments = argv + 1,
         .prefix = "",
         .output_type = AMXGEMM_F32,
         .interval_ms = MS_PER_SECOND,
     };
-    if (!options->operands.items || !options->only.items)
+    if (!options->operands.items || !options->only.items || !options->models.items)
         return OUT_OF_MEMORY(problem);
     int given = 0;
     return take_arguments(options, argc, argv, &given, problem) &&
@@ -346,4 +389,6 @@ void options_destroy(struct options *options)
 {
     free(options->operands.items);
     free(options->only.items);
+    free(options->models.items);
+    free(options->made_prefix);
 }

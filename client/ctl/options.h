@@ -12,15 +12,20 @@ struct words {
 /* The strings are those of argv. */
 struct options {
     command_function *command;
-    struct words operands; /* as many as the command takes */
-    const char *socket;    /* NULL: as the library chooses */
+    const char *command_word;
+    char *const *arguments; /* all but the program's name; they end with NULL */
+    struct words operands;  /* as many as the command takes */
+    const char *socket;     /* NULL: as the library chooses */
     bool help, version, connects_itself;
     bool json, by_id, per_weight;
+    struct words models;
 
     /* Of load. */
     bool is_public, replace, stack_experts;
     bool has_layout, has_group_size; /* the latter only if the options make groups */
+    const char *name, *variant;      /* each may be NULL */
     const char *prefix;
+    char *made_prefix; /* from the name; owned */
     struct words only;
     amxgemm_layout layout;
     amxgemm_dtype store_as; /* 0: as in the file */

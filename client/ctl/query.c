@@ -56,6 +56,27 @@ json_t *query_pages(amxgemm_client *client, enum wire_type type, const char *nam
     return all;
 }
 
+json_t *query_models(amxgemm_client *client, struct problem *problem)
+{
+    return query_pages(client, WIRE_MODELS, "models", problem);
+}
+
+json_t *query_distinct_contents(const json_t *weights)
+{
+    json_t *distinct = json_array();
+    json_t *seen = json_object();
+    size_t index;
+    json_t *weight;
+    json_array_foreach (weights, index, weight) {
+        const char *content = text_field(weight, "content", text_field(weight, "id", ""));
+        if (!json_object_get(seen, content))
+            json_array_append(distinct, weight);
+        json_object_set_new(seen, content, json_true());
+    }
+    json_decref(seen);
+    return distinct;
+}
+
 /* In ASCII, jansson escapes every control character but one. */
 static bool print_json(const json_t *document, struct problem *problem)
 {

@@ -9,10 +9,14 @@
 
 json_t *query_status(amxgemm_client *client, struct problem *problem);
 json_t *query_metrics(amxgemm_client *client, struct problem *problem);
+json_t *query_models(amxgemm_client *client, struct problem *problem);
 
 /* Joins the arrays called `name` from all the pages of a report. */
 json_t *query_pages(amxgemm_client *client, enum wire_type type, const char *name,
                     struct problem *problem);
+
+/* Of a list of weights, the first with each content. */
+json_t *query_distinct_contents(const json_t *weights);
 
 /* Prints a report as JSON if the options say so, else with `print`, and releases it. */
 bool query_show(json_t *report, void (*print)(json_t *report), const struct options *options,

@@ -29,7 +29,7 @@ names=()
 if [ -n "$model" ]; then
     [[ $model != \~/* ]] || model=~/${model#*/} # no shell has expanded make's MODEL=~/file
     "$build/amxgemmctl" load "$model"
-    mapfile -t names < <("$build/amxgemmctl" list --json | jq -r '.[].name')
+    mapfile -t names < <("$build/amxgemmctl" list --json | jq -r '.[] | select(.experts == 0).name')
 fi
 
 echo

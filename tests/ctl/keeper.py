@@ -5,13 +5,12 @@ import os
 import select
 import socket
 import threading
-import time
 
 FIRST_DESCRIPTOR = 3
 SEALS = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
 SEAL_FUTURE_WRITE = 0x10
 PAYLOAD_OFFSET = 1152
-LONGEST_SLOT_NAME = 3
+DTYPE_OFFSET, U8 = 80, 5  # the type of a model's table, and of other plain bytes
 
 
 def sealed(data):
@@ -19,6 +18,16 @@ def sealed(data):
     os.write(descriptor, data)
     fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, SEALS | SEAL_FUTURE_WRITE)
     return descriptor
+
+
+def copy(descriptor, damage):
+    """Damages only weights, which are sealed and longer than their labels."""
+    if damage and os.fstat(descriptor).st_size > PAYLOAD_OFFSET:
+        data = bytearray(os.pread(descriptor, 1 << 20, 0))
+        if fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & SEAL_FUTURE_WRITE:
+            data[PAYLOAD_OFFSET] ^= data[DTYPE_OFFSET] != U8
+            return sealed(data)
+    return os.dup(descriptor)
 
 
 class Keeper:
@@ -63,28 +72,22 @@ class Keeper:
         return True
 
     def restart(self, damage=False):
+        self.service.crash()
         self.collect()
         with self.lock:
-            weights = {
-                name: bytearray(os.pread(descriptor, 1 << 20, 0))
-                for name, descriptor in self.kept.items()
-                if len(name) <= LONGEST_SLOT_NAME
-            }
-        for data in weights.values():
-            data[PAYLOAD_OFFSET] ^= damage
-        descriptors = [sealed(data) for data in weights.values()]
+            kept = {name: copy(descriptor, damage) for name, descriptor in self.kept.items()}
+        descriptors = list(kept.values())
         moves = (f"{to}<&{source}" for to, source in enumerate(descriptors, FIRST_DESCRIPTOR))
         script = f'LISTEN_PID=$$ exec "$@" {" ".join(moves)}'
         environment = {"NOTIFY_SOCKET": self.inbox.getsockname()}
         if descriptors:
             environment |= {
                 "LISTEN_FDS": str(len(descriptors)),
-                "LISTEN_FDNAMES": ":".join(weights),
+                "LISTEN_FDNAMES": ":".join(kept),
             }
         self.service.restart(
             ["bash", "-c", script, "-"], env=os.environ | environment, pass_fds=descriptors
         )
         for descriptor in descriptors:
             os.close(descriptor)
-        while self.service.status()["unchecked_weights"] > 0:
-            time.sleep(0.01)
+        self.service.await_checks()

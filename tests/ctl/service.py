@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,18 @@ class Control:
 
     def weights(self, **options):
         return {weight["name"]: weight for weight in self.list(**options)}
+
+    def models(self, **options):
+        models = json.loads(self.run("models", "--json", **options).stdout)
+        return {model["name"]: model for model in models}
+
+    def entries(self, model):
+        entries = json.loads(self.run("show", "--json", "--", model).stdout)["entries"]
+        return {entry["name"]: entry for entry in entries}
+
+    def await_checks(self):
+        while self.status()["unchecked_weights"] > 0:
+            time.sleep(0.01)
 
     def load_array(self, name, array, *options):
         path = self.folder / f"{name}.npy"

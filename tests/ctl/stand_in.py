@@ -8,7 +8,7 @@ import threading
 from dataclasses import dataclass, field
 
 from service import Control
-from wire import CLIENTS, DONE, HEADER, HELLO, LIST, METRICS, OK, STATUS, UNSUPPORTED
+from wire import CLIENTS, DONE, HEADER, HELLO, LIST, METRICS, MODELS, OK, STATUS, UNSUPPORTED
 
 PAGE_ITEMS = 7
 
@@ -37,6 +37,7 @@ class Moment:
     metrics: dict = field(default_factory=dict)
     clients: list = field(default_factory=list)
     weights: list = field(default_factory=list)
+    models: list = field(default_factory=list)
 
 
 def page(name, items, body):
@@ -80,6 +81,8 @@ class StandIn(Control):
             return self.real_status | moment.status
         if kind == LIST:
             return page("weights", moment.weights, body)
+        if kind == MODELS:
+            return page("models", moment.models, body)
         if kind == CLIENTS:
             return page("clients", moment.clients, body)
         return moment.metrics if kind == METRICS else None

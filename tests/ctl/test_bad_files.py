@@ -65,8 +65,12 @@ CASES = {
     "npy version": (NPY.replace(b"NUMPY\1", b"NUMPY\4"), "version 4"),
     "npy syntax": (NPY.replace(b"(4, 4)", b"(4; 4)"), 'malformed at "; 4)'),
     "npy without order": (NPY.replace(b"'fortran_order': False,", b" " * 23), "needs descr"),
-    "npy vector": (written_by(np.save, np.ones(3)), "because it is 1-D"),
-    "npy of int64": (written_by(np.save, matrix(2, 2, np.int64)), "int64 cannot be stored"),
+    "npy of text": (written_by(np.save, np.array(["a"])), "<U1 cannot be stored"),
+    "npy of nine dimensions": (written_by(np.save, np.ones([1] * 9)), "the limit is 8"),
+    "npy of complex": (
+        written_by(np.save, matrix(2, 2, np.complex64)),
+        "complex64 cannot be stored",
+    ),
     "npy of objects": (written_by(np.save, matrix(2, 2, object)), "pickle"),
     "npy of records": (written_by(np.save, np.zeros((2, 2), "f4,i4")), "structured array"),
 }

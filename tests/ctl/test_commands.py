@@ -27,6 +27,9 @@ def test_the_version_needs_no_daemon_and_is_the_daemons(lone_ctl, empty_ctl):
         ("status --prefix p", "--prefix is not an option of status"),
         ("list extra", "list takes no arguments"),
         ("drop", "drop takes NAME..."),
+        ("show", "show takes one NAME"),
+        ("load f --name=", "--name needs 1 to"),
+        ("load f --variant=../x", "is not a part of a file's name"),
         ("load f --layout", "--layout needs a value"),
         ("load f --layout mn", '"mn" is neither nk nor kn'),
         ("load f --store-as f33", '"f33" is not a type'),
@@ -75,7 +78,7 @@ def test_status_and_list_describe_a_weight(ctl):
     entry, status = ctl.weights()["w"], ctl.status()
     assert (entry["n"], entry["k"], entry["dtype"]) == (512, 768, "f32")
     assert (status["weights"], status["threads"], status["clients"]) == (1, 1, 1)
-    assert status["packed_bytes"] == entry["packed_bytes"]
+    assert status["packed_bytes"] == entry["packed_bytes"] + 4096  # the model's table
 
     assert re.search(r"^packed_bytes +1.5 MiB$", ctl.run("status").stdout, re.MULTILINE)
     heading, row, total = ctl.run("list").stdout.splitlines()
@@ -122,7 +125,7 @@ def test_list_shows_a_group_size_under_its_heading(stand_in):
 def test_list_follows_every_page(ctl, tmp_path):
     names = [f"{i}{'x' * 900}" for i in range(50)]
     ctl.run("load", save(tmp_path / "model", {name: matrix(1, 1) for name in names}))
-    assert list(ctl.weights()) == names
+    assert list(ctl.weights()) == sorted(names)
     assert len(ctl.run("list").stdout.splitlines()) == len(names) + 2
 
 
@@ -130,7 +133,9 @@ def test_names_cannot_act_on_the_terminal(ctl, tmp_path):
     name = "é\x1b[2J\x9b\x7f\n\u202e"
     escaped = r"é\x1b[2J\xc2\x9b\x7f\x0a\xe2\x80\xae"
     model = save(tmp_path / "model", {name: matrix(2, 2), name + "bias": matrix(1, 2)[0]})
-    assert f"skipped {escaped}bias" in ctl.run("load", model).stdout
+    assert escaped in ctl.run("load", model, "--name", name, "--prefix=").stdout
+    assert f"{escaped}bias" in ctl.run("show", name).stdout
+    assert escaped in ctl.run("models").stdout
     assert escaped in ctl.run("list").stdout
     assert escaped in ctl.fail("drop", name + "?")
     assert r"\x9b\xff" in ctl.fail("load", b"\x9b\xff", cwd=tmp_path)

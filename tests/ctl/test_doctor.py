@@ -99,7 +99,9 @@ def test_a_healthy_daemon_gets_only_oks(stand_in):
             "huge pages",
             "NUMA",
             "restarts",
+            "state",
             "weights",
+            "models",
             "memory",
             "memory",
             "memory",
@@ -283,6 +285,31 @@ def test_loading_again_cures_real_damage(ctl, keeper):
     assert examine(ctl, "weights")[0] == "problem"
     ctl.load_array("w", matrix(2, 2))
     assert examine(ctl, "weights")[0] == "note"
+
+
+@pytest.mark.parametrize(
+    ("status", "verdict", "words"),
+    [
+        ({"state_bytes": GIB}, "ok", "/state holds 1.0 GiB"),
+        ({"unsaved_weights": 2}, "note", "2 weights are not on disk"),
+        ({"state_errors": 1, "state_error": "No space left"}, "note", "No space left"),
+        ({"state_errors": 1, "unsaved_weights": 1}, "problem", "make room"),
+        ({"unloaded_weights": 3}, "problem", "3 of its weights cannot be served"),
+    ],
+)
+def test_the_state_folder_is_judged_by_what_it_lacks(stand_in, status, verdict, words):
+    stand_in.play(Moment(HEALTHY | {"keeping": False, "state_dir": "/state"} | status))
+    found, text = examine(stand_in, "state")
+    assert found == verdict
+    assert words in text
+    assert examine(stand_in, "restarts")[0] == "ok"
+
+
+def test_versions_that_clients_keep_are_noted(stand_in):
+    stand_in.play(Moment(models=[{"name": "m", "version": None, "older_versions": 2}]))
+    verdict, text = examine(stand_in, "models")
+    assert verdict == "note"
+    assert '2 earlier versions of "m"' in text
 
 
 def test_a_daemon_that_gives_no_report_is_a_problem(stand_in):

@@ -94,12 +94,26 @@ def test_an_index_that_is_not_json_says_what_it_is(empty_ctl, model, text, messa
 
 
 def test_a_tensor_in_two_files_is_ambiguous(empty_ctl, tmp_path):
-    save(tmp_path / "model.safetensors", TENSORS)
-    save(tmp_path / "model.old.safetensors", TENSORS)
+    save(tmp_path / "new.safetensors", TENSORS)
+    save(tmp_path / "old.safetensors", TENSORS)
     assert 'hold tensor "a"; load one of the files' in empty_ctl.fail("load", tmp_path)
 
 
+def test_shards_may_repeat_a_buffer_but_not_disagree_on_it(ctl, tmp_path):
+    save(tmp_path / FIRST, {"a": TENSORS["a"], "buffer": TENSORS["a"][0]})
+    save(tmp_path / SECOND, {"b": TENSORS["b"], "buffer": TENSORS["b"][0]})
+    assert 'hold tensor "buffer"' in ctl.fail("load", tmp_path)
+    save(tmp_path / SECOND, {"b": TENSORS["b"], "buffer": TENSORS["a"][0]})
+    assert "2 weights, 1 other tensor" in ctl.run("load", tmp_path).stdout
+
+
+def test_shards_loaded_one_by_one_make_one_model(ctl, model):
+    for shard in (FIRST, SECOND):
+        ctl.run("load", model / shard)
+    assert list(ctl.entries("model")) == sorted(TENSORS)
+
+
 def test_a_folder_without_safetensors_says_what_it_has(empty_ctl, tmp_path):
-    assert "has no .safetensors or .gguf file" in empty_ctl.fail("load", tmp_path)
+    assert "has no .safetensors, .gguf or .npy file" in empty_ctl.fail("load", tmp_path)
     (tmp_path / "pytorch_model.bin").write_bytes(b"\x80\2\x8a\n")
     assert "pytorch_model.bin: this is a pickle" in empty_ctl.fail("load", tmp_path)

@@ -1,5 +1,7 @@
 """What the gguf package saves comes back from the daemon with the values that it reads itself."""
 
+import json
+
 import gguf
 import numpy as np
 import pytest
@@ -37,7 +39,7 @@ def test_each_type_keeps_its_values_and_loads_once(ctl, tmp_path, type_name):
     }
     model = save_gguf(tmp_path / "model.gguf", tensors)
     ctl.run("load", model)
-    assert "4 already there" in ctl.run("load", model).stdout
+    assert "all already there" in ctl.run("load", model).stdout
     assert ctl.status()["packings"] == 4
 
     weights = ctl.weights()
@@ -91,25 +93,40 @@ def test_other_types_fail_the_load_unless_they_are_left_out(ctl, tmp_path):
         error = ctl.fail("load", model, "--only=w", "--only", name)
         assert f'cannot load "{name}" ({tensor.type.name}): ' in error
     assert ctl.status()["packings"] == 0
-    lines = ctl.run("load", model, "--only=!(*.weight)").stdout.splitlines()
-    assert lines == [
-        "skipped norm: it is 1-D, not 2-D",
-        "loaded 1 weight (4.0 KiB), skipped 1 tensor",
-    ]
+    ctl.run("load", model, "--only=!(*.weight)", "--name=m", "--prefix=")
+    assert list(ctl.entries("m")) == ["gguf.json", "norm", "w"]
     assert_array_equal(ctl.read("w"), W)
 
 
-def test_metadata_of_every_type_is_passed_over(ctl, tmp_path):
+def test_metadata_of_every_type_becomes_json(ctl, tmp_path):
     def add_metadata(writer):
         for kind in set(GGUFValueType) - {GGUFValueType.STRING, GGUFValueType.ARRAY}:
             writer.add_key_value(f"one.{kind.name}", 1, kind)
             writer.add_key_value(f"many.{kind.name}", [1, 0, 1], GGUFValueType.ARRAY, kind)
         writer.add_token_list([b"", b"\0", b"\xff", "é".encode()] * 5000)
         writer.add_array("nested", [[["a"], ["b", "c"]], [[1.5]], [1, 2]])
+        writer.add_int16("negative", -2)
+        writer.add_uint64("great", 2**64 - 1)
+        writer.add_array("odd", [np.nan, -np.inf, 0.1])
         writer.add_string("general.alignment.note", "not the alignment")
 
     ctl.run("load", save_gguf(tmp_path / "model.gguf", {"w": W}, add_metadata))
     assert_array_equal(ctl.read("w"), W)
+    keys = json.loads(ctl.run("read", "gguf.json", "/dev/stdout").stdout)
+    assert keys["general.architecture"] == "llama"
+    assert [value for key, value in keys.items() if key.startswith("many.")] == [[1, 0, 1]] * 11
+    assert keys["one.BOOL"] is True
+    assert keys["tokenizer.ggml.tokens"] == ["", "\0", {"bytes": [255]}, "é"] * 5000
+    assert keys["nested"] == [[["a"], ["b", "c"]], [[1.5]], [1, 2]]
+    assert (keys["negative"], keys["great"]) == (-2, str(2**64 - 1))
+    assert keys["odd"] == ["NaN", "-Infinity", float(np.float32(0.1))]
+
+
+def test_a_quantised_tensor_that_is_no_matrix_keeps_its_blocks(ctl, tmp_path):
+    tensor = Encoded.random("Q8_0", (2, 2, 3, 32))
+    ctl.run("load", save_gguf(tmp_path / "m.gguf", {"conv": tensor}))
+    assert ctl.entries("m")["conv"]["type"] == "Q8_0"
+    assert_array_equal(ctl.read("conv"), tensor.values)
 
 
 @pytest.mark.parametrize("alignment", [1, 8, 64, 4096])

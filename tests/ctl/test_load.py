@@ -1,10 +1,8 @@
-"""What load registers, and what it leaves behind when it fails."""
+"""What load makes of a file, and what it says."""
 
 import contextlib
 import os
-import signal
 import struct
-import termios
 import time
 from pathlib import Path
 
@@ -51,7 +49,7 @@ def test_float64_is_rounded_and_says_so(ctl):
     assert_array_equal(ctl.read("w"), w.astype(np.float32))
 
 
-def test_matrices_load_and_the_rest_are_listed_as_skipped(ctl, tmp_path):
+def test_matrices_become_weights_and_the_rest_tensors(ctl, tmp_path):
     w = matrix(5, 3)
     tensors = {
         "s8": w.astype(np.int8),
@@ -64,16 +62,9 @@ def test_matrices_load_and_the_rest_are_listed_as_skipped(ctl, tmp_path):
         "ids": w.astype(np.int64),
     }
     result = ctl.run("load", save(tmp_path / "model.safetensors", tensors))
-    assert result.stdout.splitlines() == [
-        "skipped scalar: it is 0-D, not 2-D",
-        "skipped bias: it is 1-D, not 2-D",
-        "skipped cube: it is 3-D, not 2-D",
-        "skipped empty: it is empty (0 x 3)",
-        "skipped ids: it is I64 indexes or a mask",
-        "loaded 3 weights (12.0 KiB), skipped 5 tensors",
-    ]
+    assert result.stdout == f'loaded 3 weights, 5 other tensors (12.2 KiB) as "{tmp_path.name}"\n'
     assert result.stderr == ""
-    assert [weight["dtype"] for weight in ctl.weights().values()] == ["s8", "f32", "bf16"]
+    assert {n: w["dtype"] for n, w in ctl.weights().items()} == {n: n for n in list(tensors)[:3]}
     assert_array_equal(ctl.read("f32"), w)
     assert_array_equal(ctl.read("bf16"), w)
     assert_array_equal(ctl.read("s8"), w)
@@ -103,77 +94,24 @@ def test_only_matches_the_names_in_the_file(ctl, tmp_path):
     )
     assert ctl.weights() == {}
     ctl.run("load", model, "--prefix=m.", "--only=*.q", "--only=c")
-    assert list(ctl.weights()) == ["m.a.q", "m.b.q", "m.c"]
+    assert sorted(ctl.weights()) == ["m.a.q", "m.b.q", "m.c"]
 
 
 def test_the_summary_gives_the_stored_size(ctl, tmp_path):
     model = save(tmp_path / "model", {"w": to_bf16(matrix(512, 512))})
-    assert ctl.run("load", model, "--store-as=f32").stdout == "loaded 1 weight (1.0 MiB)\n"
+    assert ctl.run("load", model, "--store-as=f32").stdout.startswith("loaded 1 weight (1.0 MiB)")
 
 
 def test_loading_twice_changes_nothing(ctl):
     ctl.load_array("w", matrix(4, 4))
     before = ctl.weights()
-    assert "1 already there" in ctl.load_array("w", matrix(4, 4)).stdout
+    assert "all already there" in ctl.load_array("w", matrix(4, 4)).stdout
     assert ctl.weights() == before
     assert ctl.status()["packings"] == 1
 
 
-@pytest.mark.parametrize(
-    ("last", "message"),
-    [
-        ({"taken": matrix(2, 2, seed=1)}, "already holds other content"),
-        ({"big": matrix(600, 600)}, "raise --memory-limit"),
-        ({"huge": np.array([[1e300]])}, "1e+300 is too large for f32"),
-    ],
-)
-def test_a_failed_load_undoes_only_its_own_work(small_ctl, tmp_path, last, message):
-    small_ctl.run("load", save(tmp_path / "old", {"kept": matrix(3, 3), "taken": matrix(2, 2)}))
-    before = small_ctl.weights()
-    model = save(tmp_path / "new", {"kept": matrix(3, 3), "added": matrix(4, 4), **last})
-    error = small_ctl.fail("load", model)
-    assert message in error
-    assert "dropped the 1 weight" in error
-    assert small_ctl.weights() == before
-
-
-@contextlib.contextmanager
-def stalled_load(ctl, model):
-    """A load that waits in its first progress line, on a terminal stopped as by Ctrl-S."""
-    master, slave = os.openpty()
-    termios.tcflow(slave, termios.TCOOFF)
-    process = ctl.start(
-        "load", model, stderr=slave, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    )
-    try:
-        status = Path(f"/proc/{process.pid}/status")
-        while process.poll() is None and not blocks_sigterm(status.read_text()):
-            time.sleep(0.001)
-        yield process, lambda: termios.tcflow(slave, termios.TCOON)
-    finally:
-        process.kill()
-        os.close(slave)
-        os.close(master)
-
-
-def blocks_sigterm(status):
-    return int(status.split("SigBlk:")[1].split()[0], 16) >> (signal.SIGTERM - 1) & 1
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_load_undoes_its_work(ctl, tmp_path, number):
-    ctl.load_array("kept", matrix(2, 2))
-    model = save(tmp_path / "model", {name: matrix(2, 2) for name in ["a", "kept", "b"]})
-    with stalled_load(ctl, model) as (process, resume):
-        process.send_signal(number)
-        resume()
-        ctl.finish(process, status=1)
-    assert ctl.status()["packings"] == 2
-    assert list(ctl.weights()) == ["kept"]
-
-
 def test_progress_shows_on_a_terminal_and_is_wiped(ctl, tmp_path):
-    model = save(tmp_path / "model", {name: matrix(16, 16) for name in "ab"})
+    model = save(tmp_path / "model", {name: matrix(16, 16, seed=ord(name)) for name in "ab"})
     master, slave = os.openpty()
     result = ctl.run("load", model, stderr=slave)
     os.close(slave)
@@ -183,11 +121,11 @@ def test_progress_shows_on_a_terminal_and_is_wiped(ctl, tmp_path):
             shown += chunk
     os.close(master)
     assert [line.strip() for line in shown.decode().split("\r") if line] == [
-        "0%  0/2 weights, 0 B of 2.0 KiB",
-        "50%  1/2 weights, 1.0 KiB of 2.0 KiB",
+        "0%  0/2 tensors, 0 B of 2.0 KiB",
+        "50%  1/2 tensors, 1.0 KiB of 2.0 KiB",
         "",
     ]
-    assert result.stdout == "loaded 2 weights (8.0 KiB)\n"
+    assert result.stdout == 'loaded 2 weights (8.0 KiB) as "model"\n'
 
 
 def test_a_load_does_not_keep_the_file_in_memory(ctl, tmp_path):
@@ -218,11 +156,11 @@ def test_metadata_may_hold_any_character(ctl, tmp_path):
 
 
 def test_replace_swaps_what_differs_and_keeps_the_ids(ctl, tmp_path):
-    ctl.run("load", save(tmp_path / "old", {"same": matrix(2, 2), "changed": matrix(2, 2)}))
+    ctl.run("load", save(tmp_path / "m", {"same": matrix(2, 2), "changed": matrix(2, 2, seed=2)}))
     before = ctl.weights()
-    new = {"same": matrix(2, 2), "changed": matrix(2, 2, seed=1), "added": matrix(2, 2)}
-    summary = ctl.run("load", "--replace", save(tmp_path / "new", new)).stdout
-    assert summary == "loaded 3 weights (12.0 KiB), 1 replaced, 1 already there\n"
+    new = {"same": matrix(2, 2), "changed": matrix(2, 2, seed=1), "added": matrix(3, 3)}
+    summary = ctl.run("load", "--replace", save(tmp_path / "m", new)).stdout
+    assert summary == 'loaded 3 weights (12.0 KiB) into "m", 4.0 KiB already there\n'
     assert ctl.weights()["changed"]["id"] == before["changed"]["id"]
     assert_array_equal(ctl.read("changed"), new["changed"])
 
@@ -237,19 +175,9 @@ def test_replace_hides_a_public_weight_unless_it_is_public_too(ctl):
     ctl.run("drop", "w")
     assert_array_equal(ctl.read("w"), old)
 
-    assert "1 replaced" in ctl.load_array("w", new, "--replace", "--public").stdout
+    assert 'into "w"' in ctl.load_array("w", new, "--replace", "--public").stdout
     assert [weight["id"] for weight in ctl.list()] == [public["id"]]
     assert_array_equal(ctl.read("w"), new)
-
-
-def test_a_failed_load_says_what_it_has_replaced(ctl, tmp_path):
-    ctl.run("load", save(tmp_path / "old", {"a": matrix(2, 2), "b": matrix(2, 2)}))
-    new = {"a": matrix(2, 2, seed=1), "added": matrix(2, 2), "b": matrix(3, 3)}
-    error = ctl.fail("load", "--replace", save(tmp_path / "new", new))
-    assert "dropped the 1 weight" in error
-    assert "replaced 1 weight, which cannot be undone" in error
-    assert list(ctl.weights()) == ["a", "b"]
-    assert_array_equal(ctl.read("a"), new["a"])
 
 
 def test_everyone_sees_a_public_weight_but_few_may_load_one(ctl):
@@ -265,5 +193,5 @@ def test_a_failed_load_leaves_a_public_weight_that_a_private_one_hides(ctl, tmp_
     ctl.load_array("w", matrix(2, 2), "--public")
     before = ctl.list()
     new = {"w": matrix(2, 2), "added": matrix(2, 2), "huge": np.array([[1e300]])}
-    assert "dropped the 1 weight" in ctl.fail("load", "--public", save(tmp_path / "new", new))
+    assert "Nothing was changed" in ctl.fail("load", "--public", save(tmp_path / "new", new))
     assert ctl.list() == before

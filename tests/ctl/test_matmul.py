@@ -98,7 +98,7 @@ def test_a_float64_a_is_rounded_and_says_so(ctl, folder):
             f"has k {K}; A fits its n, so drop it and load it with the other --layout",
         ),
         ("w", matrix(2, K)[None], "A is 3-D"),
-        ("w", matrix(2, K, np.int64), "A has type int64"),
+        ("w", matrix(2, K, np.complex64), "A has type complex64"),
         ("w", matrix(2, K, np.int8), "s8 is not supported with a weight of f32"),
         ("x", matrix(2, K), 'no weight is named "x"'),
     ],

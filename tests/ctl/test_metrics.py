@@ -81,7 +81,7 @@ def test_work_and_errors_are_counted(ctl, transport):
     before = scrape(ctl)
     for rows in (1, 5):
         ctl.matmul("w", matrix(rows, 8))
-    ctl.fail("drop", "missing")
+    ctl.fail("ready", "missing")
     after = scrape(ctl, "--per-weight")
 
     def growth(name, /, **labels):

@@ -20,11 +20,14 @@ NAMES = {
     "\u2028\u2029": r"\xe2\x80\xa8\xe2\x80\xa9",
     "权重🙂e\u0301": "权重🙂e\u0301",
 }
+NAMES = dict(sorted(NAMES.items()))  # as a model has them
 
 
 @pytest.fixture
 def loaded(ctl, tmp_path):
-    ctl.run("load", save(tmp_path / "model", {name: matrix(1, 1) for name in NAMES}))
+    ctl.run(
+        "load", save(tmp_path / "model", {name: matrix(1, i) for i, name in enumerate(NAMES, 1)})
+    )
     return ctl
 
 

@@ -168,7 +168,7 @@ def test_scales_may_be_in_another_shard(ctl, tmp_path):
         for number, item in enumerate(layer.named("up.").items(), 1)
     ]
     assert "its scales are missing" in ctl.fail("load", shards[0])
-    assert "it is a table of scales" in ctl.fail("load", shards[1])
+    assert "0 weights, 1 other tensor" in ctl.run("load", shards[1], "--name=tables").stdout
     ctl.run("load", tmp_path)
     assert_array_equal(ctl.read("up.weight"), layer.values)
 

@@ -43,8 +43,8 @@ def test_a_pair_of_stacks_shows_its_layout(ctl, tmp_path, names, layout):
     stacks = {f"mlp.{name}": w for name, w in zip(names, [GATE_UP, DOWN], strict=True)}
     others = {"mlp.experts.down_proj_bias": DOWN[:, 0], "conv1.weight": stack(32, 32)}
     tensors = {name: in_layout(w, layout) for name, w in stacks.items()}
-    assert "skipped 2 tensors" in ctl.run("load", save(tmp_path / "model", tensors | others)).stdout
-    assert list(ctl.weights()) == list(stacks)
+    assert "2 other tensors" in ctl.run("load", save(tmp_path / "model", tensors | others)).stdout
+    assert set(ctl.weights()) == set(stacks)
     for name, w in stacks.items():
         assert_array_equal(ctl.read(name), w)
 
@@ -57,7 +57,7 @@ def test_a_lone_stack_needs_the_hidden_size_or_a_layout(ctl, tmp_path, layout):
     ctl.run("load", tmp_path, "--layout", layout)
     assert_array_equal(ctl.read(name), DOWN)
     save_model(tmp_path, tensors, hidden_size=HIDDEN)
-    assert "1 already there" in ctl.run("load", tmp_path).stdout
+    assert "already there" in ctl.run("load", tmp_path).stdout
 
 
 def test_a_3d_array_is_a_stack(ctl):
@@ -112,7 +112,7 @@ NUMBERED = {f"experts.{i}.{w}.weight": matrix(4, 6, seed=i) for w in ("w1", "w2"
 
 def test_numbered_experts_keep_their_names_unless_asked(ctl, tmp_path):
     assert "add --stack-experts" in ctl.run("load", save(tmp_path / "model", NUMBERED)).stderr
-    assert list(ctl.weights()) == list(NUMBERED)
+    assert set(ctl.weights()) == set(NUMBERED)
 
 
 def test_only_takes_a_stack_by_its_name(ctl, tmp_path):

@@ -75,7 +75,7 @@ def test_loading_twice_changes_nothing_only_with_the_same_options(ctl):
     options = ["--store-as=s4", "--group-size=64"]
     ctl.load_array("w", W, *options)
     before = ctl.weights()
-    assert "1 already there" in ctl.load_array("w", W, *options).stdout
+    assert "all already there" in ctl.load_array("w", W, *options).stdout
     for others in [[], ["--store-as=s4"], ["--store-as=s8", "--group-size=64"]]:
         assert "already holds other content" in ctl.fail("load", ctl.folder / "w.npy", *others)
     assert ctl.weights() == before
@@ -83,11 +83,11 @@ def test_loading_twice_changes_nothing_only_with_the_same_options(ctl):
 
 
 @pytest.mark.parametrize(("dtype", "value"), [("f16", 1e6), ("s8", np.nan), ("s4", np.inf)])
-def test_a_value_that_the_type_cannot_hold_undoes_the_load(ctl, tmp_path, dtype, value):
+def test_a_value_that_the_type_cannot_hold_fails_the_load(ctl, tmp_path, dtype, value):
     model = save(tmp_path / "model", {"good": W, "bad": np.float32([[1, value]])})
     error = ctl.fail("load", model, "--store-as", dtype)
     assert f'cannot load "bad" (F32) with --store-as {dtype}: ' in error
-    assert "dropped the 1 weight" in error
+    assert "Nothing was changed" in error
     assert ctl.weights() == {}
 
 
@@ -97,7 +97,7 @@ def test_asking_for_what_blocks_already_are_keeps_them(ctl, tmp_path, type_name,
     model = save_gguf(tmp_path / "model.gguf", {"w": w})
     ctl.run("load", model, "--store-as", dtype, "--group-size=32")
     assert_array_equal(ctl.read("w"), w.values)
-    assert "1 already there" in ctl.run("load", model).stdout
+    assert "all already there" in ctl.run("load", model).stdout
 
 
 @pytest.mark.parametrize(

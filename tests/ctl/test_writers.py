@@ -34,7 +34,7 @@ def test_safetensors_save_file(ctl, tmp_path):
     model = tmp_path / "model.safetensors"
     others = {"bias": noise(1, N)[0], "mask": np.ones((2, 2), bool), "step": np.array(7)}
     safetensors.numpy.save_file(ARRAYS | others, model, {"format": "pt", "note": "é\n"})
-    assert "skipped 3 tensors" in ctl.run("load", model).stdout
+    assert "3 other tensors" in ctl.run("load", model).stdout
     assert {name: weight["dtype"] for name, weight in ctl.weights().items()} == {
         dtype: dtype for dtype in ARRAYS
     }

@@ -56,6 +56,7 @@ FUZZ_RUNS_gguf := 15000
 FUZZ_RUNS_schemes := 10000
 FUZZ_RUNS_config := 5000
 FUZZ_RUNS_index := 10000
+FUZZ_RUNS_modules := 3000
 FUZZ_RUNS_ring := 15000
 FUZZ_RUNS_label := 15000
 FUZZ_RUNS_roster := 5000

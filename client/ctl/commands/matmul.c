@@ -29,8 +29,8 @@ static bool check_a(const struct product *product, struct problem *problem)
     if (a->rank != 1 && a->rank != 2)
         return PROBLEM(problem, "A is %" PRId64 "-D; reshape it to 2-D, or to 1-D for one row",
                        a->rank);
-    if (!a->dtype || a->dtype == AMXGEMM_S32)
-        return PROBLEM(problem, "A has type %s; use float32, float16, float64, int8 or uint8",
+    if (!a->dtype && !a->integers)
+        return PROBLEM(problem, "A has type %s; use float32, float16, float64 or an integer type",
                        a->type_name);
     if (a->columns != weight->k)
         return PROBLEM(problem, "A has %" PRId64 " columns, but \"%s\" has k %" PRId64 "%s",
@@ -48,10 +48,15 @@ static bool read_a(struct product *product, struct problem *problem)
         return false;
     if (!npy_reader.recognises(product->a_file))
         return PROBLEM(problem, "this is a checkpoint, but A must be an .npy file");
-    product->a = &product->a_tensors.items[0];
+    struct tensor *a = &product->a_tensors.items[0];
+    product->a = a;
+    if (a->dtype == AMXGEMM_U8 && product->weight.dtype == AMXGEMM_S8)
+        a->integers = INTEGERS_NONE;
     if (!check_a(product, problem) || !values_read_by_rows(&product->a_values, product->a, problem))
         return false;
-    if (product->a->is_f64)
+    if (a->integers && product->weight.dtype == AMXGEMM_S8)
+        values_narrow(&product->a_values, a->elements);
+    if (a->is_f64)
         TELL("%s: rounding float64 to f32", product->a_path);
     return true;
 }
@@ -82,7 +87,7 @@ static bool multiply(amxgemm_client *client, const struct product *product, stru
     op.weight = product->weight.id;
     op.m = product->a->rows;
     op.a = product->a_values.data;
-    op.a_dtype = product->a->dtype;
+    op.a_dtype = product->a_values.dtype;
     op.c = product->c_values;
     op.c_dtype = product->c.dtype;
     if (amxgemm_matmul(client, &op) != AMXGEMM_OK)
@@ -98,7 +103,8 @@ static bool write_c(const struct product *product, struct problem *problem)
         return false;
     const struct tensor *c = &product->c;
     const int64_t shape[] = {c->rows, c->columns};
-    npy_write_header(file.stream, c->dtype, shape + 2 - c->rank, (int)c->rank);
+    const char *type = c->dtype == AMXGEMM_S32 ? "I32" : c->dtype == AMXGEMM_F16 ? "F16" : "F32";
+    npy_write_header(file.stream, type, shape + 2 - c->rank, (int)c->rank);
     fwrite(c->data.start, 1, c->data.count, file.stream);
     return output_file_finish(&file, problem);
 }

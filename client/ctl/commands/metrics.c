@@ -120,6 +120,7 @@ static const struct metric of_status[] = {
     {"passes", {"passes_total", COUNTER, ONES, "Passes started."}},
     {"pauses", {"pauses_total", COUNTER, ONES, "Times that a pass paused for another client."}},
     {"weights", {"weights", GAUGE, ONES, "Weights of all users."}},
+    {"models", {"models", GAUGE, ONES, "Models of all users."}},
     {"packings", {"packings_total", COUNTER, ONES, "Weights packed."}},
     {"keeping",
      {"keeping", GAUGE, ONES, "1 if a service manager keeps named weights over restarts."}},
@@ -128,8 +129,17 @@ static const struct metric of_status[] = {
      {"foreign_weights", GAUGE, ONES, "Kept weights in another version's format."}},
     {"unchecked_weights", {"unchecked_weights", GAUGE, ONES, "Kept weights still to be checked."}},
     {"damaged_weights", {"damaged_weights_total", COUNTER, ONES, "Kept weights found damaged."}},
+    {"state_bytes", {"state_bytes", GAUGE, ONES, "The size of the state folder's files."}},
+    {"unsaved_weights",
+     {"unsaved_weights", GAUGE, ONES,
+      "Weights that belong in the state folder, and are not in it."}},
+    {"unloaded_weights",
+     {"unloaded_weights", GAUGE, ONES, "Weights in the state folder that memory has no room for."}},
+    {"state_errors", {"state_errors_total", COUNTER, ONES, "Failures of the state folder."}},
     {"resident_bytes", {"resident_memory_bytes", GAUGE, ONES, "The daemon's resident memory."}},
     {"packed_bytes", {"packed_bytes", GAUGE, ONES, "Memory of packed weights."}},
+    {"deduplicated_bytes",
+     {"deduplicated_bytes", GAUGE, ONES, "Memory saved by storing equal content once."}},
     {"memory_limit", {"packed_limit_bytes", GAUGE, ONES, "The limit on memory of packed weights."}},
     {"huge_bytes",
      {"huge_page_bytes", GAUGE, ONES, "Memory of packed weights that is in huge pages."}},
@@ -169,6 +179,15 @@ static const struct metric of_weight[] = {
     {"rows", {"weight_rows_total", COUNTER, ONES, "Rows multiplied by a weight."}},
     {"compute_ns",
      {"weight_compute_seconds_total", COUNTER, BILLIONTHS, "The pool's time on a weight."}},
+    {0},
+};
+
+static const struct metric of_model[] = {
+    {"bytes", {"model_bytes", GAUGE, ONES, "The stored size of a model's current version."}},
+    {"shared_bytes", {"model_shared_bytes", GAUGE, ONES, "Of that, what others have too."}},
+    {"holders", {"model_holders", GAUGE, ONES, "Connections that have that version open."}},
+    {"older_versions", {"model_older_versions", GAUGE, ONES, "Its other versions that are open."}},
+    {"damaged", {"model_damaged", GAUGE, ONES, "1 if a model is damaged, and so is not served."}},
     {0},
 };
 
@@ -275,8 +294,28 @@ static void print_weights(const struct exposition *out, const json_t *weights)
     }
 }
 
+/* The version is no label, so that a model's series go on when it is replaced. */
+static void print_models(const struct exposition *out, const json_t *models)
+{
+    for (const struct metric *metric = of_model; metric->field; metric++) {
+        prometheus_begin(out, &metric->family);
+        size_t index;
+        const json_t *model;
+        json_array_foreach (models, index, model) {
+            struct decimal owner = prometheus_number(number_field(model, "owner"), ONES);
+            const struct label labels[] = {
+                {"owner", owner.text},
+                {"public", flag_field(model, "public") ? "1" : "0"},
+                {"name", text_field(model, "name", "")},
+                {0},
+            };
+            print_value(out, &metric->family, labels, json_object_get(model, metric->field));
+        }
+    }
+}
+
 struct reports {
-    json_t *status, *traffic;
+    json_t *status, *traffic, *models;
     json_t *weights; /* NULL unless they were asked for */
 };
 
@@ -285,6 +324,8 @@ static void print_reports(FILE *stream, const struct reports *reports)
     struct exposition out = {stream, (int)number_field(reports->status, "numa_node")};
     print_status(&out, reports->status);
     print_traffic(&out, reports->traffic);
+    if (json_array_size(reports->models) > 0)
+        print_models(&out, reports->models);
     if (reports->weights)
         print_weights(&out, reports->weights);
 }
@@ -307,11 +348,13 @@ bool command_metrics(amxgemm_client *client, const struct options *options, stru
     struct reports reports = {0};
     bool written = (reports.status = query_status(client, problem)) &&
                    (reports.traffic = query_metrics(client, problem)) &&
+                   (reports.models = query_models(client, problem)) &&
                    (!options->per_weight ||
                     (reports.weights = query_pages(client, WIRE_LIST, "weights", problem))) &&
                    write_reports(options->output, &reports, problem);
     json_decref(reports.status);
     json_decref(reports.traffic);
+    json_decref(reports.models);
     json_decref(reports.weights);
     return written;
 }

@@ -1,18 +1,40 @@
-/* amxgemmctl read: writes a weight's values to an .npy file. */
+/* amxgemmctl read: writes a weight or a tensor to an .npy file, or metadata as it is. */
 #include "client/ctl/files.h"
 #include "client/ctl/interrupt.h"
 #include "client/ctl/options.h"
 #include "client/ctl/readers/npy.h"
+#include "client/lib/fp8.h"
+#include "proto/blocks.h"
+#include "proto/dtype.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <strings.h>
 
 enum {
-    BATCH_ROWS = 256
+    BATCH_ROWS = 256,
+    BATCH_ELEMENTS = 1 << 20 /* a multiple of any block */
 };
 
-static bool copy_rows(amxgemm_client *client, const amxgemm_weight_info *weight, int64_t total,
-                      FILE *stream, struct problem *problem)
+/* A weight, or else another entry of a model. */
+struct source {
+    amxgemm_client *client;
+    const char *name;
+    amxgemm_weight_info weight;
+    amxgemm_model *model; /* NULL for a weight that was looked up */
+    amxgemm_entry entry;
+};
+
+/* ---- Writing --------------------------------------------------------------------------------- */
+
+static bool write_weight(const struct source *source, FILE *stream, struct problem *problem)
 {
+    const amxgemm_weight_info *weight = &source->weight;
+    const int64_t shape[] = {weight->experts, weight->n, weight->k};
+    const bool is_stack = weight->experts > 0;
+    const int64_t total = (is_stack ? weight->experts : 1) * weight->n;
+    npy_write_header(stream, "F32", shape + !is_stack, 2 + is_stack);
+
     float *values = malloc(BATCH_ROWS * weight->k * sizeof *values);
     bool is_read = values || OUT_OF_MEMORY(problem);
     for (int64_t first = 0; is_read && first < total && !ferror(stream); first += BATCH_ROWS) {
@@ -20,7 +42,8 @@ static bool copy_rows(amxgemm_client *client, const amxgemm_weight_info *weight,
         int64_t rows[BATCH_ROWS];
         for (int64_t i = 0; i < count; i++)
             rows[i] = first + i;
-        is_read = succeeded(amxgemm_read_rows(client, weight->id, rows, count, values), problem) &&
+        is_read = succeeded(amxgemm_read_rows(source->client, weight->id, rows, count, values),
+                            problem) &&
                   interrupt_check(problem);
         if (is_read)
             fwrite(values, sizeof *values, count * weight->k, stream);
@@ -29,23 +52,179 @@ static bool copy_rows(amxgemm_client *client, const amxgemm_weight_info *weight,
     return is_read;
 }
 
-bool command_read(amxgemm_client *client, const struct options *options, struct problem *problem)
+/* Any program may have published the entry, and the daemon does not hold it to its shape. */
+static bool fits_shape(const amxgemm_entry *entry, struct number_block block)
 {
-    const char *path = options->operands.items[1];
-    amxgemm_weight_info weight = amxgemm_weight_info_init();
+    uint64_t elements = 1, bytes;
+    for (int i = 0; i < entry->rank; i++)
+        if (__builtin_mul_overflow(elements, entry->shape[i], &elements))
+            return false;
+    return elements % block.elements == 0 &&
+           !__builtin_mul_overflow(elements / block.elements, block.bytes, &bytes) &&
+           bytes == entry->bytes;
+}
+
+/* Of a type that .npy lacks, but that float32 holds; else 0. */
+static amxgemm_dtype type_to_widen(const char *type)
+{
+    if (strcmp(type, "F8_E4M3") == 0)
+        return AMXGEMM_F8_E4M3;
+    for (amxgemm_dtype dtype = AMXGEMM_BF16; dtype_is_known(dtype); dtype++)
+        if ((dtype == AMXGEMM_BF16 || number_is_in_blocks(dtype)) &&
+            strcasecmp(type, dtype_name(dtype)) == 0)
+            return dtype;
+    return 0;
+}
+
+static void widen(float *to, const char *from, amxgemm_dtype dtype, int64_t count)
+{
+    if (number_is_in_blocks(dtype))
+        blocks_widen(to, from, dtype, count);
+    else if (dtype == AMXGEMM_BF16)
+        number_widen(to, from, dtype, count);
+    else
+        for (int64_t i = 0; i < count; i++)
+            to[i] = fp8_is_nan(from[i]) ? NAN : f32_from_fp8(from[i]);
+}
+
+/* With a dtype, the values become floats. */
+static bool copy_bytes(const struct source *source, amxgemm_dtype dtype, struct number_block block,
+                       FILE *stream, struct problem *problem)
+{
+    const amxgemm_entry *entry = &source->entry;
+    const uint64_t batch = BATCH_ELEMENTS / block.elements * block.bytes;
+    char *bytes = malloc(batch);
+    float *floats = malloc(BATCH_ELEMENTS * sizeof *floats);
+    bool is_read = (bytes && floats) || OUT_OF_MEMORY(problem);
+    for (uint64_t at = 0; is_read && at < entry->bytes && !ferror(stream); at += batch) {
+        const size_t count = entry->bytes - at < batch ? entry->bytes - at : batch;
+        const int64_t elements = (int64_t)count / block.bytes * block.elements;
+        is_read =
+            succeeded(amxgemm_model_read(source->model, entry->name, at, count, bytes), problem) &&
+            interrupt_check(problem);
+        if (is_read && dtype) {
+            widen(floats, bytes, dtype, elements);
+            fwrite(floats, sizeof *floats, elements, stream);
+        } else if (is_read) {
+            fwrite(bytes, 1, count, stream);
+        }
+    }
+    free(bytes);
+    free(floats);
+    return is_read;
+}
+
+static bool write_entry(const struct source *source, FILE *stream, struct problem *problem)
+{
+    const amxgemm_entry *entry = &source->entry;
+    if (entry->kind == AMXGEMM_ENTRY_METADATA)
+        return copy_bytes(source, 0, (struct number_block){.elements = 1, .bytes = 1}, stream,
+                          problem);
+
+    const amxgemm_dtype dtype = type_to_widen(entry->type);
+    const struct number_block block =
+        number_is_in_blocks(dtype)
+            ? number_block(dtype)
+            : (struct number_block){.elements = 1,
+                                    .bytes = dtype ? dtype_bytes(dtype)
+                                                   : npy_element_bytes(entry->type)};
+    if (block.bytes == 0)
+        return PROBLEM(problem, "\"%s\" has the type %s, which an .npy file cannot hold",
+                       source->name, entry->type);
+    if (!fits_shape(entry, block))
+        return PROBLEM(problem, "the bytes of \"%s\" are not as many as its shape needs",
+                       source->name);
+    npy_write_header(stream, dtype ? "F32" : entry->type, entry->shape, entry->rank);
+    return copy_bytes(source, dtype, block, stream, problem);
+}
+
+/* ---- Finding --------------------------------------------------------------------------------- */
+
+static amxgemm_status open_entry(struct source *source, const char *model, const char *name)
+{
+    amxgemm_model_close(source->model);
+    source->model = NULL;
+    amxgemm_status status = amxgemm_model_open(source->client, model, 0, &source->model);
+    if (status == AMXGEMM_OK)
+        status = amxgemm_model_find(source->model, name, &source->entry);
+    if (status == AMXGEMM_OK && source->entry.kind == AMXGEMM_ENTRY_WEIGHT)
+        status = amxgemm_describe(source->client, source->entry.weight, &source->weight);
+    return status;
+}
+
+/* The models in which a name without --model may be. */
+struct search {
+    amxgemm_client *client;
+    const char *name;
+    struct source found;
+    char models[2][PROBLEM_BYTES / 4];
+    int count;
+};
+
+/* The entry's own name, after the model's prefix or its name and a slash; or NULL. */
+static const char *name_within(const amxgemm_model_info *model, const char *name)
+{
+    const size_t bytes = strlen(model->name);
+    if (!model->prefix[0] && strncmp(name, model->name, bytes) == 0 && name[bytes] == '/')
+        return name + bytes + 1;
+    return strncmp(name, model->prefix, strlen(model->prefix)) == 0 ? name + strlen(model->prefix)
+                                                                    : NULL;
+}
+
+/* A public model that the user's own hides is listed too, but opens as that one. */
+static int visit(const amxgemm_model_info *model, void *context)
+{
+    struct search *search = context;
+    const char *within = name_within(model, search->name);
+    if (!within || (search->count > 0 && strcmp(model->name, search->models[0]) == 0))
+        return 0;
+    struct source source = {search->client, search->name, amxgemm_weight_info_init(), NULL,
+                            amxgemm_entry_init()};
+    const bool is_found = open_entry(&source, model->name, within) == AMXGEMM_OK;
+    if (is_found)
+        snprintf(search->models[search->count++], sizeof *search->models, "%s", model->name);
+    if (is_found && search->count == 1)
+        search->found = source;
+    else
+        amxgemm_model_close(source.model);
+    return search->count > 1;
+}
+
+static bool find(struct source *source, const struct words *models, struct problem *problem)
+{
+    if (models->count > 0)
+        return succeeded(open_entry(source, models->items[models->count - 1], source->name),
+                         problem);
+    const amxgemm_status status = amxgemm_lookup(source->client, source->name, &source->weight);
+    if (succeeded(status, problem) || status != AMXGEMM_ERR_NOT_FOUND)
+        return status == AMXGEMM_OK;
+
+    struct search search = {.client = source->client, .name = source->name, .found = *source};
+    const amxgemm_status listed = amxgemm_model_list(source->client, visit, &search);
+    *source = search.found;
+    if (search.count > 1)
+        return PROBLEM(problem, "the models \"%s\" and \"%s\" both have \"%s\"; give --model",
+                       search.models[0], search.models[1], source->name);
+    return succeeded(listed, problem) && search.count == 1;
+}
+
+static bool write_file(const struct source *source, const char *path, struct problem *problem)
+{
     struct output_file file;
-    if (!succeeded(amxgemm_lookup(client, options->operands.items[0], &weight), problem))
-        return false;
     if (!output_file_open(&file, path, problem))
         return PROBLEM_IN(problem, path);
+    if ((source->weight.id ? write_weight : write_entry)(source, file.stream, problem))
+        return output_file_finish(&file, problem) || PROBLEM_IN(problem, path);
+    output_file_discard(&file);
+    return false;
+}
 
-    const int64_t shape[] = {weight.experts, weight.n, weight.k};
-    const bool is_stack = weight.experts > 0;
-    npy_write_header(file.stream, AMXGEMM_F32, shape + !is_stack, 2 + is_stack);
-    if (!copy_rows(client, &weight, (is_stack ? weight.experts : 1) * weight.n, file.stream,
-                   problem)) {
-        output_file_discard(&file);
-        return false;
-    }
-    return output_file_finish(&file, problem) || PROBLEM_IN(problem, path);
+bool command_read(amxgemm_client *client, const struct options *options, struct problem *problem)
+{
+    struct source source = {client, options->operands.items[0], amxgemm_weight_info_init(), NULL,
+                            amxgemm_entry_init()};
+    const bool is_read = find(&source, &options->models, problem) &&
+                         write_file(&source, options->operands.items[1], problem);
+    amxgemm_model_close(source.model);
+    return is_read;
 }

@@ -1,5 +1,6 @@
 /* amxgemmctl status, list and plans: the daemon's reports, as text for people. */
 #include "client/ctl/query.h"
+#include "client/ctl/table.h"
 #include "client/ctl/terminal.h"
 
 #include <fnmatch.h>
@@ -85,53 +86,7 @@ bool command_status(amxgemm_client *client, const struct options *options, struc
 
 /* ---- list ------------------------------------------------------------------------------------ */
 
-enum {
-    ID_COLUMNS = 16,
-    MAX_NAME_COLUMNS = 72 /* a longer name pushes only its own row aside */
-};
-
-static const char *name_of(const json_t *weight)
-{
-    return text_field(weight, "name", "(unnamed)");
-}
-
-static const char *type_of(const json_t *weight)
-{
-    return text_field(weight, "dtype", "?");
-}
-
-static int columns_for(const json_t *weights, const char *heading,
-                       const char *(*cell_of)(const json_t *weight))
-{
-    int columns = terminal_width(heading);
-    size_t index;
-    const json_t *weight;
-    json_array_foreach (weights, index, weight) {
-        int width = terminal_width(cell_of(weight));
-        if (width > columns && width <= MAX_NAME_COLUMNS)
-            columns = width;
-    }
-    return columns;
-}
-
-static void print_flags(const json_t *weight)
-{
-    const char *separator = "";
-    for (const char **key = (const char *[]){"experts", "activation_bits", NULL}; *key; key++) {
-        if (number_field(weight, *key) > 0) {
-            printf("%s%s=%lld", separator, *key, number_field(weight, *key));
-            separator = ",";
-        }
-    }
-    for (const char **flag = (const char *[]){"public", "transient", "damaged", NULL}; *flag;
-         flag++) {
-        if (flag_field(weight, *flag)) {
-            printf("%s%s", separator, *flag);
-            separator = ",";
-        }
-    }
-    puts(*separator ? "" : "-");
-}
+#define UNNAMED "(unnamed)"
 
 static void print_group_size(const json_t *weight)
 {
@@ -144,35 +99,39 @@ static void print_group_size(const json_t *weight)
 
 static void print_weight(const json_t *weight, int name_columns, int type_columns)
 {
-    terminal_cell(name_of(weight), name_columns);
-    terminal_cell(type_of(weight), type_columns);
+    terminal_cell(table_text(weight, "name", UNNAMED), name_columns);
+    terminal_cell(table_text(weight, "dtype", "?"), type_columns);
     print_group_size(weight);
     printf("%7lld  %7lld  %10s  %5lld  ", number_field(weight, "n"), number_field(weight, "k"),
            terminal_size(number_field(weight, "packed_bytes")).text, number_field(weight, "owner"));
-    terminal_cell(text_field(weight, "id", "?"), ID_COLUMNS);
+    terminal_cell(text_field(weight, "id", "?"), TABLE_ID_COLUMNS);
     printf("%6s  %6s  %8s  ", terminal_amount((double)number_field(weight, "ops")).text,
            terminal_amount((double)number_field(weight, "rows")).text,
            terminal_duration((double)number_field(weight, "compute_ns") / 1e9).text);
-    print_flags(weight);
+    table_print_flags(weight, (const char *[]){"experts", "activation_bits", "public", "transient",
+                                               "shared", "damaged", NULL});
 }
 
 static void print_weights(json_t *weights)
 {
     size_t count = json_array_size(weights);
-    int name_columns = columns_for(weights, "NAME", name_of);
-    int type_columns = columns_for(weights, "TYPE", type_of);
+    int name_columns = table_columns(weights, "NAME", "name", UNNAMED);
+    int type_columns = table_columns(weights, "TYPE", "dtype", "?");
     if (count > 0)
         printf("%-*s  %-*s  %5s  %7s  %7s  %10s  %5s  %-*s  %6s  %6s  %8s  %s\n", name_columns,
-               "NAME", type_columns, "TYPE", "GROUP", "N", "K", "SIZE", "OWNER", ID_COLUMNS, "ID",
-               "OPS", "ROWS", "TIME", "FLAGS");
+               "NAME", type_columns, "TYPE", "GROUP", "N", "K", "SIZE", "OWNER", TABLE_ID_COLUMNS,
+               "ID", "OPS", "ROWS", "TIME", "FLAGS");
 
-    int64_t total_bytes = 0;
     size_t index;
     const json_t *weight;
-    json_array_foreach (weights, index, weight) {
-        total_bytes += number_field(weight, "packed_bytes");
+    json_array_foreach (weights, index, weight)
         print_weight(weight, name_columns, type_columns);
-    }
+
+    json_t *contents = query_distinct_contents(weights);
+    int64_t total_bytes = 0;
+    json_array_foreach (contents, index, weight)
+        total_bytes += number_field(weight, "packed_bytes");
+    json_decref(contents);
     printf("%zu weight%s, %s\n", count, plural(count), terminal_size(total_bytes).text);
 }
 

@@ -1,8 +1,7 @@
-/* Decides which matrices become weights, and under what names. */
+/* Decides which tensors become entries, and under what names. */
 #include "client/ctl/commands/selection.h"
 
 #include "client/ctl/commands/storing.h"
-#include "client/ctl/terminal.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
@@ -32,7 +31,7 @@ static bool is_matrix(const struct candidate *candidate)
 
 static bool is_chosen(const struct candidate *candidate)
 {
-    return candidate->is_wanted && is_matrix(candidate);
+    return candidate->is_wanted && candidate->entry->kind != ENTRY_TABLE;
 }
 
 /* ---- Names ----------------------------------------------------------------------------------- */
@@ -90,30 +89,86 @@ static bool apply_globs(struct candidates *candidates, const struct words *globs
     return true;
 }
 
-static bool list_candidates(struct candidates *candidates, const struct model *model,
+static bool add_name(json_t *names, const char *name, json_int_t value, struct problem *problem)
+{
+    return json_object_set_new_nocheck(names, name, json_integer(value)) == 0 ||
+           OUT_OF_MEMORY(problem);
+}
+
+static bool list_candidates(struct candidates *candidates, struct selection *selection,
                             const struct options *options, struct problem *problem)
 {
-    for (size_t i = 0; i < model->count; i++) {
+    for (size_t i = 0; i < selection->inventory.count; i++) {
+        const struct entry *entry = &selection->inventory.entries[i];
         struct candidate *candidate = &candidates->items[candidates->count++];
-        *candidate = (struct candidate){&model->entries[i], .is_wanted = options->only.count == 0};
+        *candidate = (struct candidate){entry, .is_wanted = options->only.count == 0};
         if (is_matrix(candidate) && !find_stack(candidate))
             return OUT_OF_MEMORY(problem);
+        if (!add_name(selection->all_names, entry->name, 0, problem) ||
+            (candidate->stack && !add_name(selection->all_names, candidate->stack, 0, problem)))
+            return false;
     }
     return apply_globs(candidates, &options->only, problem);
 }
 
-/* `paths` has the file of each name so far. */
-static bool check_name_is_new(json_t *paths, const char *name, const struct shard *shard,
-                              struct problem *problem)
+/* While the choice is being made, each chosen name has the place of its entry in the inventory. */
+static const struct entry *namesake(const struct selection *selection, const char *name)
 {
-    const char *earlier = json_string_value(json_object_get(paths, name));
-    if (earlier && strcmp(earlier, shard->path) == 0)
-        return PROBLEM(problem, "%s: two of its matrices would be named \"%s\"", earlier, name);
+    const json_t *place = json_object_get(selection->chosen_names, name);
+    return place ? &selection->inventory.entries[json_integer_value(place)] : NULL;
+}
+
+/* Shards without an index may each have a copy of some small buffer. */
+static bool is_copy(const struct entry *entry, const struct entry *of)
+{
+    const struct tensor *a = entry->tensor;
+    const struct tensor *b = of->tensor;
+    return entry->kind == ENTRY_OTHER && of->kind == ENTRY_OTHER && a->rank == b->rank &&
+           memcmp(a->shape, b->shape, sizeof a->shape) == 0 &&
+           strcmp(a->type_name, b->type_name) == 0 && a->is_big_endian == b->is_big_endian &&
+           a->is_column_major == b->is_column_major && a->data.count == b->data.count &&
+           memcmp(a->data.start, b->data.start, a->data.count) == 0;
+}
+
+static bool claim_name(struct selection *selection, const char *name, const struct entry *entry,
+                       struct problem *problem)
+{
+    const struct entry *earlier = namesake(selection, name);
+    if (earlier && earlier->shard == entry->shard)
+        return PROBLEM(problem, "%s: two of its matrices would be named \"%s\"", entry->shard->path,
+                       name);
     if (earlier)
-        return PROBLEM(problem, "both %s and %s hold tensor \"%s\"; load one of the files", earlier,
-                       shard->path, name);
-    return json_object_set_new_nocheck(paths, name, json_string_nocheck(shard->path)) == 0 ||
-           OUT_OF_MEMORY(problem);
+        return PROBLEM(
+            problem, "both %s and %s hold tensor \"%s\"; load one of the files, or give --variant",
+            earlier->shard->path, entry->shard->path, name);
+    return add_name(selection->chosen_names, name, entry - selection->inventory.entries, problem);
+}
+
+static bool claim_names(struct selection *selection, struct candidates *candidates,
+                        struct problem *problem)
+{
+    for (size_t i = 0; i < candidates->count; i++) {
+        struct candidate *candidate = &candidates->items[i];
+        const struct entry *entry = candidate->entry;
+        const struct entry *earlier = namesake(selection, entry->name);
+        if (earlier && is_copy(entry, earlier))
+            candidate->is_wanted = false;
+        if (is_chosen(candidate) && !claim_name(selection, entry->name, entry, problem))
+            return false;
+    }
+    return true;
+}
+
+static bool claim_documents(struct selection *selection, struct problem *problem)
+{
+    const struct document *document;
+    STAILQ_FOREACH (document, &selection->checkpoint->documents, link) {
+        if (json_object_get(selection->chosen_names, document->name))
+            return PROBLEM(problem, "both a tensor and a file are named \"%s\"", document->name);
+        if (!add_name(selection->chosen_names, document->name, 0, problem))
+            return false;
+    }
+    return true;
 }
 
 /* ---- What can be held ------------------------------------------------------------------------ */
@@ -121,8 +176,9 @@ static bool check_name_is_new(json_t *paths, const char *name, const struct shar
 static bool check_can_be_held(const struct entry *entry, const struct options *options,
                               struct problem *problem)
 {
-    return entry->kind == ENTRY_UNREADABLE ? PROBLEM(problem, "%s", entry->reason)
-                                           : storing_check(&entry->matrix, options, problem);
+    if (entry->kind == ENTRY_UNREADABLE)
+        return PROBLEM(problem, "%s", entry->reason);
+    return entry->kind == ENTRY_OTHER || storing_check(&entry->matrix, options, problem);
 }
 
 /* Backwards, so that the problem ends up with the first. */
@@ -134,14 +190,14 @@ static bool check_all_can_be_held(const struct candidates *candidates,
         const struct entry *entry = candidates->items[i].entry;
         if (!is_chosen(&candidates->items[i]) || check_can_be_held(entry, options, problem))
             continue;
-        problem_set(problem, "cannot load \"%s\" (%s): %s", entry->tensor->name,
-                    entry->tensor->type_name, problem->text);
+        problem_set(problem, "cannot load \"%s%s\" (%s): %s", entry->shard->component->subfolder,
+                    entry->tensor->name, entry->tensor->type_name, problem->text);
         failures++;
     }
     if (failures > 1)
         problem_set(problem, "%s. %zu more cannot be loaded either", problem->text, failures - 1);
     return failures == 0 ||
-           PROBLEM(problem, "%s. Nothing was loaded; --only can leave matrices out", problem->text);
+           PROBLEM(problem, "%s. Nothing was loaded; --only can leave tensors out", problem->text);
 }
 
 /* ---- Choosing -------------------------------------------------------------------------------- */
@@ -193,16 +249,18 @@ static bool check_stack(const struct candidate *experts, int64_t count, struct p
 
 /* For `count` numbered experts, or with 0 for the one entry. */
 static bool choose(struct selection *selection, const struct candidate *first, int64_t count,
-                   const struct entry **entries, const char *prefix, struct problem *problem)
+                   const struct entry **entries, struct problem *problem)
 {
     struct choice choice = {entries, .experts = count ? count : first->entry->matrix.slices};
     for (int64_t i = 0; i < (count ? count : 1); i++) {
         entries[i] = first[i].entry;
         choice.file_bytes += (int64_t)entries[i]->tensor->data.count;
     }
-    if (asprintf(&choice.name, "%s%s", prefix, count ? first->stack : first->entry->name) < 0)
+    choice.name = strdup(count ? first->stack : first->entry->name);
+    if (!choice.name)
         return OUT_OF_MEMORY(problem);
     selection->choices[selection->count++] = choice;
+    selection->weights += choice_is_weight(&choice);
     selection->file_bytes += choice.file_bytes;
     return true;
 }
@@ -215,8 +273,7 @@ static int compare_choices(const void *left, const void *right)
 }
 
 static bool choose_stack(struct selection *selection, const struct candidate *experts,
-                         int64_t count, const struct entry **entries, const char *prefix,
-                         json_t *paths, struct problem *problem)
+                         int64_t count, const struct entry **entries, struct problem *problem)
 {
     bool is_any_wanted = false;
     for (int64_t i = 0; i < count; i++)
@@ -225,12 +282,14 @@ static bool choose_stack(struct selection *selection, const struct candidate *ex
         return true;
     if (!check_stack(experts, count, problem))
         return PROBLEM(problem, "cannot make the stack \"%s\": %s", experts->stack, problem->text);
-    return check_name_is_new(paths, experts->stack, experts->entry->shard, problem) &&
-           choose(selection, experts, count, entries, prefix, problem);
+    for (int64_t i = 0; i < count; i++)
+        json_object_del(selection->chosen_names, experts[i].entry->name);
+    return claim_name(selection, experts->stack, experts->entry, problem) &&
+           choose(selection, experts, count, entries, problem);
 }
 
 static bool choose_all(struct selection *selection, struct candidates *candidates,
-                       const struct options *options, json_t *paths, struct problem *problem)
+                       const struct options *options, struct problem *problem)
 {
     struct candidate *items = candidates->items;
     qsort(items, candidates->count, sizeof *items, compare_candidates);
@@ -238,12 +297,11 @@ static bool choose_all(struct selection *selection, struct candidates *candidate
         const struct entry **entries = selection->entries + i;
         const int64_t count =
             options->stack_experts ? count_experts(&items[i], items + candidates->count) : 0;
-        if (count > 0 &&
-            !choose_stack(selection, &items[i], count, entries, options->prefix, paths, problem))
+        if (count > 0 && !choose_stack(selection, &items[i], count, entries, problem))
             return false;
         if (count == 0 && is_chosen(&items[i])) {
             selection->loose_experts += items[i].stack != NULL;
-            if (!choose(selection, &items[i], 0, entries, options->prefix, problem))
+            if (!choose(selection, &items[i], 0, entries, problem))
                 return false;
         }
         i += count ? count : 1;
@@ -252,70 +310,51 @@ static bool choose_all(struct selection *selection, struct candidates *candidate
     return true;
 }
 
-/* The last reason stays in the problem, in case nothing is chosen. */
-static void list_skipped(struct selection *selection, const struct candidates *candidates,
-                         struct problem *problem)
-{
-    problem_set(problem, "--only matches nothing but tables of scales");
-    for (size_t i = 0; i < candidates->count; i++) {
-        const struct entry *entry = candidates->items[i].entry;
-        if (!candidates->items[i].is_wanted || entry->kind != ENTRY_OTHER)
-            continue;
-        terminal_line(stdout, "skipped %s: %s", entry->name, entry->reason);
-        problem_set(problem, "\"%s\" is skipped because %s", entry->name, entry->reason);
-        selection->skipped++;
-    }
-}
-
 static bool select_from(struct selection *selection, struct candidates *candidates,
-                        const struct options *options, json_t *paths, struct problem *problem)
+                        const struct options *options, struct problem *problem)
 {
     const char *path = options->operands.items[0];
-    if (!list_candidates(candidates, &selection->model, options, problem))
+    if (!list_candidates(candidates, selection, options, problem))
         return PROBLEM_IN(problem, path);
-    for (size_t i = 0; i < candidates->count; i++) {
-        const struct entry *entry = candidates->items[i].entry;
-        if (is_chosen(&candidates->items[i]) &&
-            !check_name_is_new(paths, entry->name, entry->shard, problem))
-            return false;
-    }
+    if (!claim_names(selection, candidates, problem))
+        return false;
     if (!check_all_can_be_held(candidates, options, problem))
-        return PROBLEM_IN(problem, path);
-    list_skipped(selection, candidates, problem);
-    return choose_all(selection, candidates, options, paths, problem) &&
+        return options->operands.count == 1 && PROBLEM_IN(problem, path);
+    return choose_all(selection, candidates, options, problem) &&
+           claim_documents(selection, problem) &&
            (selection->count > 0 ||
-            PROBLEM(problem, "%s: nothing to load: %s%s", path,
-                    selection->skipped > 1 ? "no tensor can be a weight; for example, " : "",
-                    problem->text));
+            PROBLEM(problem, "%s: nothing to load: --only matches nothing but tables of scales",
+                    path));
 }
 
 bool selection_make(struct selection *selection, const struct checkpoint *checkpoint,
                     const struct options *options, struct problem *problem)
 {
-    if (options->stack_experts && checkpoint->is_partial)
+    selection->checkpoint = checkpoint;
+    if (options->stack_experts && checkpoint->extent == EXTENT_SHARD)
         return PROBLEM(problem,
                        "%s: one shard of several may lack some experts; for --stack-experts, give "
                        "the model's folder",
                        options->operands.items[0]);
-    if (!model_read(&selection->model, checkpoint, options->has_layout ? &options->layout : NULL,
-                    problem))
+    if (!inventory_read(&selection->inventory, checkpoint,
+                        options->has_layout ? &options->layout : NULL, problem))
         return false;
-    const size_t count = selection->model.count;
+    const size_t count = selection->inventory.count;
     if (count == 0)
         return PROBLEM(problem, "%s: nothing to load: it holds no tensors",
                        options->operands.items[0]);
 
     selection->choices = calloc(count, sizeof *selection->choices);
     selection->entries = calloc(count, sizeof(struct entry *));
+    selection->chosen_names = json_object();
+    selection->all_names = json_object();
     struct candidates candidates = {.items = calloc(count, sizeof *candidates.items)};
-    json_t *paths = json_object();
-    bool is_made = selection->choices && selection->entries && candidates.items && paths
-                       ? select_from(selection, &candidates, options, paths, problem)
+    bool is_made = selection->choices && selection->entries && candidates.items
+                       ? select_from(selection, &candidates, options, problem)
                        : OUT_OF_MEMORY(problem);
     for (size_t i = 0; i < candidates.count; i++)
         free(candidates.items[i].stack);
     free(candidates.items);
-    json_decref(paths);
     return is_made;
 }
 
@@ -325,5 +364,7 @@ void selection_destroy(struct selection *selection)
         free(selection->choices[i].name);
     free(selection->choices);
     free(selection->entries);
-    model_destroy(&selection->model);
+    json_decref(selection->chosen_names);
+    json_decref(selection->all_names);
+    inventory_destroy(&selection->inventory);
 }

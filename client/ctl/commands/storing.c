@@ -70,6 +70,8 @@ bool storing_read(const struct matrix *matrix, int64_t slice, const struct optio
     if (!matrix_read(matrix, slice, values, problem) ||
         (separates && !values_separate(values, problem)))
         return false;
+    if (matrix->codes->integers && matrix->slices == 0 && store_as == AMXGEMM_S8)
+        values_narrow(values, values->n * values->k);
 
     /* The library has one set of groups for what it is given and what it stores, and they run along
      * K. So codes that are to be grouped in any other way go to it as floats. */
@@ -84,6 +86,27 @@ bool storing_read(const struct matrix *matrix, int64_t slice, const struct optio
     if (transposes)
         transpose(values);
     return true;
+}
+
+static amxgemm_dtype given_type(const struct matrix *matrix)
+{
+    if (matrix->scheme == SCHEME_MXFP4)
+        return AMXGEMM_MXFP4;
+    if (matrix->bits > 0)
+        return matrix->bits <= CHAR_BIT / 2 ? AMXGEMM_S4 : AMXGEMM_S8;
+    return matrix->codes->integers ? AMXGEMM_F32 : matrix->codes->dtype;
+}
+
+/* This leaves out the padding of panels and pages, and takes a group's tables to be a float. */
+int64_t storing_estimate(const struct matrix *matrix, const struct options *options)
+{
+    const struct values given = {.dtype = given_type(matrix), .group_size = matrix->group_size};
+    const amxgemm_dtype stored = options->store_as ? options->store_as : given.dtype;
+    const int64_t group_size = group_size_for(&given, options);
+    const int64_t elements = matrix->n * matrix->k;
+    const bool has_tables = !number_is_floating(stored) && !number_is_in_blocks(stored);
+    const int64_t groups = !has_tables ? 0 : group_size ? elements / group_size : matrix->n;
+    return number_row_bytes(stored, elements) + groups * (int64_t)sizeof(float);
 }
 
 amxgemm_weight_desc storing_describe(const char *name, const struct values *values,
@@ -103,7 +126,5 @@ amxgemm_weight_desc storing_describe(const char *name, const struct values *valu
     desc.group_index = values->group_index;
     if (!number_is_floating(desc.store_as ? desc.store_as : desc.dtype))
         desc.activation_bits = options->activation_bits;
-    desc.flags =
-        (options->is_public ? AMXGEMM_PUBLIC : 0) | (options->replace ? AMXGEMM_REPLACE : 0);
     return desc;
 }

@@ -14,6 +14,9 @@ bool storing_check(const struct matrix *matrix, const struct options *options,
 bool storing_read(const struct matrix *matrix, int64_t slice, const struct options *options,
                   amxgemm_dtype held, struct values *values, struct problem *problem);
 
+/* About the bytes that one slice of a matrix that has passed will take in the daemon. */
+int64_t storing_estimate(const struct matrix *matrix, const struct options *options);
+
 /* It borrows the name and the values. */
 amxgemm_weight_desc storing_describe(const char *name, const struct values *values,
                                      const struct options *options);

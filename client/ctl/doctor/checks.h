@@ -29,13 +29,13 @@ void finding_advise(const struct check *check, const char *format, ...)
 /* What the daemon says of itself. */
 struct symptoms {
     json_t *status;
-    json_t *weights, *clients; /* those that the caller may see */
+    json_t *weights, *models, *clients; /* those that the caller may see */
 };
 
 typedef void diagnose_function(const struct check *check, const struct symptoms *symptoms);
 
 diagnose_function diagnose_amx, diagnose_huge_pages, diagnose_numa;
-diagnose_function diagnose_keeping, diagnose_damage;
+diagnose_function diagnose_keeping, diagnose_state_folder, diagnose_damage, diagnose_models;
 diagnose_function diagnose_memory, diagnose_user_limits;
 
 /* Explains the failure of amxgemm_connect, right after it. `given` is the path that it was given.

@@ -118,7 +118,8 @@ static const struct {
 } checks[] = {
     {"daemon", diagnose_daemon},         {"AMX", diagnose_amx},
     {"huge pages", diagnose_huge_pages}, {"NUMA", diagnose_numa},
-    {"restarts", diagnose_keeping},      {"weights", diagnose_damage},
+    {"restarts", diagnose_keeping},      {"state", diagnose_state_folder},
+    {"weights", diagnose_damage},        {"models", diagnose_models},
     {"memory", diagnose_memory},         {"users", diagnose_user_limits},
 };
 
@@ -128,6 +129,7 @@ static void examine(amxgemm_client *client, const struct check *daemon)
     struct symptoms symptoms = {0};
     if ((symptoms.status = query_status(client, &problem)) &&
         (symptoms.weights = query_pages(client, WIRE_LIST, "weights", &problem)) &&
+        (symptoms.models = query_models(client, &problem)) &&
         (symptoms.clients = query_pages(client, WIRE_CLIENTS, "clients", &problem))) {
         for (size_t i = 0; i < sizeof checks / sizeof *checks; i++)
             checks[i].diagnose(&(struct check){checks[i].name, daemon->findings}, &symptoms);
@@ -138,6 +140,7 @@ static void examine(amxgemm_client *client, const struct check *daemon)
     }
     json_decref(symptoms.status);
     json_decref(symptoms.weights);
+    json_decref(symptoms.models);
     json_decref(symptoms.clients);
 }
 

@@ -15,7 +15,8 @@ static void explain_loss(const struct check *check, const json_t *status)
         finding_advise(
             check,
             "Run the daemon under systemd: `systemctl enable --now amxgemmd@%lld.socket`. "
-            "A unit of your own needs Type=notify and FileDescriptorStoreMax=.",
+            "A unit of your own needs Type=notify and FileDescriptorStoreMax=. Or give it "
+            "--state-dir.",
             number_field(status, "numa_node"));
     } else if (strcmp(obstacle, "no_answer") == 0) {
         finding_add(check, VERDICT_PROBLEM,
@@ -40,6 +41,8 @@ void diagnose_keeping(const struct check *check, const struct symptoms *symptoms
     if (flag_field(status, "keeping"))
         finding_add(check, VERDICT_OK, "named weights are kept; this run took over %lld",
                     number_field(status, "kept_weights"));
+    else if (text_field(status, "state_dir", NULL))
+        finding_add(check, VERDICT_OK, "named weights and models are kept in the state folder");
     else
         explain_loss(check, status);
 
@@ -53,6 +56,40 @@ void diagnose_keeping(const struct check *check, const struct symptoms *symptoms
                        "Go back to that version. Or release all kept weights, and load them again: "
                        "`systemctl stop amxgemmd@%lld.service`",
                        number_field(status, "numa_node"));
+    }
+}
+
+void diagnose_state_folder(const struct check *check, const struct symptoms *symptoms)
+{
+    const json_t *status = symptoms->status;
+    const char *folder = text_field(status, "state_dir", NULL);
+    const json_int_t errors = number_field(status, "state_errors");
+    const json_int_t unsaved = number_field(status, "unsaved_weights");
+    const json_int_t unloaded = number_field(status, "unloaded_weights");
+    if (!folder) {
+        finding_add(check, VERDICT_OK, "there is no state folder, so nothing outlasts a reboot");
+        return;
+    }
+    finding_add(check, VERDICT_OK, "%s holds %s", folder,
+                terminal_size(number_field(status, "state_bytes")).text);
+    if (errors > 0) {
+        finding_add(check, unsaved > 0 ? VERDICT_PROBLEM : VERDICT_NOTE,
+                    "the folder has failed %lld time%s in this run; the latest: %s", errors,
+                    plural(errors), text_field(status, "state_error", "unknown"));
+        finding_advise(check,
+                       "If its disk is full, make room or drop models. Then load again "
+                       "whatever was refused or damaged. The daemon's log has each failure.");
+    }
+    if (unsaved > 0) {
+        finding_add(check, errors > 0 ? VERDICT_PROBLEM : VERDICT_NOTE,
+                    "%lld weight%s not on disk, and would not outlast a reboot", unsaved,
+                    unsaved == 1 ? " is" : "s are");
+        finding_advise(check, "The daemon may still be writing. Ask again in a moment.");
+    }
+    if (unloaded > 0) {
+        finding_add(check, VERDICT_PROBLEM,
+                    "%lld of its weights cannot be served for lack of memory", unloaded);
+        finding_advise(check, "Raise --memory-limit or drop models, and restart the daemon.");
     }
 }
 
@@ -102,8 +139,36 @@ void diagnose_damage(const struct check *check, const struct symptoms *symptoms)
         finding_add(check, VERDICT_OK, "none has been found damaged");
         return;
     }
-    finding_advise(check, "The daemon's log has the details. Kept weights are sealed against "
-                          "writing, so if this recurs, test the machine's memory.");
+    finding_advise(check,
+                   "The daemon's log has the details. Kept weights are sealed against "
+                   "writing, so if this recurs, test the machine's memory%s.",
+                   text_field(symptoms->status, "state_dir", NULL) ? " and the state folder's disk"
+                                                                   : "");
+}
+
+void diagnose_models(const struct check *check, const struct symptoms *symptoms)
+{
+    size_t index, whole = 0;
+    const json_t *model;
+    json_array_foreach (symptoms->models, index, model) {
+        const char *name = text_field(model, "name", "");
+        const json_int_t older = number_field(model, "older_versions");
+        whole += text_field(model, "version", NULL) && !flag_field(model, "damaged");
+        if (flag_field(model, "damaged")) {
+            finding_add(check, VERDICT_PROBLEM, "\"%s\", of user %lld, is damaged, and not served",
+                        name, number_field(model, "owner"));
+            finding_advise(check, "Load it again, or drop it.");
+        }
+        if (older > 0) {
+            finding_add(check, VERDICT_NOTE,
+                        "clients still have %lld earlier version%s of \"%s\" open", older,
+                        plural(older), name);
+            finding_advise(check, "The memory is freed when the last of them closes it or exits.");
+        }
+    }
+    finding_add(check, VERDICT_OK, "%zu model%s can be opened; shared content saves %s", whole,
+                plural(whole),
+                terminal_size(number_field(symptoms->status, "deduplicated_bytes")).text);
 }
 
 #define NEARLY_FULL 0.9
@@ -131,7 +196,7 @@ void diagnose_memory(const struct check *check, const struct symptoms *symptoms)
                    number_field(status, "memory_limit")))
         finding_advise(check,
                        "Past the limit, loads fail, and a replacement needs room for both "
-                       "copies. Drop the weights that `amxgemmctl list` shows unused, or raise "
+                       "copies. Drop what `amxgemmctl models` and `list` show unused, or raise "
                        "--memory-limit.");
     if (report_use(check, "shared blocks", number_field(status, "shared_bytes"),
                    number_field(status, "shared_limit")))
@@ -191,11 +256,14 @@ void diagnose_user_limits(const struct check *check, const struct symptoms *symp
 {
     const json_t *limits = json_object_get(symptoms->status, "user_limits");
     const json_t *weights = symptoms->weights, *clients = symptoms->clients;
-    int count = report_users(check, limits, "weights", sum_by_user(weights, "owner", NULL));
+    json_t *contents = query_distinct_contents(weights);
+    int count = report_users(check, limits, "weights", sum_by_user(contents, "owner", NULL));
+    count += report_users(check, limits, "names", sum_by_user(weights, "owner", NULL));
     /* By default this one is the daemon's own limit, which diagnose_memory reports. */
     if (number_field(limits, "weight-bytes") < number_field(symptoms->status, "memory_limit"))
         count += report_users(check, limits, "weight-bytes",
-                              sum_by_user(weights, "owner", "packed_bytes"));
+                              sum_by_user(contents, "owner", "packed_bytes"));
+    json_decref(contents);
     count += report_users(check, limits, "connections", sum_by_user(clients, "uid", NULL));
     count +=
         report_users(check, limits, "block-bytes", sum_by_user(clients, "uid", "shared_bytes"));

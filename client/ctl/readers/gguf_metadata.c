@@ -54,25 +54,16 @@ enum {
 };
 
 /* In the order of their codes. */
-static const struct value_type {
-    const char *name;
-    enum {
-        INTEGER,
-        OTHER_SCALAR,
-        STRING,
-        ARRAY
-    } kind;
-    size_t bytes; /* for a string or an array, those of an empty one */
-} value_types[] = {
-    {"uint8", INTEGER, 1},        {"int8", INTEGER, 1},      {"uint16", INTEGER, 2},
-    {"int16", INTEGER, 2},        {"uint32", INTEGER, 4},    {"int32", INTEGER, 4},
-    {"float32", OTHER_SCALAR, 4}, {"bool", OTHER_SCALAR, 1}, {"string", STRING, 8},
-    {"array", ARRAY, 12},         {"uint64", INTEGER, 8},    {"int64", INTEGER, 8},
-    {"float64", OTHER_SCALAR, 8},
+static const struct gguf_value_type value_types[] = {
+    {"uint8", GGUF_UNSIGNED, 1}, {"int8", GGUF_SIGNED, 1},     {"uint16", GGUF_UNSIGNED, 2},
+    {"int16", GGUF_SIGNED, 2},   {"uint32", GGUF_UNSIGNED, 4}, {"int32", GGUF_SIGNED, 4},
+    {"float32", GGUF_REAL, 4},   {"bool", GGUF_BOOL, 1},       {"string", GGUF_STRING, 8},
+    {"array", GGUF_ARRAY, 12},   {"uint64", GGUF_UNSIGNED, 8}, {"int64", GGUF_SIGNED, 8},
+    {"float64", GGUF_REAL, 8},
 };
 
-static bool take_type(struct gguf_cursor *cursor, const struct value_type **type,
-                      struct problem *problem)
+bool gguf_cursor_take_type(struct gguf_cursor *cursor, const struct gguf_value_type **type,
+                           struct problem *problem)
 {
     uint64_t code;
     if (!gguf_cursor_take_number(cursor, sizeof(uint32_t), &code, problem))
@@ -84,11 +75,11 @@ static bool take_type(struct gguf_cursor *cursor, const struct value_type **type
 }
 
 /* For any type but an array. */
-static bool skip_plain(struct gguf_cursor *cursor, const struct value_type *type, uint64_t count,
-                       struct problem *problem)
+static bool skip_plain(struct gguf_cursor *cursor, const struct gguf_value_type *type,
+                       uint64_t count, struct problem *problem)
 {
     struct bytes skipped;
-    if (type->kind != STRING)
+    if (type->kind != GGUF_STRING)
         return gguf_cursor_take_items(cursor, count, type->bytes, &skipped, problem);
     for (uint64_t i = 0; i < count; i++)
         if (!gguf_cursor_take_string(cursor, &skipped, problem))
@@ -98,16 +89,16 @@ static bool skip_plain(struct gguf_cursor *cursor, const struct value_type *type
 
 /* Arrays nest to any depth. But each gives its own type and length, and holds either nothing but
  * arrays or none, so a count of those still to come does the work of a stack. */
-static bool skip_array(struct gguf_cursor *cursor, struct problem *problem)
+bool gguf_cursor_skip_array(struct gguf_cursor *cursor, struct problem *problem)
 {
     for (uint64_t awaited = 1; awaited > 0; awaited--) {
-        const struct value_type *type;
+        const struct gguf_value_type *type;
         uint64_t length;
-        if (!take_type(cursor, &type, problem) ||
+        if (!gguf_cursor_take_type(cursor, &type, problem) ||
             !gguf_cursor_take_number(cursor, sizeof length, &length, problem) ||
             !gguf_cursor_check_room(cursor, length, type->bytes, problem))
             return false;
-        if (type->kind == ARRAY) {
+        if (type->kind == GGUF_ARRAY) {
             awaited += length;
             if (!gguf_cursor_check_room(cursor, awaited - 1, type->bytes, problem))
                 return false;
@@ -134,13 +125,13 @@ static uint64_t *field_for(struct gguf_metadata *metadata, struct bytes key)
 
 static bool take_value(struct gguf_cursor *cursor, uint64_t *field, struct problem *problem)
 {
-    const struct value_type *type;
-    if (!take_type(cursor, &type, problem))
+    const struct gguf_value_type *type;
+    if (!gguf_cursor_take_type(cursor, &type, problem))
         return false;
     if (!field)
-        return type->kind == ARRAY ? skip_array(cursor, problem)
-                                   : skip_plain(cursor, type, 1, problem);
-    if (type->kind != INTEGER)
+        return type->kind == GGUF_ARRAY ? gguf_cursor_skip_array(cursor, problem)
+                                        : skip_plain(cursor, type, 1, problem);
+    if (type->kind != GGUF_UNSIGNED && type->kind != GGUF_SIGNED)
         return PROBLEM(problem, "it has type %s, but must be a whole number", type->name);
     return gguf_cursor_take_number(cursor, type->bytes, field, problem);
 }

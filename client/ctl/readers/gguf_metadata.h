@@ -28,6 +28,24 @@ bool gguf_cursor_take_number(struct gguf_cursor *cursor, size_t size, uint64_t *
 bool gguf_cursor_take_string(struct gguf_cursor *cursor, struct bytes *string,
                              struct problem *problem);
 
+struct gguf_value_type {
+    const char *name;
+    enum {
+        GGUF_UNSIGNED,
+        GGUF_SIGNED,
+        GGUF_REAL,
+        GGUF_BOOL,
+        GGUF_STRING,
+        GGUF_ARRAY
+    } kind;
+    size_t bytes; /* for a string or an array, those of an empty one */
+};
+
+bool gguf_cursor_take_type(struct gguf_cursor *cursor, const struct gguf_value_type **type,
+                           struct problem *problem);
+
+bool gguf_cursor_skip_array(struct gguf_cursor *cursor, struct problem *problem);
+
 struct gguf_metadata {
     uint64_t alignment; /* from 1 to UINT32_MAX */
     struct split split;

@@ -1,12 +1,86 @@
-/* Maps files, and lets go of their pages. */
+/* Maps files, lets go of their pages, and notices if they change. */
 #include "client/ctl/readers/mapped_file.h"
 
+#include "client/ctl/terminal.h"
+
 #include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
-static bool map(struct bytes *file, int descriptor, struct problem *problem)
+#define CHANGED "the file changed while it was being read; try again once it is written"
+
+/* Every file that the program has mapped, the latest first. They are kept until it ends. */
+static struct opened {
+    struct opened *next;
+    struct bytes mapping; /* the addresses may be a later file's by now */
+    struct stat status;
+    char path[];
+} * opened_files;
+
+/* The fault comes from this thread's own read of the file, at which it holds no lock of stdio's.
+ * Nothing needs undoing: the daemon discards a draft whose client has gone. */
+static void end_for_fault(int number, siginfo_t *fault, void *context)
+{
+    (void)context;
+    for (const struct opened *file = opened_files; file; file = file->next) {
+        if ((uintptr_t)fault->si_addr - (uintptr_t)file->mapping.start < file->mapping.count) {
+            TELL("%s: its disk failed, or " CHANGED, file->path);
+            _exit(EXIT_FAILURE);
+        }
+    }
+    raise(number);
+}
+
+static bool is_same_time(struct timespec a, struct timespec b)
+{
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+/* A file's times move in ticks, so a write within the tick of the last one would go unseen. */
+static void await_next_tick(struct timespec changed)
+{
+    struct timespec now, tick;
+    clock_gettime(CLOCK_REALTIME_COARSE, &now);
+    clock_getres(CLOCK_REALTIME_COARSE, &tick);
+    if (is_same_time(now, changed))
+        nanosleep(&tick, NULL);
+}
+
+static bool remember(struct bytes mapping, const char *path, const struct stat *status)
+{
+    struct opened *file = malloc(sizeof *file + strlen(path) + 1);
+    if (!file)
+        return false;
+    *file = (struct opened){opened_files, mapping, *status};
+    memcpy(file->path, path, strlen(path) + 1);
+    if (!opened_files)
+        sigaction(SIGBUS,
+                  &(struct sigaction){.sa_sigaction = end_for_fault,
+                                      .sa_flags = (int)(SA_SIGINFO | SA_RESETHAND)},
+                  NULL);
+    opened_files = file;
+    await_next_tick(status->st_ctim);
+    return true;
+}
+
+bool mapped_files_check_unchanged(struct problem *problem)
+{
+    for (const struct opened *file = opened_files; file; file = file->next) {
+        const struct stat *then = &file->status;
+        struct stat now;
+        if (stat(file->path, &now) != 0 || now.st_dev != then->st_dev ||
+            now.st_ino != then->st_ino || now.st_size != then->st_size ||
+            !is_same_time(now.st_mtim, then->st_mtim) || !is_same_time(now.st_ctim, then->st_ctim))
+            return PROBLEM(problem, "%s: " CHANGED, file->path);
+    }
+    return true;
+}
+
+static bool map(struct bytes *file, int descriptor, const char *path, struct problem *problem)
 {
     struct stat status;
     if (fstat(descriptor, &status) != 0)
@@ -20,7 +94,12 @@ static bool map(struct bytes *file, int descriptor, struct problem *problem)
         status.st_size ? mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0) : "";
     if (start == MAP_FAILED)
         return PROBLEM(problem, "cannot map the file: %m");
-    *file = (struct bytes){start, status.st_size};
+    const struct bytes mapping = {start, status.st_size};
+    if (!remember(mapping, path, &status)) {
+        mapped_file_close(mapping);
+        return OUT_OF_MEMORY(problem);
+    }
+    *file = mapping;
     return true;
 }
 
@@ -30,7 +109,7 @@ bool mapped_file_open(struct bytes *file, const char *path, struct problem *prob
     int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (descriptor < 0)
         return PROBLEM(problem, "%m");
-    bool mapped = map(file, descriptor, problem);
+    bool mapped = map(file, descriptor, path, problem);
     close(descriptor);
     return mapped;
 }

@@ -7,6 +7,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <limits.h>
 
 #define MAGIC "\x93NUMPY"
 
@@ -15,36 +16,38 @@ enum {
     LENGTH_OFFSET = VERSION_OFFSET + 2,
     NEWEST_VERSION = 3,
     WORD_BYTES = 24,
-    WRITTEN_DATA_OFFSET = 128 /* a multiple of 64, with room for the shape of any stack */
+    WRITTEN_ALIGNMENT = 64
 };
 
 static const struct type {
     const char *code, *name;
+    const char *entry_type; /* as safetensors spells it; NULL if it has no such type */
     int bytes;
     amxgemm_dtype dtype;
 } types[] = {
-    {"f8", "float64", 8, AMXGEMM_F32},
-    {"f4", "float32", 4, AMXGEMM_F32},
-    {"f2", "float16", 2, AMXGEMM_F16},
-    {"i1", "int8", 1, AMXGEMM_S8},
-    {"u1", "uint8", 1, AMXGEMM_U8},
-    {"i4", "int32", 4, AMXGEMM_S32},
-    {"i2", "int16", 2, 0},
-    {"i8", "int64", 8, 0},
-    {"u2", "uint16", 2, 0},
-    {"u4", "uint32", 4, 0},
-    {"u8", "uint64", 8, 0},
-    {"b1", "bool", 1, 0},
-    {"c8", "complex64", 8, 0},
-    {"c16", "complex128", 16, 0},
-    {"O", "object (a pickle)", 0, 0},
+    {"f8", "float64", "F64", 8, AMXGEMM_F32},
+    {"f4", "float32", "F32", 4, AMXGEMM_F32},
+    {"f2", "float16", "F16", 2, AMXGEMM_F16},
+    {"i1", "int8", "I8", 1, AMXGEMM_S8},
+    {"u1", "uint8", "U8", 1, AMXGEMM_U8},
+    {"i4", "int32", "I32", 4, AMXGEMM_S32},
+    {"i2", "int16", "I16", 2, 0},
+    {"i8", "int64", "I64", 8, 0},
+    {"u2", "uint16", "U16", 2, 0},
+    {"u4", "uint32", "U32", 4, 0},
+    {"u8", "uint64", "U64", 8, 0},
+    {"b1", "bool", "BOOL", 1, 0},
+    {"c8", "complex64", "C64", 8, 0},
+    {"c16", "complex128", NULL, 16, 0},
+    {"O", "object (a pickle)", NULL, 0, 0},
     {0},
 };
+
+/* ---- Reading --------------------------------------------------------------------------------- */
 
 struct header {
     struct bytes rest; /* not parsed yet */
     struct tensor *tensor;
-    int element_bytes; /* 0 if unknown */
     bool has_type, has_order, has_shape;
 };
 
@@ -121,7 +124,9 @@ static bool take_type(struct header *header, struct problem *problem)
     tensor->dtype = type->dtype;
     tensor->is_f64 = strcmp(code, "f8") == 0;
     tensor->is_big_endian = description[0] == '>' && type->bytes > 1;
-    header->element_bytes = type->bytes;
+    tensor->element_bytes = type->bytes;
+    if (type->code && strchr("iub", code[0]) && type->dtype != AMXGEMM_S8)
+        tensor->integers = code[0] == 'i' ? INTEGERS_SIGNED : INTEGERS_UNSIGNED;
     header->has_type = true;
     return true;
 }
@@ -207,30 +212,48 @@ static bool parse(struct bytes file, struct tensor_list *tensors, struct problem
         return false;
 
     header.tensor->data = bytes_after(file, data_offset);
-    uint64_t end = data_offset + header.tensor->elements * header.element_bytes;
-    return header.element_bytes == 0 || reader_check_ends_at(file, end, problem);
+    uint64_t end = data_offset + header.tensor->elements * header.tensor->element_bytes;
+    return header.tensor->element_bytes == 0 || reader_check_ends_at(file, end, problem);
 }
 
-const struct reader npy_reader = {recognises, parse, "float32, float16 or int8"};
+const struct reader npy_reader = {recognises, parse, "float32, float16 or an integer type"};
 
-static const char *code_of(amxgemm_dtype dtype)
+const char *npy_entry_type(const struct tensor *tensor)
 {
-    if (dtype == AMXGEMM_S32)
-        return "i4";
-    return dtype == AMXGEMM_F16 ? "f2" : "f4";
+    const struct type *type = types;
+    while (type->code && strcmp(type->name, tensor->type_name) != 0)
+        type++;
+    return type->entry_type;
 }
 
-void npy_write_header(FILE *stream, amxgemm_dtype dtype, const int64_t *shape, int rank)
+/* ---- Writing --------------------------------------------------------------------------------- */
+
+static const struct type *type_of_entry(const char *entry_type)
 {
-    const uint16_t header_bytes = WRITTEN_DATA_OFFSET - LENGTH_OFFSET - sizeof header_bytes;
-    const uint8_t version_and_length[] = {1, 0, header_bytes, 0};
+    const struct type *type = types;
+    while (type->code && (!type->entry_type || strcmp(type->entry_type, entry_type) != 0))
+        type++;
+    return type;
+}
+
+int npy_element_bytes(const char *entry_type)
+{
+    return type_of_entry(entry_type)->bytes;
+}
+
+void npy_write_header(FILE *stream, const char *entry_type, const int64_t *shape, int rank)
+{
+    char text[AMXGEMM_MAX_RANK * WORD_BYTES + WRITTEN_ALIGNMENT];
+    int used = sprintf(text, "{'descr': '<%s', 'fortran_order': False, 'shape': (",
+                       type_of_entry(entry_type)->code);
+    for (int i = 0; i < rank; i++)
+        used += sprintf(text + used, "%s%" PRId64, i > 0 ? ", " : "", shape[i]);
+    used += sprintf(text + used, "%s), }", rank == 1 ? "," : "");
+
+    const int lead = LENGTH_OFFSET + sizeof(uint16_t);
+    const int bytes = ((lead + used) / WRITTEN_ALIGNMENT + 1) * WRITTEN_ALIGNMENT - lead;
+    const uint8_t version_and_length[] = {1, 0, (uint8_t)bytes, (uint8_t)(bytes >> CHAR_BIT)};
     fputs(MAGIC, stream);
     fwrite(version_and_length, sizeof version_and_length, 1, stream);
-
-    int used =
-        fprintf(stream, "{'descr': '<%s', 'fortran_order': False, 'shape': (", code_of(dtype));
-    for (int i = 0; i < rank; i++)
-        used += fprintf(stream, "%s%" PRId64, i > 0 ? ", " : "", shape[i]);
-    used += fprintf(stream, "%s), }", rank == 1 ? "," : "");
-    fprintf(stream, "%*s", header_bytes - used, "\n");
+    fprintf(stream, "%-*s\n", bytes - 1, text);
 }

@@ -9,9 +9,7 @@ enum {
 };
 
 #define ZIP "PK\x03\x04"
-#define PICKLE                                                                                     \
-    "this is a pickle checkpoint (PyTorch .bin or .pt), which can run code when read; "            \
-    "use the model's .safetensors files, or convert it with safetensors.torch.save_file"
+#define PICKLE "this is a pickle checkpoint (PyTorch .bin or .pt), which only PyTorch can read"
 #define BEFORE_GGUF "this is a GGML file, the format before GGUF; use the model's GGUF file"
 #define UTF16 "this is UTF-16 text; if it is a shard index, save it as UTF-8"
 
@@ -20,28 +18,28 @@ static const struct known_format {
     const char *start;
     const char *contains; /* near the start; may be NULL */
     const char *description;
+    bool is_for_python;
 } known_formats[] = {
     {"version https://git-lfs", NULL,
-     "this is a Git LFS pointer, not the file that it stands for; run `git lfs pull`"},
-    {"lmgg", NULL, BEFORE_GGUF},
-    {"fmgg", NULL, BEFORE_GGUF},
-    {"tjgg", NULL, BEFORE_GGUF},
-    {ZIP, ".npy", "this is an .npz archive; unzip it and use the .npy files inside"},
-    {ZIP, ".pkl", PICKLE},
-    {ZIP, NULL,
-     "this is a zip archive; unzip it, or if it is a pickle checkpoint, convert it to "
-     ".safetensors"},
-    {"\x80\x02", NULL, PICKLE},
-    {"\x80\x03", NULL, PICKLE},
-    {"\x80\x04", NULL, PICKLE},
-    {"\x80\x05", NULL, PICKLE},
-    {"\x1f\x8b", NULL, "this is a gzip file; decompress it first"},
-    {"\x89HDF", NULL, "this is an HDF5 file; convert it to .safetensors or .npy"},
+     "this is a Git LFS pointer, not the file that it stands for; run `git lfs pull`", false},
+    {"lmgg", NULL, BEFORE_GGUF, false},
+    {"fmgg", NULL, BEFORE_GGUF, false},
+    {"tjgg", NULL, BEFORE_GGUF, false},
+    {ZIP, ".npy", "this is an .npz archive of arrays, not one .npy file", true},
+    {ZIP, ".pkl", PICKLE, true},
+    {ZIP, NULL, "this is a zip archive; unzip it first", false},
+    {"\x80\x02", NULL, PICKLE, true},
+    {"\x80\x03", NULL, PICKLE, true},
+    {"\x80\x04", NULL, PICKLE, true},
+    {"\x80\x05", NULL, PICKLE, true},
+    {"\x1f\x8b", NULL, "this is a gzip file; decompress it first", false},
+    {"\x89HDF", NULL, "this is an HDF5 file; convert it to .safetensors or .npy", false},
     {"<", NULL,
      "this is an HTML or XML page, probably the error page of a failed download; "
-     "check the address and your access, and download it again"},
-    {"\xff\xfe", NULL, UTF16},
-    {"\xfe\xff", NULL, UTF16},
+     "check the address and your access, and download it again",
+     false},
+    {"\xff\xfe", NULL, UTF16, false},
+    {"\xfe\xff", NULL, UTF16, false},
     {0},
 };
 
@@ -53,13 +51,21 @@ static bool matches(const struct known_format *format, struct bytes file)
             memmem(file.start, searched, format->contains, strlen(format->contains)));
 }
 
+/* The last row, of zeroes, if it is none of them. */
+static const struct known_format *known_format_of(struct bytes file)
+{
+    const struct known_format *format = known_formats;
+    while (format->start && !matches(format, bytes_trim_start(file)))
+        format++;
+    return format;
+}
+
 const char *reader_diagnose(struct bytes file)
 {
     if (file.count == 0)
         return "the file is empty; download or copy it again";
-    for (const struct known_format *format = known_formats; format->start; format++)
-        if (matches(format, bytes_trim_start(file)))
-            return format->description;
+    if (known_format_of(file)->description)
+        return known_format_of(file)->description;
     if (file.count < SHORTEST_FILE)
         return "the file is cut off before the end of any header; download or copy it again";
     return NULL;
@@ -74,6 +80,11 @@ const struct reader *reader_for(struct bytes file)
     while (*reader && !(*reader)->recognises(file))
         reader++;
     return *reader;
+}
+
+bool reader_leaves_to_python(struct bytes file)
+{
+    return !reader_for(file) && known_format_of(file)->is_for_python;
 }
 
 bool reader_parse(struct bytes file, struct tensor_list *tensors, struct problem *problem)

@@ -35,4 +35,7 @@ bool reader_check_ends_at(struct bytes file, uint64_t end, struct problem *probl
  * it is nothing known. */
 const char *reader_diagnose(struct bytes file);
 
+/* Whether it is one of those that `python -m amxgemm load` reads instead. */
+bool reader_leaves_to_python(struct bytes file);
+
 #endif

@@ -2,6 +2,7 @@
  * model in several such files has an index. */
 #include "client/ctl/readers/safetensors.h"
 
+#include "client/ctl/readers/gather.h"
 #include "client/ctl/readers/reader.h"
 
 #include <inttypes.h>
@@ -74,6 +75,7 @@ static bool take_type(struct tensor *tensor, const char *name, struct problem *p
 
     tensor->dtype = type->dtype;
     tensor->is_f64 = strcmp(name, "F64") == 0;
+    tensor->element_bytes = type->bits / CHAR_BIT;
     uint64_t needed = tensor->elements * type->bits / CHAR_BIT;
     if (needed != tensor->data.count)
         return PROBLEM(problem,
@@ -180,12 +182,6 @@ bool shard_index_recognises(struct bytes file)
     return bytes_start_with(bytes_trim_start(file), "{");
 }
 
-/* An index is downloaded with its model, so it does not get to name files elsewhere. */
-static bool stays_in_folder(const char *path)
-{
-    return path[0] != '/' && strncmp(path, "../", strlen("../")) != 0 && !strstr(path, "/../");
-}
-
 static bool check_weight_map(json_t *weight_map, struct problem *problem)
 {
     if (json_object_size(weight_map) == 0)
@@ -196,7 +192,7 @@ static bool check_weight_map(json_t *weight_map, struct problem *problem)
     json_object_foreach (weight_map, name, shard) {
         if (json_string_length(shard) == 0)
             return PROBLEM(problem, "the shard of tensor \"%s\" is not a file name", name);
-        if (!stays_in_folder(json_string_value(shard)))
+        if (!path_stays_in_folder(json_string_value(shard)))
             return PROBLEM(problem, "shard \"%s\" is outside the index's folder",
                            json_string_value(shard));
     }

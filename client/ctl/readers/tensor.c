@@ -18,6 +18,8 @@ bool tensor_add_dimension(struct tensor *tensor, int64_t length, struct problem 
         return PROBLEM(problem, "the shape has the negative dimension %" PRId64, length);
     if (length > 0 && tensor->elements > MAX_ELEMENTS / length)
         return PROBLEM(problem, "the dimension %" PRId64 " makes the shape too large", length);
+    if (tensor->rank < AMXGEMM_MAX_RANK)
+        tensor->shape[tensor->rank] = length;
     tensor->rank++;
     tensor->elements *= length;
     tensor->rows = tensor->columns;

@@ -19,9 +19,16 @@ struct tensor {
     amxgemm_dtype dtype;                    /* as the library takes it; 0 if it has no such type */
     bool is_f64;                            /* dtype is F32, and the values need rounding */
     bool is_big_endian, is_column_major;
+    int element_bytes; /* 0 for blocks, an unknown type, and any of GGUF's */
+    enum {
+        INTEGERS_NONE,
+        INTEGERS_SIGNED,
+        INTEGERS_UNSIGNED
+    } integers; /* of an array whose integers are its values, but are not S8: they become F32 */
 
     int64_t rank, elements;
-    int64_t rows, columns; /* the last two dimensions, with 1 for those that it lacks */
+    int64_t shape[AMXGEMM_MAX_RANK]; /* the first dimensions, if it has more */
+    int64_t rows, columns;           /* the last two dimensions, with 1 for those that it lacks */
 };
 
 /* What a file says of the others that make up its model. It stands alone unless files is over 1. */

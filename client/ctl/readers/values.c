@@ -1,4 +1,5 @@
-/* Swaps bytes, rounds float64, unpacks blocks and transposes, for the files that need it. */
+/* Swaps bytes, converts float64 and integers, unpacks blocks and transposes, for the files that
+ * need it. */
 #include "client/ctl/readers/values.h"
 
 #include "client/ctl/readers/mapped_file.h"
@@ -6,6 +7,7 @@
 #include "proto/blocks.h"
 #include "proto/dtype.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -38,19 +40,43 @@ static bool round_to_f32(char *to, struct bytes from, bool is_big_endian, struct
     return true;
 }
 
+/* A long double holds any 64-bit integer. */
+static bool integers_to_f32(char *to, struct bytes from, const struct tensor *tensor,
+                            struct problem *problem)
+{
+    const size_t size = tensor->element_bytes;
+    const size_t spare_bits = (sizeof(uint64_t) - size) * CHAR_BIT;
+    for (size_t at = 0; at < from.count; at += size, to += sizeof(float)) {
+        uint64_t bits = bytes_number(bytes_after(from, at), size);
+        bits = tensor->is_big_endian ? __builtin_bswap64(bits) : bits << spare_bits;
+        const long double value = tensor->integers == INTEGERS_SIGNED
+                                      ? (long double)((int64_t)bits >> spare_bits)
+                                      : (long double)(bits >> spare_bits);
+        const float narrow = (float)value;
+        if ((long double)narrow != value)
+            return PROBLEM(problem,
+                           "no type that the daemon has holds the integer %.0Lf exactly; to round "
+                           "it, save the array as float32",
+                           value);
+        memcpy(to, &narrow, sizeof narrow);
+    }
+    return true;
+}
+
 /* The file's pages are released as the copy grows, so the two together never take much more memory
  * than the tensor alone would. */
-static bool convert(char *to, const struct tensor *tensor, struct problem *problem)
+static bool convert(struct values *values, const struct tensor *tensor, struct problem *problem)
 {
-    size_t to_bytes = dtype_bytes(tensor->dtype);
-    size_t from_bytes = tensor->is_f64 ? sizeof(double) : to_bytes;
+    const size_t from_bytes = tensor->element_bytes;
     for (int64_t done = 0; done < tensor->elements; done += CHUNK_ELEMENTS) {
+        char *to = values->copy + done * dtype_bytes(values->dtype);
         int64_t left = tensor->elements - done;
         struct bytes chunk = {tensor->data.start + done * from_bytes,
                               (left < CHUNK_ELEMENTS ? left : CHUNK_ELEMENTS) * from_bytes};
-        if (!tensor->is_f64)
-            swap_bytes(to + done * to_bytes, chunk, to_bytes);
-        else if (!round_to_f32(to + done * to_bytes, chunk, tensor->is_big_endian, problem))
+        if (!tensor->is_f64 && !tensor->integers)
+            swap_bytes(to, chunk, from_bytes);
+        else if (!(tensor->integers ? integers_to_f32(to, chunk, tensor, problem)
+                                    : round_to_f32(to, chunk, tensor->is_big_endian, problem)))
             return false;
         mapped_file_release(chunk);
     }
@@ -60,32 +86,62 @@ static bool convert(char *to, const struct tensor *tensor, struct problem *probl
 bool values_read(struct values *values, const struct tensor *tensor, struct problem *problem)
 {
     values->data = tensor->data.start;
-    values->dtype = tensor->dtype;
-    if (tensor->elements == 0 || !(tensor->is_f64 || tensor->is_big_endian))
+    values->dtype = tensor->integers ? AMXGEMM_F32 : tensor->dtype;
+    if (tensor->elements == 0 || !(tensor->is_f64 || tensor->is_big_endian || tensor->integers))
         return true;
-    values->data = values->copy = malloc(tensor->elements * dtype_bytes(tensor->dtype));
-    return values->copy ? convert(values->copy, tensor, problem) : OUT_OF_MEMORY(problem);
+    values->data = values->copy = malloc(tensor->elements * dtype_bytes(values->dtype));
+    return values->copy ? convert(values, tensor, problem) : OUT_OF_MEMORY(problem);
+}
+
+/* In Fortran's order, the first index runs fastest. */
+static bool reorder(struct values *values, const struct tensor *tensor, int64_t size,
+                    struct problem *problem)
+{
+    if (tensor->elements == 0 || !tensor->is_column_major)
+        return true;
+    char *by_rows = malloc(tensor->elements * size);
+    if (!by_rows)
+        return OUT_OF_MEMORY(problem);
+    for (int64_t from = 0; from < tensor->elements; from++) {
+        int64_t to = 0;
+        for (int64_t axis = 0, rest = from; axis < tensor->rank; rest /= tensor->shape[axis++])
+            to = to * tensor->shape[axis] + rest % tensor->shape[axis];
+        memcpy(by_rows + to * size, values->data + from * size, size);
+    }
+    free(values->copy);
+    values->data = values->copy = by_rows;
+    return true;
 }
 
 bool values_read_by_rows(struct values *values, const struct tensor *tensor,
                          struct problem *problem)
 {
-    if (!values_read(values, tensor, problem))
-        return false;
-    if (tensor->elements == 0 || !tensor->is_column_major)
-        return true;
+    return values_read(values, tensor, problem) &&
+           reorder(values, tensor, dtype_bytes(values->dtype), problem);
+}
 
-    int64_t size = dtype_bytes(tensor->dtype);
-    char *by_rows = malloc(tensor->elements * size);
-    if (!by_rows)
-        return OUT_OF_MEMORY(problem);
-    for (int64_t row = 0; row < tensor->rows; row++)
-        for (int64_t column = 0; column < tensor->columns; column++)
-            memcpy(by_rows + (row * tensor->columns + column) * size,
-                   values->data + (column * tensor->rows + row) * size, size);
-    free(values->copy);
-    values->data = values->copy = by_rows;
-    return true;
+bool values_read_bytes(struct values *values, const struct tensor *tensor, struct problem *problem)
+{
+    values->data = tensor->data.start;
+    if (tensor->is_big_endian && tensor->elements > 0) {
+        const bool is_complex = strncmp(tensor->type_name, "complex", strlen("complex")) == 0;
+        values->data = values->copy = malloc(tensor->data.count);
+        if (!values->copy)
+            return OUT_OF_MEMORY(problem);
+        swap_bytes(values->copy, tensor->data, tensor->element_bytes / (is_complex ? 2 : 1));
+    }
+    return reorder(values, tensor, tensor->element_bytes, problem);
+}
+
+void values_narrow(struct values *values, int64_t count)
+{
+    const unaligned_f32 *wide = (const unaligned_f32 *)values->copy;
+    for (int64_t i = 0; i < count; i++)
+        if (wide[i] < INT8_MIN || wide[i] > INT8_MAX)
+            return;
+    for (int64_t i = 0; i < count; i++)
+        values->copy[i] = (char)(int8_t)wide[i];
+    values->dtype = AMXGEMM_S8;
 }
 
 void values_destroy(struct values *values)

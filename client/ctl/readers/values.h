@@ -20,12 +20,19 @@ struct values {
 };
 
 /* Sets the data and dtype alone: little-endian, and in the file's order. The tensor must have a
- * dtype, and lie in a mapped file. */
+ * dtype or integers, and lie in a mapped file. */
 bool values_read(struct values *values, const struct tensor *tensor, struct problem *problem);
 
 /* The same, but row-major whatever the file's order. Not for a type in blocks. */
 bool values_read_by_rows(struct values *values, const struct tensor *tensor,
                          struct problem *problem);
+
+/* Sets the data alone: in the tensor's own type, whatever that is, but little-endian and row-major.
+ * Its rank is at most AMXGEMM_MAX_RANK. */
+bool values_read_bytes(struct values *values, const struct tensor *tensor, struct problem *problem);
+
+/* From so many integers that were read as F32 to S8, if that holds them all. */
+void values_narrow(struct values *values, int64_t count);
 
 /* S8 for Q8_0 and S4 for Q4_0, which hold the same integers; 0 for any other type. */
 amxgemm_dtype values_integers_of(amxgemm_dtype dtype);

@@ -72,8 +72,10 @@ static void draw_summary(const struct activity *activity)
 
     json_int_t clients = number_field(status, "clients");
     json_int_t weights = number_field(status, "weights");
-    screen_line("%lld client%s, %lld weight%s in %s of %s, %s errors/s", clients, plural(clients),
-                weights, plural(weights), terminal_size(number_field(status, "packed_bytes")).text,
+    json_int_t models = number_field(status, "models");
+    screen_line("%lld client%s, %lld model%s, %lld weight%s in %s of %s, %s errors/s", clients,
+                plural(clients), models, plural(models), weights, plural(weights),
+                terminal_size(number_field(status, "packed_bytes")).text,
                 terminal_size(number_field(status, "memory_limit")).text,
                 activity->has_rates ? terminal_amount(activity->errors_per_second).text : "-");
 
@@ -140,7 +142,9 @@ static void draw_weights(const struct activity *activity, size_t lines)
                         ? "damaged"
                         : terminal_size(number_field(weight, "packed_bytes")).text,
                     integer(weight, "owner").text, name ? name : "(unnamed) ",
-                    name ? "" : text_field(weight, "id", "?"));
+                    !name                          ? text_field(weight, "id", "?")
+                    : flag_field(weight, "shared") ? " (shared)"
+                                                   : "");
     }
     draw_rest(&activity->weights, lines);
 }

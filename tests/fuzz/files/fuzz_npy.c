@@ -33,6 +33,8 @@ void fuzz_write_seeds(void)
     seed_array(version_1, "'<f4'", "False", "(2, 3)", 24);
     seed_array(version_2, "'>f8'", "True", "(2L, 2L)", 32);
     seed_array(version_1, "'>f2'", "True", "(3, 1)", 6);
+    seed_array(version_1, "'>i8'", "True", "(2, 2)", 32);
+    seed_array(version_1, "'>c8'", "True", "(1, 2, 1, 2)", 32);
     seed_array(version_1, "'|i1'", "False", "(4,)", 4);
     seed_array(version_1, "'<f4'", "False", "(4294967296, 0, 9223372036854775807)", 0);
     seed_array(version_1, "'|O'", "False", "()", 3);

@@ -51,14 +51,19 @@ void loading_set_up(void)
 
 void loading_put(const char *name, const void *content, size_t bytes)
 {
-    fuzz_write_file(in_model(name).text, content, bytes);
+    struct path path = in_model(name);
+    for (char *slash = path.text + strlen(in_model("").text); (slash = strchr(slash, '/'));) {
+        *slash = '\0';
+        mkdir(path.text, 0700);
+        *slash++ = '/';
+    }
+    fuzz_write_file(path.text, content, bytes);
 }
 
 static void check_is_in_model(const char *path)
 {
-    struct stat folder, file;
-    REQUIRE(stat(path, &file) == 0);
-    REQUIRE(stat(in_model(basename(path)).text, &folder) == 0 && folder.st_ino == file.st_ino);
+    char real_path[PATH_MAX];
+    REQUIRE(realpath(path, real_path) && strstr(real_path, MODEL));
 }
 
 static void check_shape(const struct tensor *tensor)
@@ -101,8 +106,29 @@ static void read_by_rows(const struct tensor *tensor)
 {
     struct values values = {0};
     if (values_read_by_rows(&values, tensor, &(struct problem){""}))
-        REQUIRE(is_readable(values.data, tensor->elements * dtype_bytes(tensor->dtype)));
+        REQUIRE(is_readable(values.data, tensor->elements * dtype_bytes(values.dtype)));
     values_destroy(&values);
+}
+
+static bool read_other(const struct entry *entry, struct problem *problem)
+{
+    struct values values = {0};
+    REQUIRE(entry_type(entry) && entry->tensor->rank <= AMXGEMM_MAX_RANK);
+    const bool is_read = values_read_bytes(&values, entry->tensor, problem);
+    REQUIRE(!is_read || is_readable(values.data, (int64_t)entry->tensor->data.count));
+    values_destroy(&values);
+    return is_read;
+}
+
+/* What is made of a GGUF's keys can be read back. */
+static void check_documents(const struct checkpoint *checkpoint)
+{
+    const struct document *document;
+    STAILQ_FOREACH (document, &checkpoint->documents, link) {
+        json_t *json = document->text ? json_loads(document->text, JSON_ALLOW_NUL, NULL) : NULL;
+        REQUIRE(!document->text || json_is_object(json));
+        json_decref(json);
+    }
 }
 
 /* All that the library will read is there, and codes come with their scales. */
@@ -123,11 +149,13 @@ static void check_values(const struct values *values, const struct matrix *matri
 static bool read_choice(const struct choice *choice, const struct options *options,
                         struct problem *problem)
 {
+    if (!choice_is_weight(choice))
+        return read_other(choice->entries[0], problem);
+    REQUIRE(storing_estimate(&choice->entries[0]->matrix, options) >= 0);
     bool is_read = true;
     for (int64_t i = 0; is_read && i < choice_parts(choice); i++) {
         const struct matrix *matrix = &choice_entry(choice, i)->matrix;
         struct values values = {0};
-        problem->text[0] = '\0'; /* it may say why another tensor was skipped */
         is_read = storing_read(matrix, choice_slice(choice, i), options, 0, &values, problem);
         if (is_read)
             check_values(&values, matrix);
@@ -163,6 +191,7 @@ static void try_loads(const struct checkpoint *checkpoint, const char *path)
     const struct shard *shard;
     STAILQ_FOREACH (shard, &checkpoint->shards, link)
         check_shard(shard);
+    check_documents(checkpoint);
 
     struct options options = {.operands = {&path, 1}, .prefix = ""};
     struct problem problem = {""};
@@ -179,7 +208,7 @@ void loading_try(const char *name)
     struct path path = in_model(name);
     struct problem problem = {""};
     struct checkpoint checkpoint;
-    if (checkpoint_open(&checkpoint, path.text, &problem))
+    if (checkpoint_open(&checkpoint, (const char *[]){path.text}, 1, NULL, &problem))
         try_loads(&checkpoint, path.text);
     else
         REQUIRE(gives_reason(problem.text));

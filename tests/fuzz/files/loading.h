@@ -8,7 +8,7 @@
  * leaves it behind, to try amxgemmctl on. */
 void loading_set_up(void);
 
-/* Both take a path relative to the model's folder. */
+/* Both take a path relative to the model's folder. The first makes the folders on the way. */
 void loading_put(const char *name, const void *content, size_t bytes);
 
 /* Requires a refusal with a reason, or tensors that keep the promises of tensor.h. */

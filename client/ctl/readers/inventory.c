@@ -2,12 +2,13 @@
  *
  * New schemes keep appearing, and codes multiplied without one of their tables give wrong numbers
  * with no other sign. So codes are read only if everything that lies beside them is understood. */
-#include "client/ctl/readers/model.h"
+#include "client/ctl/readers/inventory.h"
 
+#include "client/ctl/readers/npy.h"
 #include "client/ctl/readers/reader.h"
+#include "client/ctl/readers/survey.h"
 #include "proto/number.h"
 
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,15 +17,7 @@ enum {
     LEAST_STACKED_SIDE = 32 /* longer than a convolution's kernel */
 };
 
-struct survey {
-    struct model *model;
-    struct entry **by_name;
-    const struct config *config;
-    const amxgemm_layout *layout;
-    bool is_quantised; /* so that even int8 needs scales */
-};
-
-/* ---- Names ----------------------------------------------------------------------------------- */
+/* ---- Codes and their tables ------------------------------------------------------------------ */
 
 /* After the last dot. What comes before is the name of a module. */
 static const char *leaf_of(const char *name)
@@ -32,65 +25,6 @@ static const char *leaf_of(const char *name)
     const char *dot = strrchr(name, '.');
     return dot ? dot + 1 : name;
 }
-
-static bool ends_with(const char *name, const char *ending)
-{
-    return strlen(name) >= strlen(ending) &&
-           strcmp(name + strlen(name) - strlen(ending), ending) == 0;
-}
-
-/* The globs end with NULL. */
-static bool matches(const char *name, const char *const *globs)
-{
-    while (*globs && fnmatch(*globs, name, FNM_CASEFOLD) != 0)
-        globs++;
-    return *globs;
-}
-
-#define MATCHES(name, ...) matches(name, (const char *const[]){__VA_ARGS__, NULL})
-
-static int compare_names(const void *left, const void *right)
-{
-    return strcmp((*(struct entry *const *)left)->tensor->name,
-                  (*(struct entry *const *)right)->tensor->name);
-}
-
-/* Compares a name with the first `bytes` of `stem` followed by `ending`. */
-static int compare_joined(const char *name, const char *stem, size_t bytes, const char *ending)
-{
-    int order = strncmp(name, stem, bytes);
-    return order ? order : strcmp(name + bytes, ending);
-}
-
-/* The place in by_name of the first name that is not before such a one. */
-static size_t search(const struct survey *survey, const char *stem, size_t bytes,
-                     const char *ending)
-{
-    size_t low = 0;
-    for (size_t high = survey->model->count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (compare_joined(survey->by_name[middle]->tensor->name, stem, bytes, ending) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-/* The entry whose name is `name` with the ending `from` changed to `to`, or NULL. */
-static struct entry *find_kin(const struct survey *survey, const char *name, const char *from,
-                              const char *to)
-{
-    if (!to || !ends_with(name, from))
-        return NULL;
-    size_t bytes = strlen(name) - strlen(from);
-    size_t place = search(survey, name, bytes, to);
-    bool is_found = place < survey->model->count &&
-                    compare_joined(survey->by_name[place]->tensor->name, name, bytes, to) == 0;
-    return is_found ? survey->by_name[place] : NULL;
-}
-
-/* ---- Codes and their tables ------------------------------------------------------------------ */
 
 /* The endings of the tensors' names. The first row that fits wins, and a row with no ending for
  * the codes fits only if it finds their scales. */
@@ -114,7 +48,8 @@ static const struct naming {
 /* Whether its elements are the values themselves, or come with their own scales. */
 static bool stands_alone(const struct tensor *tensor)
 {
-    return number_is_floating(tensor->dtype) || number_is_in_blocks(tensor->dtype);
+    return number_is_floating(tensor->dtype) || number_is_in_blocks(tensor->dtype) ||
+           tensor->integers;
 }
 
 static bool is_indexes_or_mask(const struct tensor *tensor)
@@ -144,8 +79,8 @@ static bool gather(struct survey *survey, struct entry *entry)
     const char *name = codes->name;
     entry->matrix.codes = codes;
     for (const struct naming *row = namings; row->scheme && may_be_codes(codes); row++) {
-        struct entry *scales = find_kin(survey, name, row->codes, row->scales);
-        if (!ends_with(name, row->codes) || (row->dtype && row->dtype != codes->dtype) ||
+        struct entry *scales = survey_find_kin(survey, name, row->codes, row->scales);
+        if (!name_ends_with(name, row->codes) || (row->dtype && row->dtype != codes->dtype) ||
             (!scales && !row->codes[0]))
             continue;
         /* AWQ has GPTQ's names, but packs along N. */
@@ -156,9 +91,9 @@ static bool gather(struct survey *survey, struct entry *entry)
             .scheme = is_awq ? SCHEME_AWQ : row->scheme,
             .codes = codes,
             .scales = claim(scales),
-            .zeros = claim(find_kin(survey, name, row->codes, row->zeros)),
-            .group_index = claim(find_kin(survey, name, row->codes, row->group_index)),
-            .shape = claim(find_kin(survey, name, row->codes, row->shape)),
+            .zeros = claim(survey_find_kin(survey, name, row->codes, row->zeros)),
+            .group_index = claim(survey_find_kin(survey, name, row->codes, row->group_index)),
+            .shape = claim(survey_find_kin(survey, name, row->codes, row->shape)),
         };
         survey->is_quantised = true;
         char *result;
@@ -199,7 +134,7 @@ static const char *find_strays(const struct survey *survey, const struct entry *
     const char *name = entry->tensor->name;
     const size_t module_bytes = leaf_of(name) - name;
     const char *found = NULL;
-    for (size_t i = search(survey, name, module_bytes, ""); i < survey->model->count; i++) {
+    for (size_t i = survey_search(survey, name, module_bytes, ""); i < survey->count; i++) {
         const struct entry *other = survey->by_name[i];
         if (strncmp(other->tensor->name, name, module_bytes) != 0)
             break;
@@ -208,7 +143,7 @@ static const char *find_strays(const struct survey *survey, const struct entry *
             !may_be_table(other->tensor->name + module_bytes, name + module_bytes) ||
             MATCHES(other->tensor->name + module_bytes, "weight", "w_q", "codes"))
             continue;
-        is_stray[other - survey->model->entries] = true;
+        is_stray[other - survey->entries] = true;
         found = found ? found : other->tensor->name;
     }
     return found;
@@ -234,59 +169,6 @@ static bool is_stack(const struct tensor *tensor)
             tensor->elements > tensor->rows * tensor->columns);
 }
 
-/* In one layout, the gate and up are 2I x H, and down H x I. No shapes fit both layouts. */
-static bool orient_by_pair(const struct survey *survey, const char *name, amxgemm_layout *layout)
-{
-    static const char *const pairs[][2] = {{"gate_up_proj", "down_proj"},
-                                           {"gate_up_proj.weight", "down_proj.weight"},
-                                           {"fc1.weight", "fc2.weight"},
-                                           {"input_linear.weight", "output_linear.weight"}};
-    for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++) {
-        const char *own = pairs[i][ends_with(name, pairs[i][1])];
-        const struct entry *first = find_kin(survey, name, own, pairs[i][0]);
-        const struct entry *second = find_kin(survey, name, own, pairs[i][1]);
-        if (!first || !second)
-            continue;
-        const struct tensor *up = first->tensor;
-        const struct tensor *down = second->tensor;
-        bool is_nk = up->columns == down->rows && up->rows == 2 * down->columns;
-        bool is_kn = up->rows == down->columns && up->columns == 2 * down->rows;
-        *layout = is_nk ? AMXGEMM_NK : AMXGEMM_KN;
-        return is_nk || is_kn;
-    }
-    return false;
-}
-
-/* The hidden size is the K of a gate or up, and the N of a down. */
-static bool orient_by_size(const struct tensor *tensor, int64_t hidden_size, amxgemm_layout *layout)
-{
-    bool is_down = MATCHES(tensor->name, "*.down_proj", "*.down_proj.weight");
-    *layout = (tensor->rows == hidden_size) == is_down ? AMXGEMM_NK : AMXGEMM_KN;
-    return (tensor->rows == hidden_size) != (tensor->columns == hidden_size) &&
-           MATCHES(tensor->name, "*_proj", "*_proj.weight");
-}
-
-static bool orient(const struct survey *survey, struct entry *entry, struct problem *problem)
-{
-    const struct tensor *tensor = entry->tensor;
-    amxgemm_layout *layout = &entry->matrix.layout;
-    if (tensor->is_column_major)
-        return PROBLEM(problem, "it is 3-D in Fortran order; save it in C order");
-    if (reader_for(entry->shard->file) == &gguf_reader ||
-        orient_by_pair(survey, tensor->name, layout) ||
-        orient_by_size(tensor, survey->config->hidden_size, layout))
-        return true;
-    /* transformers gives these names to stacks of both layouts. */
-    if (!survey->layout && MATCHES(tensor->name, "*_proj"))
-        return PROBLEM(problem,
-                       "it is a stack of %" PRId64 " x %" PRId64
-                       " matrices, and nothing shows whether their rows are outputs or inputs; "
-                       "give --layout nk or kn",
-                       tensor->rows, tensor->columns);
-    *layout = survey->layout ? *survey->layout : AMXGEMM_NK;
-    return true;
-}
-
 /* ---- Entries --------------------------------------------------------------------------------- */
 
 static bool is_named_as_table(const char *name)
@@ -295,24 +177,36 @@ static bool is_named_as_table(const char *name)
                    "*_scale_ub", "*[._]zero_point", "*[._]zeros", "*.qzeros", "*.absmax");
 }
 
-/* An .npy file is named by its user, and has nothing else to load. */
-static bool could_be_matrix(const struct entry *entry, struct problem *reason)
+static bool is_array(const struct entry *entry)
+{
+    return reader_for(entry->shard->file) == &npy_reader;
+}
+
+const char *entry_type(const struct entry *entry)
+{
+    return is_array(entry) ? npy_entry_type(entry->tensor) : entry->tensor->type_name;
+}
+
+/* An .npy file is named by its user, so its name shows nothing. */
+static bool could_be_matrix(const struct entry *entry)
 {
     const struct tensor *tensor = entry->tensor;
-    const bool is_npy = reader_for(entry->shard->file) == &npy_reader;
-    if (tensor->rank != 2 && (tensor->rank != 3 || !(is_npy || is_stack(tensor))))
-        return PROBLEM(reason, "it is %" PRId64 "-D, not 2-D", tensor->rank);
-    if (tensor->elements == 0)
-        return PROBLEM(reason, "it is empty (%" PRId64 " x %" PRId64 ")", tensor->rows,
-                       tensor->columns);
-    if (is_npy)
-        return true;
-    if (is_indexes_or_mask(tensor))
-        return PROBLEM(reason, "it is %s indexes or a mask", tensor->type_name);
-    if (is_named_as_table(tensor->name))
-        return PROBLEM(reason, "it is a table of scales or zero points");
-    if (names_experts(tensor->name) && MATCHES(tensor->name, "*[._]bias"))
-        return PROBLEM(reason, "it is the experts' biases");
+    if (tensor->elements == 0 ||
+        (tensor->rank != 2 && (tensor->rank != 3 || !(is_array(entry) || is_stack(tensor)))))
+        return false;
+    return is_array(entry) ||
+           !(is_indexes_or_mask(tensor) || is_named_as_table(tensor->name) ||
+             (names_experts(tensor->name) && MATCHES(tensor->name, "*[._]bias")));
+}
+
+static bool check_other(const struct entry *entry, struct problem *problem)
+{
+    const struct tensor *tensor = entry->tensor;
+    if (tensor->rank > AMXGEMM_MAX_RANK)
+        return PROBLEM(problem, "it has %" PRId64 " dimensions, and the limit is %d", tensor->rank,
+                       AMXGEMM_MAX_RANK);
+    if (!entry_type(entry) || (tensor->elements > 0 && tensor->data.count == 0))
+        return PROBLEM(problem, "its type %s cannot be stored", tensor->type_name);
     return true;
 }
 
@@ -322,9 +216,10 @@ static bool check_alone(const struct survey *survey, const struct entry *entry,
 {
     const struct tensor *tensor = entry->tensor;
     if (stands_alone(tensor)) {
-        const struct entry *scales = find_kin(survey, tensor->name, "weight", "weight_scale");
-        scales = scales ? scales : find_kin(survey, tensor->name, "", "_scale_inv");
-        scales = scales ? scales : find_kin(survey, tensor->name, "", ".absmax");
+        const struct entry *scales =
+            survey_find_kin(survey, tensor->name, "weight", "weight_scale");
+        scales = scales ? scales : survey_find_kin(survey, tensor->name, "", "_scale_inv");
+        scales = scales ? scales : survey_find_kin(survey, tensor->name, "", ".absmax");
         return !scales || strcmp(survey->config->format, "dense") == 0 ||
                PROBLEM(
                    problem,
@@ -353,7 +248,10 @@ static bool check_matrix(const struct survey *survey, struct entry *entry, const
     if (scheme == SCHEME_BYTES && rank > 3)
         return PROBLEM(problem, "it is %" PRId64 "-D, not 2-D or 3-D", rank);
     if ((scheme == SCHEME_NONE || scheme == SCHEME_BYTES) && rank == 3 &&
-        !orient(survey, entry, problem))
+        !orient_stack(survey, entry, problem))
+        return false;
+    if ((scheme == SCHEME_NONE || scheme == SCHEME_BYTES) && rank == 2 && !survey->layout &&
+        !orient_matrix(survey, entry, problem))
         return false;
     return matrix_check(&entry->matrix, survey->config, problem);
 }
@@ -361,26 +259,24 @@ static bool check_matrix(const struct survey *survey, struct entry *entry, const
 static bool judge(const struct survey *survey, struct entry *entry, bool *is_stray)
 {
     struct problem reason;
-    const char *stray = may_be_codes(entry->tensor) && !is_named_as_table(entry->tensor->name)
-                            ? find_strays(survey, entry, is_stray)
-                            : NULL;
-    if (!entry->matrix.scheme && !stray && !could_be_matrix(entry, &reason))
-        entry->kind = ENTRY_OTHER;
-    else if (!check_matrix(survey, entry, stray, &reason))
-        entry->kind = ENTRY_UNREADABLE;
-    else
+    const char *stray =
+        !is_array(entry) && may_be_codes(entry->tensor) && !is_named_as_table(entry->tensor->name)
+            ? find_strays(survey, entry, is_stray)
+            : NULL;
+    const bool is_matrix = entry->matrix.scheme || stray || could_be_matrix(entry);
+    entry->kind = is_matrix ? ENTRY_MATRIX : ENTRY_OTHER;
+    if (is_matrix ? check_matrix(survey, entry, stray, &reason) : check_other(entry, &reason))
         return true;
+    entry->kind = ENTRY_UNREADABLE;
     entry->reason = strdup(reason.text);
     return entry->reason;
 }
 
 static bool run_survey(struct survey *survey, bool *is_stray)
 {
-    struct entry *entries = survey->model->entries;
-    const size_t count = survey->model->count;
-    for (size_t i = 0; i < count; i++)
-        survey->by_name[i] = &entries[i];
-    qsort(survey->by_name, count, sizeof(struct entry *), compare_names);
+    struct entry *entries = survey->entries;
+    const size_t count = survey->count;
+    survey_sort(survey);
 
     for (size_t i = 0; i < count; i++)
         if (!gather(survey, &entries[i]))
@@ -395,36 +291,62 @@ static bool run_survey(struct survey *survey, bool *is_stray)
     return true;
 }
 
-bool model_read(struct model *model, const struct checkpoint *checkpoint,
-                const amxgemm_layout *layout, struct problem *problem)
+static bool put_subfolder_first(struct entry *entry)
+{
+    char *name;
+    if (asprintf(&name, "%s%s", entry->shard->component->subfolder, entry->name) < 0)
+        return false;
+    free(entry->name);
+    entry->name = name;
+    return true;
+}
+
+static bool survey_component(struct entry *entries, size_t count, const struct config *config,
+                             const amxgemm_layout *layout)
+{
+    struct survey survey = {entries, count,  calloc(count, sizeof(struct entry *)),
+                            config,  layout, config->is_quantised || config->unreadable};
+    bool *is_stray = calloc(count, sizeof *is_stray);
+    bool is_read = survey.by_name && is_stray && run_survey(&survey, is_stray);
+    free(survey.by_name);
+    free(is_stray);
+    for (size_t i = 0; is_read && i < count; i++)
+        is_read = put_subfolder_first(&entries[i]);
+    return is_read;
+}
+
+bool inventory_read(struct inventory *inventory, const struct checkpoint *checkpoint,
+                    const amxgemm_layout *layout, struct problem *problem)
 {
     size_t room = 1;
     const struct shard *shard;
     STAILQ_FOREACH (shard, &checkpoint->shards, link)
         room += shard->tensors.count;
-    model->entries = calloc(room, sizeof *model->entries);
-    if (!model->entries)
+    struct entry *entries = inventory->entries = calloc(room, sizeof *entries);
+    if (!entries)
         return OUT_OF_MEMORY(problem);
-    STAILQ_FOREACH (shard, &checkpoint->shards, link)
-        for (size_t i = 0; i < shard->tensors.count; i++)
-            model->entries[model->count++] =
-                (struct entry){.tensor = &shard->tensors.items[i], .shard = shard};
 
-    struct survey survey = {model, calloc(room, sizeof(struct entry *)), &checkpoint->config,
-                            layout,
-                            checkpoint->config.is_quantised || checkpoint->config.unreadable};
-    bool *is_stray = calloc(room, sizeof *is_stray);
-    bool is_read = survey.by_name && is_stray && run_survey(&survey, is_stray);
-    free(survey.by_name);
-    free(is_stray);
-    return is_read || OUT_OF_MEMORY(problem);
+    size_t first = 0;
+    STAILQ_FOREACH (shard, &checkpoint->shards, link) {
+        for (size_t i = 0; i < shard->tensors.count; i++)
+            entries[inventory->count++] =
+                (struct entry){.tensor = &shard->tensors.items[i], .shard = shard};
+        const struct shard *next = STAILQ_NEXT(shard, link);
+        if (first == inventory->count || (next && next->component == shard->component))
+            continue;
+        if (!survey_component(entries + first, inventory->count - first, &shard->component->config,
+                              layout))
+            return OUT_OF_MEMORY(problem);
+        first = inventory->count;
+    }
+    return true;
 }
 
-void model_destroy(struct model *model)
+void inventory_destroy(struct inventory *inventory)
 {
-    for (size_t i = 0; i < model->count; i++) {
-        free(model->entries[i].name);
-        free(model->entries[i].reason);
+    for (size_t i = 0; i < inventory->count; i++) {
+        free(inventory->entries[i].name);
+        free(inventory->entries[i].reason);
     }
-    free(model->entries);
+    free(inventory->entries);
 }
