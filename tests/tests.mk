@@ -74,16 +74,21 @@ CENSUS := $(BUILD)/tests/census.so
 $(CENSUS): $(BUILD)/obj/tests/census/census.o
 	$(call link,-shared)
 
+FAULTS := $(BUILD)/tests/faults.so
+$(BUILD)/obj/tests/faults/faults.o: override SANITIZERS :=
+$(FAULTS): $(BUILD)/obj/tests/faults/faults.o
+	$(call link,-shared -ldl)
+
 # These run one at a time, with nothing beside them: the first need cores at the same moment to
 # find a race, and the second compare what clients get of the daemon's time.
 CONCURRENCY_TESTS := $(filter $(addprefix %/test_,crowd damage lifetimes memory reconnect replace \
-	rings shared_handle stages stalls stopping threads tickets transient uploads),$(SERVICE_TESTS))
+	rings rollouts shared_handle stages stalls stopping threads tickets transient uploads),$(SERVICE_TESTS))
 SHARING_TESTS := $(call test_programs_in,tests/service/sharing)
 SERIAL_TESTS := $(sort $(CONCURRENCY_TESTS) $(SHARING_TESTS))
 
 UNIT_RUNS := $(UNIT_TESTS:=.run)
 SERVICE_RUNS := $(addsuffix .run,$(filter-out $(SERIAL_TESTS),$(SERVICE_TESTS)))
-SERVICE_NEEDS := $(BUILD)/amxgemmd $(BUILD)/libamxgemm.so $(CENSUS) $(EMULATOR)
+SERVICE_NEEDS := $(BUILD)/amxgemmd $(BUILD)/libamxgemm.so $(CENSUS) $(FAULTS) $(EMULATOR)
 SIDE_BY_SIDE = $(PARALLEL) --keep-going --output-sync=target
 
 .PHONY: $(UNIT_RUNS) $(SERVICE_RUNS)
@@ -106,8 +111,8 @@ check:
 	@$(MAKE) $(SIDE_BY_SIDE) test-ctl test-python $(UNIT_RUNS) $(SERVICE_RUNS) test-emulator
 	$(call run_each,$(filter-out $(SHARING_TESTS),$(SERIAL_TESTS)))
 
-test-programs: $(CTL_VENV)/installed all $(WORKER) $(CENSUS) $(EMULATOR) $(EMULATOR_TESTS) \
-	$(UNIT_TESTS) $(SERVICE_TESTS)
+test-programs: $(CTL_VENV)/installed all $(WORKER) $(CENSUS) $(FAULTS) $(EMULATOR) \
+	$(EMULATOR_TESTS) $(UNIT_TESTS) $(SERVICE_TESTS)
 
 test-unit: $(UNIT_TESTS) $(EMULATOR)
 	@$(MAKE) $(SIDE_BY_SIDE) $(UNIT_RUNS)

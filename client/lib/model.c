@@ -11,8 +11,9 @@
 #define READ_BATCH_BYTES ((size_t)4 << 20)
 
 enum {
-    /* A version can be replaced, or its daemon die, between finding it and reading its manifest. */
-    MAX_OPENING_ATTEMPTS = 3
+    /* A version can be replaced, or its daemon die, or another thread close it, between finding it
+     * and reading its manifest. */
+    MAX_OPENING_ATTEMPTS = 16
 };
 
 struct amxgemm_model {
@@ -122,10 +123,11 @@ amxgemm_status amxgemm_model_open(amxgemm_client *client, const char *name, uint
         return status;
     for (int attempts = 1;; attempts++) {
         struct wire_model found = {0};
-        if ((status = ask_to_open(client, name, version, &found)))
-            return status;
-        status = model_open_held(client, name, found.version, out);
-        if (status != AMXGEMM_ERR_NOT_FOUND || attempts == MAX_OPENING_ATTEMPTS)
+        if ((status = ask_to_open(client, name, version, &found)) == AMXGEMM_OK)
+            status = model_open_held(client, name, found.version, out);
+        bool has_slipped =
+            status == AMXGEMM_ERR_INTERRUPTED || (status == AMXGEMM_ERR_NOT_FOUND && found.version);
+        if (!has_slipped || attempts == MAX_OPENING_ATTEMPTS)
             return status;
     }
 }

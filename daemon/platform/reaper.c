@@ -47,6 +47,7 @@ struct reaper *reaper_create(void)
     *reaper =
         (struct reaper){.lock = PTHREAD_MUTEX_INITIALIZER, .has_closed = PTHREAD_COND_INITIALIZER};
     if (pipe2(reaper->pipe, O_CLOEXEC) == 0) {
+        fcntl(reaper->pipe[WRITE_END], F_SETPIPE_SZ, (int)MIB); /* for a whole model at once */
         errno = pthread_create(&reaper->thread, NULL, reap, reaper);
         if (errno == 0)
             return reaper;

@@ -16,7 +16,7 @@
 
 enum {
     OTHER_THREADS = 3, /* beside the loop and the pool's helpers: the dispatcher, reaper and log */
-    STATE_THREADS = 2  /* and for a state folder */
+    STATE_THREADS = 3  /* and for a state folder */
 };
 
 /* Lowers the instruction set to what this process can run, which is an error if it was forced.

@@ -35,7 +35,8 @@ bool handle_discard(const struct request *request, struct failure *failure)
 
 bool handle_publish(const struct request *request, struct failure *failure)
 {
-    static const struct store_request type = {draft_publish, draft_discard, sizeof(uint64_t)};
+    static const struct store_request type = {draft_publish, draft_discard,
+                                              .reply_bytes = sizeof(uint64_t)};
     const struct draft *draft =
         draft_complete(request->tenant, request->name, request->body, failure);
     if (draft)
@@ -55,7 +56,7 @@ static bool drop_model(struct tenant *tenant, uint64_t number, struct change *ch
 /* An empty draft keeps the name while the request waits. */
 bool handle_drop_model(const struct request *request, struct failure *failure)
 {
-    static const struct store_request type = {drop_model, draft_discard, 0};
+    static const struct store_request type = {.prepare = drop_model, .finish = draft_discard};
     const struct draft *draft = draft_begin(request->tenant, request->name, 0, failure);
     if (draft)
         waitlist_run(request->connection, request->tag, &type, draft->number);
@@ -77,16 +78,38 @@ static struct wire_model describe(const struct record *version)
     };
 }
 
+/* A version must not be in use before the next daemon would know to keep it. */
+static bool await_hold(struct tenant *tenant, uint64_t version, struct change *change,
+                       struct failure *failure)
+{
+    (void)change;
+    const struct store *store = &tenant->commons->store;
+    const struct record *record = anchor_find_record(store, version);
+    if (!record || !record->model || !access_may_see(tenant, record->title))
+        return FAIL(failure, AMXGEMM_ERR_INTERRUPTED,
+                    "the version was closed as it was being opened");
+    return !archive_delays_hold(store->archive, tenant->holder, version) ||
+           archive_put_off(failure);
+}
+
+static void reply_to_open(struct connection *connection, uint64_t tag, uint64_t version)
+{
+    const struct wire_model reply =
+        describe(anchor_find_record(&connection->server->commons.store, version));
+    connection_reply(connection, tag, &reply, sizeof reply);
+}
+
 bool handle_open(const struct request *request, struct failure *failure)
 {
+    static const struct store_request type = {.prepare = await_hold, .reply = reply_to_open};
     if (!request->name)
         return FAIL(failure, AMXGEMM_ERR_INVALID, "the name is empty");
     const struct record *version =
         access_find_version(request->tenant, request->name, request_number(request), failure);
     if (!version || !hold_take(request->tenant->holder, version->id, true, failure))
         return false;
-    const struct wire_model reply = describe(version);
-    return request_reply(request, &reply, sizeof reply);
+    waitlist_run(request->connection, request->tag, &type, version->id);
+    return true;
 }
 
 bool handle_next_model(const struct request *request, struct failure *failure)

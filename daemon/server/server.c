@@ -182,8 +182,6 @@ static void accept_until_stopped(struct server *server)
     uv_timer_stop(&server->drain_limit);
 
     /* These clients have not left, so what they hold is for the next daemon. */
-    if (server->commons.store.archive)
-        archive_copy_roster(&server->archive);
     store_stop_keeping(&server->commons.store);
     while (!TAILQ_EMPTY(&server->connections))
         connection_close(TAILQ_FIRST(&server->connections));

@@ -35,6 +35,8 @@ static void answer(struct waiting_request *waiting, const struct failure *failur
         waiting->type->finish(&connection->tenant, waiting->subject);
     if (failure)
         connection_refuse(connection, waiting->tag, failure);
+    else if (waiting->type->reply)
+        waiting->type->reply(connection, waiting->tag, waiting->subject);
     else
         connection_reply(connection, waiting->tag, reply, waiting->type->reply_bytes);
 }

@@ -19,6 +19,9 @@ struct store_request {
                     struct failure *failure);
     void (*finish)(struct tenant *tenant, uint64_t subject); /* in any case; may be NULL */
     size_t reply_bytes; /* of the change's result and then zeroes; at most 16 */
+
+    /* Unless NULL, sends the reply to a success in place of that. */
+    void (*reply)(struct connection *connection, uint64_t tag, uint64_t subject);
 };
 
 struct waitlist {

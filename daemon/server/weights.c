@@ -66,7 +66,7 @@ static void bound_shortage(const struct request *request, struct failure *failur
 bool handle_register(const struct request *request, struct failure *failure)
 {
     static const struct store_request naming = {upload_publish, upload_abandon,
-                                                sizeof(struct wire_registered)};
+                                                .reply_bytes = sizeof(struct wire_registered)};
     struct server *server = request->connection->server;
     struct upload_start start;
     if (upload_begin(request->tenant, request->body, request->name, &start, failure)) {
@@ -93,7 +93,7 @@ static void pack_strip(struct submission *submission, struct pool *pool)
 static uint64_t conclude_strip(struct deferred *deferred)
 {
     static const struct store_request publishing = {upload_publish, upload_abandon,
-                                                    sizeof(uint64_t)};
+                                                    .reply_bytes = sizeof(uint64_t)};
     struct packing *packing = (struct packing *)deferred;
     if (connection_is_abandoned(deferred->connection))
         deferred->outcome = batch_cancelled;

@@ -1,7 +1,10 @@
-/* Each chore carries copies of what it needs, or holds it, since the store goes on changing. */
+/* Opens the archive, reports its faults, tidies it, and copies the roster. saving.c has the
+ * contents, and commit.c the records. */
 #include "daemon/store/archive.h"
 
+#include "daemon/platform/clock.h"
 #include "daemon/platform/log.h"
+#include "daemon/store/errand.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,13 +15,7 @@
 #include <unistd.h>
 
 #define MOST_ROSTER_BYTES (64 * MIB)
-
-/* What every chore starts with. */
-struct errand {
-    struct chore chore;
-    struct archive *archive;
-    int error; /* an errno */
-};
+#define COPY_PATIENCE_NS NS_PER_SECOND
 
 /* Without it, the roster's copy is believed after a reboot too, for the grace period. */
 static void read_boot(struct archive *archive)
@@ -38,7 +35,8 @@ bool archive_open(struct archive *archive, struct store *store, const char *path
     if (!folder_open(&archive->folder, path, failure))
         return false;
     if (!scribe_start(&archive->bulk, wake, context) ||
-        !scribe_start(&archive->quick, wake, context))
+        !scribe_start(&archive->quick, wake, context) ||
+        !scribe_start(&archive->copier, wake, context))
         return FAIL(failure, AMXGEMM_ERR_LIMIT, "cannot start the state folder's threads: %m");
     store->archive = archive;
     store->depot.folder = &archive->folder;
@@ -49,10 +47,14 @@ void archive_collect(struct archive *archive)
 {
     scribe_collect(&archive->bulk);
     scribe_collect(&archive->quick);
+    scribe_collect(&archive->copier);
 }
 
 void archive_close(struct archive *archive)
 {
+    scribe_stop(&archive->copier);
+    if (archive->folder.descriptor >= 0)
+        archive_copy_roster(archive);
     scribe_stop(&archive->quick);
     scribe_stop(&archive->bulk);
     folder_close(&archive->folder);
@@ -62,12 +64,16 @@ void archive_close(struct archive *archive)
 
 void archive_complain(struct archive *archive, const char *format, ...)
 {
+    struct failure complaint = {0};
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(archive->complaint.message, sizeof archive->complaint.message, format, arguments);
+    vsnprintf(complaint.message, sizeof complaint.message, format, arguments);
     va_end(arguments);
-    archive->errors++;
-    log_line("warning: %s", archive->complaint.message);
+    log_line("warning: %s", complaint.message);
+    if (archive) {
+        archive->complaint = complaint;
+        archive->errors++;
+    }
 }
 
 bool archive_put_off(struct failure *failure)
@@ -85,7 +91,7 @@ bool archive_refuse(const struct archive *archive, int error, struct failure *fa
 }
 
 /* A full disk fails every file of a model, and is logged once. */
-static void note_outcome(const struct errand *errand)
+void errand_note_outcome(const struct errand *errand)
 {
     struct archive *archive = errand->archive;
     if (errand->error == ECANCELED)
@@ -119,7 +125,7 @@ static void run_tidying(struct chore *chore)
 static void end_errand(struct chore *chore)
 {
     if (((struct errand *)chore)->error != 0)
-        note_outcome((struct errand *)chore);
+        errand_note_outcome((struct errand *)chore);
     free(chore);
 }
 
@@ -129,11 +135,8 @@ static void tidy(struct archive *archive, int64_t number, enum file_kind kind, b
     struct tidying *tidying = malloc(sizeof *tidying);
     if (!tidying)
         return;
-    *tidying = (struct tidying){
-        {.chore = {.run = run_tidying, .on_return = end_errand}, .archive = archive},
-        number,
-        kind,
-        retires};
+    *tidying =
+        (struct tidying){errand_for(archive, run_tidying, end_errand), number, kind, retires};
     scribe_submit(kind == FILE_CONTENT ? &archive->bulk : &archive->quick, &tidying->errand.chore);
 }
 
@@ -180,332 +183,12 @@ enum label_verdict archive_read_label(const struct archive *archive, int64_t num
     return LABEL_DAMAGED;
 }
 
-/* Without a keeper, the memory needs no descriptor. */
-bool archive_load(struct archive *archive, struct blob *blob, struct failure *why)
-{
-    struct store *store = archive->store;
-    struct label label;
-    struct account *account = ledger_account(store->ledger, blob->owner, why);
-    if (!account ||
-        archive_read_label(archive, blob->file, FILE_CONTENT, &label, why) != LABEL_GOOD)
-        return false;
-    if (!identity_equals(&label.identity, &blob->identity))
-        return FAIL(why, AMXGEMM_ERR_INVALID, "its file has changed");
-    struct content *content = content_expect(&store->depot, account, &label, blob->file, why);
-    if (!content)
-        return false;
-    if (!store->keeper.notifier)
-        content_close_file(content);
-    blob_take_kept(store, blob, content, KEEPER_NO_SLOT);
-    return true;
-}
-
-/* ---- Contents ---- */
-
-struct saving {
-    struct errand errand;
-    struct blob *blob; /* NULL once it has gone */
-    struct content *content;
-    struct label label;
-    int64_t file;
-    bool is_awaited;
-    atomic_bool is_cancelled;
-};
-
-void archive_set_file_bytes(struct archive *archive, struct blob *blob, int64_t bytes)
-{
-    archive->bytes += bytes - blob->file_bytes;
-    blob->file_bytes = bytes;
-}
-
-static void run_saving(struct chore *chore)
-{
-    struct saving *saving = (struct saving *)chore;
-    const struct content *content = saving->content;
-    const struct writing writing = {
-        .head = &saving->label,
-        .head_bytes = sizeof saving->label,
-        .body = content->packed.data,
-        .body_bytes = content->payload_bytes,
-        .file_bytes = content->bytes,
-        .is_durable = true,
-        .is_cancelled = &saving->is_cancelled,
-    };
-    if (saving->is_cancelled)
-        saving->errand.error = ECANCELED;
-    else if (!folder_write(&saving->errand.archive->folder, saving->file, FILE_CONTENT, &writing))
-        saving->errand.error = errno;
-}
-
-static void end_saving(struct chore *chore)
-{
-    struct saving *saving = (struct saving *)chore;
-    struct archive *archive = saving->errand.archive;
-    struct blob *blob = saving->blob;
-    archive->farewells -= !blob;
-    note_outcome(&saving->errand);
-    if (!blob) {
-        if (archive->store->archive)
-            tidy(archive, saving->file, FILE_CONTENT, false);
-    } else if (blob->content == saving->content) {
-        blob->saving = NULL;
-        blob->save_errno = saving->is_awaited ? saving->errand.error : 0;
-        archive_set_file_bytes(archive, blob,
-                               saving->errand.error == 0 ? saving->content->bytes : 0);
-    } else {
-        blob->saving = NULL;
-    }
-    content_release(saving->content);
-    free(saving);
-}
-
-static bool needs_saving(const struct blob *blob)
-{
-    return blob->file_bytes == 0 && blob_health(blob) != CONTENT_DAMAGED;
-}
-
-/* An unchecked content goes with the checksum that it came with, so no damage is hidden. */
-static void start_saving(struct archive *archive, struct blob *blob, struct scribe *scribe)
-{
-    struct saving *saving = blob->saving ? NULL : malloc(sizeof *saving);
-    if (!saving)
-        return;
-    if (blob->file == 0)
-        blob->file = store_next_stamp(archive->store);
-    *saving = (struct saving){
-        .errand = {.chore = {.run = run_saving, .on_return = end_saving}, .archive = archive},
-        .blob = blob,
-        .content = content_hold(blob->content),
-        .label = content_label(blob->content),
-        .file = blob->file,
-    };
-    blob->saving = saving;
-    blob->save_errno = 0;
-    scribe_submit(scribe, &saving->errand.chore);
-}
-
-void archive_save(struct archive *archive, struct blob *blob)
-{
-    if (archive && blob && needs_saving(blob))
-        start_saving(archive, blob, &archive->bulk);
-}
-
-bool archive_await(struct archive *archive, struct blob *blob, bool is_urgent,
-                   struct failure *failure)
-{
-    if (!archive || !needs_saving(blob))
-        return true;
-    int error = blob->save_errno;
-    blob->save_errno = 0;
-    if (error != 0)
-        return archive_refuse(archive, error, failure);
-    start_saving(archive, blob, is_urgent ? &archive->quick : &archive->bulk);
-    if (blob->saving)
-        blob->saving->is_awaited = true;
-    return archive_put_off(failure);
-}
-
-void archive_doubt(struct archive *archive, struct blob *blob)
-{
-    if (!archive || blob->file == 0)
-        return;
-    archive_set_file_bytes(archive, blob, 0);
-    archive_save(archive, blob);
-}
-
-void archive_report_damage(struct archive *archive, struct blob *blob)
-{
-    if (!archive)
-        return;
-    int error = blob->content->read_errno;
-    archive_complain(archive, "%s in the state folder is damaged: %s",
-                     folder_name(blob->file, FILE_CONTENT).text,
-                     error ? strerror(error) : "it has the wrong checksum");
-    archive_set_file_bytes(archive, blob, 0);
-}
-
-void archive_forget(struct archive *archive, struct blob *blob)
-{
-    if (blob->saving) {
-        blob->saving->errand.archive->farewells++;
-        blob->saving->blob = NULL;
-        blob->saving->is_cancelled = true;
-    }
-    if (!archive || blob->file == 0)
-        return;
-    archive_set_file_bytes(archive, blob, 0);
-    if (blob->content)
-        content_pin_file(blob->content);
-    if (!blob->saving)
-        tidy(archive, blob->file, FILE_CONTENT, false);
-}
-
-/* ---- Records ---- */
-
-struct commit {
-    struct errand errand;
-    struct change *change; /* NULL if it only catches up */
-    size_t additions, count;
-    struct filed {
-        struct record *record;
-        struct label label;
-    } items[]; /* the additions, and then the removals */
-};
-
-static bool file_item(struct commit *commit, size_t index)
-{
-    struct folder *folder = &commit->errand.archive->folder;
-    const struct label *label = &commit->items[index].label;
-    const struct writing writing = {.head = label, .head_bytes = sizeof *label, .is_durable = true};
-    return index < commit->additions
-               ? folder_write(folder, label->stamp, FILE_RECORD, &writing)
-               : folder_rename(folder, label->stamp, FILE_RECORD, FILE_RETIRED);
-}
-
-/* The first sync is for the contents' names. Retiring takes no room, so a full disk allows a drop.
- */
-static void run_commit(struct chore *chore)
-{
-    struct commit *commit = (struct commit *)chore;
-    const struct folder *folder = &commit->errand.archive->folder;
-    size_t done = 0;
-    bool is_filed = commit->additions == 0 || folder_sync(folder);
-    while (is_filed && done < commit->count)
-        done += is_filed = file_item(commit, done);
-    if (is_filed && folder_sync(folder))
-        return;
-
-    commit->errand.error = errno;
-    while (done-- > 0) {
-        int64_t number = commit->items[done].label.stamp;
-        if (done < commit->additions)
-            folder_delete(folder, number, FILE_RECORD);
-        else
-            folder_rename(folder, number, FILE_RETIRED, FILE_RECORD);
-    }
-    folder_sync(folder);
-}
-
-static void end_commit(struct chore *chore)
-{
-    struct commit *commit = (struct commit *)chore;
-    int error = commit->errand.error;
-    note_outcome(&commit->errand);
-    for (size_t i = 0; i < commit->count; i++) {
-        struct record *record = commit->items[i].record;
-        if (i < commit->additions && error != 0)
-            record->filing = FILING_NONE;
-        else if (i >= commit->additions && error == 0 && record->filing != FILING_NONE)
-            record->filing = FILING_RETIRED;
-        record_release(commit->errand.archive->store, record);
-    }
-    if (commit->change) {
-        commit->change->stage = CHANGE_COMMITTED;
-        commit->change->commit_errno = error;
-    }
-    free(commit);
-}
-
-static struct commit *create_commit(struct archive *archive, size_t most, struct failure *failure)
-{
-    struct commit *commit = failure_calloc(sizeof *commit + most * sizeof *commit->items, failure);
-    if (commit)
-        commit->errand = (struct errand){.chore = {.run = run_commit, .on_return = end_commit},
-                                         .archive = archive};
-    return commit;
-}
-
-static void include(struct commit *commit, struct record *record)
-{
-    commit->items[commit->count++] = (struct filed){record_hold(record), record_label(record)};
-}
-
-/* It counts as filed from now on, so that whatever retires it comes after it in the queue. */
-static void include_addition(struct commit *commit, struct record *record)
-{
-    include(commit, record);
-    commit->additions++;
-    record->filing = FILING_CURRENT;
-}
-
-bool archive_has_record(const struct archive *archive, const struct record *record)
-{
-    return !archive || !title_is_lasting(record->title) || record->filing != FILING_NONE;
-}
-
-bool archive_commit(struct archive *archive, struct change *change, struct failure *failure)
-{
-    size_t most = 0;
-    struct record *record;
-    STAILQ_FOREACH (record, &change->additions, in_change)
-        most++;
-    STAILQ_FOREACH (record, &change->removals, in_change)
-        most++;
-    struct commit *commit = create_commit(archive, most, failure);
-    if (!commit)
-        return false;
-    STAILQ_FOREACH (record, &change->additions, in_change)
-        if (title_is_lasting(record->title))
-            include_addition(commit, record);
-    STAILQ_FOREACH (record, &change->removals, in_change)
-        if (record->filing == FILING_CURRENT)
-            include(commit, record);
-
-    commit->change = change;
-    change->stage = CHANGE_COMMITTING;
-    if (most > 0 && commit->count == 0) /* all of it is transient */
-        end_commit(&commit->errand.chore);
-    else
-        scribe_submit(&archive->quick, &commit->errand.chore);
-    return true;
-}
-
-static bool is_due(const struct record *record)
-{
-    return record->state == RECORD_CURRENT && title_is_lasting(record->title);
-}
-
-/* The records cannot wait for their contents, or a drop might overtake them. Until those are
- * written too, a reboot finds them missing. */
-bool archive_catch_up(struct archive *archive, struct failure *failure)
-{
-    size_t count = 0;
-    struct record *record;
-    TAILQ_FOREACH (record, &archive->store->records, in_store) {
-        if (!is_due(record))
-            continue;
-        count += record->filing == FILING_NONE;
-        archive_save(archive, record_blob(record));
-        for (size_t i = 0; i < record->count; i++)
-            archive_save(archive, record->parts[i].blob);
-    }
-    if (count == 0)
-        return true;
-    struct commit *commit = create_commit(archive, count, failure);
-    if (!commit)
-        return false;
-    TAILQ_FOREACH (record, &archive->store->records, in_store)
-        if (is_due(record) && record->filing == FILING_NONE)
-            include_addition(commit, record);
-    scribe_submit(&archive->quick, &commit->errand.chore);
-    return true;
-}
-
-int64_t archive_count_unsaved(const struct archive *archive)
-{
-    int64_t count = 0;
-    const struct record *record;
-    TAILQ_FOREACH (record, &archive->store->records, in_store) {
-        if (!is_due(record))
-            continue;
-        bool is_filed = record->filing != FILING_NONE && record->references == 1;
-        for (const struct part *part = record->parts; part < record->parts + record->count; part++)
-            count += part->blob && (!is_filed || needs_saving(part->blob));
-    }
-    return count;
-}
-
 /* ---- The roster ---- */
+
+struct copying {
+    struct errand errand;
+    int64_t changes;
+};
 
 /* A line that changes meanwhile is copied again. It only has to outlast the process, so it is not
  * synced. */
@@ -525,25 +208,34 @@ static void run_copying(struct chore *chore)
     free(lines);
 }
 
+/* One that has failed is not tried again until the next change. */
 static void end_copying(struct chore *chore)
 {
-    ((struct errand *)chore)->archive->is_copying_roster = false;
+    const struct copying *copying = (struct copying *)chore;
+    struct archive *archive = copying->errand.archive;
+    archive->store->roster.copied_changes = copying->changes;
+    archive->copying_since_ns = 0;
     end_errand(chore);
 }
 
 void archive_copy_roster(struct archive *archive)
 {
-    struct roster *roster = &archive->store->roster;
-    if (!roster->has_changed || roster->descriptor < 0 || archive->is_copying_roster)
+    const struct roster *roster = &archive->store->roster;
+    if (roster->changes == roster->copied_changes || archive->copying_since_ns != 0)
         return;
-    struct errand *errand = malloc(sizeof *errand);
-    if (!errand)
+    struct copying *copying = malloc(sizeof *copying);
+    if (!copying)
         return;
-    *errand = (struct errand){.chore = {.run = run_copying, .on_return = end_copying},
-                              .archive = archive};
-    roster->has_changed = false;
-    archive->is_copying_roster = true;
-    scribe_submit(&archive->quick, &errand->chore);
+    *copying = (struct copying){errand_for(archive, run_copying, end_copying), roster->changes};
+    archive->copying_since_ns = clock_now_ns();
+    scribe_submit(&archive->copier, &copying->errand.chore);
+}
+
+bool archive_delays_hold(const struct archive *archive, const struct holder *holder, uint64_t id)
+{
+    return archive && hold_awaits_copy(holder, id) &&
+           (archive->copying_since_ns == 0 ||
+            clock_now_ns() - archive->copying_since_ns < COPY_PATIENCE_NS);
 }
 
 int archive_read_roster(struct archive *archive)

@@ -8,17 +8,18 @@
 #define STORE_ARCHIVE_H
 
 #include "daemon/store/change.h"
+#include "daemon/store/hold.h"
 #include "daemon/store/scribe.h"
 
 struct archive {
     struct store *store;
     struct folder folder;
 
-    /* Contents can keep the first busy for minutes. The second has the records and the roster,
-     * whose order matters and for which callers wait. */
-    struct scribe bulk, quick;
-    bool is_copying_roster;
-    char boot[48]; /* tells this boot of the machine from others */
+    /* Contents can keep the first busy for minutes. The second has the records, whose order matters
+     * and for which callers wait. The third copies the roster, and waits for no sync. */
+    struct scribe bulk, quick, copier;
+    int64_t copying_since_ns; /* 0 unless a copy is under way */
+    char boot[48];            /* tells this boot of the machine from others */
 
     /* For reports. */
     int64_t bytes;     /* of the contents */
@@ -37,7 +38,7 @@ void archive_collect(struct archive *archive);
 /* Waits for what is being written. */
 void archive_close(struct archive *archive);
 
-/* Logs a fault, and counts it. */
+/* Logs a fault, and unless the archive is NULL, counts it. */
 void archive_complain(struct archive *archive, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
@@ -103,6 +104,10 @@ int64_t archive_count_unsaved(const struct archive *archive);
 
 /* Starts to copy it, if it has changed. */
 void archive_copy_roster(struct archive *archive);
+
+/* Whether a caller should wait for the copy to have its hold. A slow disk is not waited for long.
+ */
+bool archive_delays_hold(const struct archive *archive, const struct holder *holder, uint64_t id);
 
 /* A new table with the copy, if that is from this boot; or else -1. */
 int archive_read_roster(struct archive *archive);

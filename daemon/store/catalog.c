@@ -10,6 +10,8 @@ static const struct label free_line;
 
 void catalog_open(struct catalog *catalog, struct keeper *keeper, int descriptor)
 {
+    if (descriptor < 0 && keeper->notifier)
+        descriptor = keeper_create_table(keeper, CATALOG_NAME);
     struct stat file = {0};
     fstat(descriptor, &file);
     *catalog = (struct catalog){
@@ -42,10 +44,8 @@ bool catalog_reserve(struct catalog *catalog, int64_t *index, struct failure *fa
     *index = NO_LINE;
     if (!catalog->keeper->notifier)
         return true;
-    if (catalog->descriptor < 0)
-        catalog->descriptor = keeper_create_table(catalog->keeper, CATALOG_NAME);
     int64_t next = lines_take(&catalog->lines);
-    if (catalog->descriptor < 0 || !write_at(catalog, next, &free_line, sizeof free_line)) {
+    if (!write_at(catalog, next, &free_line, sizeof free_line)) {
         failure_from_errno(failure, "record the name for the next daemon");
         lines_give_back(&catalog->lines, next);
         return false;

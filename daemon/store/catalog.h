@@ -16,11 +16,12 @@ enum {
 
 struct catalog {
     struct keeper *keeper; /* while that has no notifier, the memfd is left as it is */
-    int descriptor;        /* -1 until it is needed */
+    int descriptor;        /* -1 without a notifier */
     struct lines lines;
 };
 
-/* Takes over the descriptor that an earlier daemon left, or -1. */
+/* Takes over the descriptor that an earlier daemon left; or with -1, creates one if there is a
+ * notifier. Should that fail, so does reserving. */
 void catalog_open(struct catalog *catalog, struct keeper *keeper, int descriptor);
 void catalog_close(struct catalog *catalog);
 

@@ -378,7 +378,8 @@ static enum content_health judge(struct content *content, uint64_t checksum)
                     (!content->packed.format || packed_weight_is_well_formed(&content->packed));
     set_unfilled_bytes(content, 0);
     mprotect(content->mapping.base, content->bytes, PROT_READ);
-    return content->health = is_sound ? CONTENT_SOUND : CONTENT_DAMAGED;
+    content->health = is_sound ? CONTENT_SOUND : CONTENT_DAMAGED;
+    return content->health;
 }
 
 enum content_health content_check_some(struct content *content, struct pool *pool)

@@ -53,7 +53,7 @@ static bool make_private(const struct folder *folder, struct failure *failure)
     if (status.st_uid != geteuid() || status.st_mode & S_ISVTX)
         return FAIL(failure, AMXGEMM_ERR_DENIED,
                     "the state folder %s is shared, or belongs to a user other than %u; name a new "
-                    "folder inside it, or chown it",
+                    "folder inside it, or chown -R it",
                     folder->path, geteuid());
     return (status.st_mode & ACCESSPERMS) == S_IRWXU || fchmod(folder->descriptor, S_IRWXU) == 0 ||
            FAIL(failure, AMXGEMM_ERR_DENIED, "cannot make the state folder %s private: %m",
@@ -155,10 +155,11 @@ int folder_open_file(const struct folder *folder, int64_t number, enum file_kind
     int file = openat(folder->descriptor, folder_name(number, kind).text,
                       O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     struct stat status;
-    if (file < 0 || (fstat(file, &status) == 0 && S_ISREG(status.st_mode)))
+    if (file < 0 ||
+        (fstat(file, &status) == 0 && S_ISREG(status.st_mode) && status.st_uid == geteuid()))
         return file;
     close(file);
-    errno = EINVAL;
+    errno = EPERM;
     return -1;
 }
 

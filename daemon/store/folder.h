@@ -39,7 +39,7 @@ bool folder_list(const struct folder *folder, file_visitor *visit, void *context
 
 /* The rest return false or -1, and set errno, on failure. */
 
-/* For reading. It must be a plain file, and no symbolic link. */
+/* For reading. It must be a plain file of our own, and no symbolic link. */
 int folder_open_file(const struct folder *folder, int64_t number, enum file_kind kind);
 bool folder_read(int file, void *out, int64_t bytes, int64_t offset);
 

@@ -11,6 +11,7 @@ struct hold {
     struct roster_line text;
     bool is_kept;
     int64_t line;
+    int64_t change; /* of the roster, with which that was written */
     LIST_ENTRY(hold) in_anchor, in_holder;
 };
 
@@ -74,6 +75,12 @@ bool hold_is_taken(const struct holder *holder, uint64_t id)
     return find(holder, id) != NULL;
 }
 
+bool hold_awaits_copy(const struct holder *holder, uint64_t id)
+{
+    const struct hold *hold = find(holder, id);
+    return hold && hold->change > holder->store->roster.copied_changes;
+}
+
 /* Takes over the charge and the line. */
 static bool insert(struct hold model, struct failure *failure)
 {
@@ -108,7 +115,9 @@ static bool write_down(struct hold *hold, struct failure *failure)
     if (holder->lifeline >= 0 && holder->slot == KEEPER_NO_SLOT &&
         !keeper_deposit_later(&holder->store->keeper, holder->lifeline, &holder->slot, failure))
         return false;
-    return roster_add(&holder->store->roster, hold->text, &hold->line, failure);
+    bool is_written = roster_add(&holder->store->roster, hold->text, &hold->line, failure);
+    hold->change = holder->store->roster.changes;
+    return is_written;
 }
 
 bool hold_take(struct holder *holder, uint64_t id, bool is_kept, struct failure *failure)

@@ -36,6 +36,9 @@ struct record *anchor_find_record(const struct store *store, uint64_t id);
 bool hold_take(struct holder *holder, uint64_t id, bool is_kept, struct failure *failure);
 bool hold_is_taken(const struct holder *holder, uint64_t id);
 
+/* Whether the holder has it, but the state folder's copy of the roster does not. */
+bool hold_awaits_copy(const struct holder *holder, uint64_t id);
+
 /* Takes a hold that an earlier daemon knew of, whatever the limits. It takes over that line of the
  * roster, which may be NO_LINE. */
 bool hold_restore(struct holder *holder, struct roster_line text, int64_t line,

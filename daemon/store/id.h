@@ -14,9 +14,6 @@
 uint64_t id_from_hash(uid_t space, uint64_t hash);
 
 /* The one to try if another thing has this. */
-static inline uint64_t id_after(uid_t space, uint64_t id)
-{
-    return id_from_hash(space, (id >> 8) + 1);
-}
+uint64_t id_after(uid_t space, uint64_t id);
 
 #endif

@@ -31,7 +31,7 @@ struct roster_line roster_read(const struct roster *roster, int64_t index)
 
 static bool write_line(struct roster *roster, int64_t index, struct roster_line line)
 {
-    roster->has_changed = true;
+    roster->changes++;
     return pwrite(roster->descriptor, &line, LINE_BYTES, index * LINE_BYTES) == LINE_BYTES;
 }
 

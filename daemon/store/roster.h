@@ -18,9 +18,9 @@ struct roster_line {
 
 struct roster {
     struct keeper *keeper;
-    bool is_in_use;   /* or else the memfd is left as it is */
-    bool has_changed; /* since it was last copied */
-    int descriptor;   /* -1 until it is needed */
+    bool is_in_use;                  /* or else the memfd is left as it is */
+    int64_t changes, copied_changes; /* so far; and of those, in the state folder's copy */
+    int descriptor;                  /* -1 until it is needed */
     struct lines lines;
 };
 

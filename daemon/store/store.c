@@ -6,6 +6,7 @@
 
 #include <stdio.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 /* The date, so that stamps in a state folder compare with those of another boot. */
 int64_t store_next_stamp(struct store *store)
@@ -19,7 +20,7 @@ void store_init(struct store *store, pthread_mutex_t *lock, struct ledger *ledge
     store->lock = lock;
     store->ledger = ledger;
     store->depot.reaper = reaper;
-    store->salt = (uint64_t)getpid() << 40 ^ (uint64_t)clock_now_ns();
+    store->salt = XXH3_64bits_withSeed(&(int64_t){clock_now_ns()}, sizeof(int64_t), getpid());
     TAILQ_INIT(&store->weights);
     TAILQ_INIT(&store->models);
     TAILQ_INIT(&store->records);
@@ -41,6 +42,7 @@ void store_clear(struct store *store)
     store->is_recovering = false;
     while (!TAILQ_EMPTY(&store->records))
         record_discard(store, TAILQ_FIRST(&store->records));
+    free(store->ids.chains);
     catalog_close(&store->catalog);
     roster_close(&store->roster);
 }

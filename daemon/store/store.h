@@ -31,8 +31,11 @@ struct store {
     struct ledger *ledger;
     struct depot depot;
 
-    /* tsearch trees */
-    void *blobs, *weights_by_id, *names, *models_by_name, *anchors;
+    void *blobs, *names, *models_by_name, *anchors; /* tsearch trees */
+    struct id_table {
+        struct weight **chains;
+        size_t chain_count, count;
+    } ids;
 
     TAILQ_HEAD(, weight) weights; /* those that records claim, by serial */
     TAILQ_HEAD(, model) models;   /* by serial */
@@ -40,7 +43,7 @@ struct store {
     TAILQ_HEAD(, blob) unchecked; /* that an earlier daemon left, until they are reviewed */
     uint64_t last_serial;
     int64_t last_stamp;
-    uint64_t salt;         /* of unnamed weights' IDs */
+    uint64_t salt;         /* of unnamed weights' IDs, and of the table */
     struct change *change; /* under way; there is one at a time */
     bool is_recovering;    /* so nothing goes for want of holders, who are not known yet */
 

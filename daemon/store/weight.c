@@ -6,6 +6,10 @@
 #include <search.h>
 #include <xxhash.h>
 
+enum {
+    FIRST_CHAINS = 256
+};
+
 /* ---- Names ---- */
 
 static int compare_names(const void *left, const void *right)
@@ -58,15 +62,57 @@ struct weight *weight_find_name(const struct store *store, uid_t space, const ch
 
 /* ---- IDs ---- */
 
-static int compare_ids(const void *left, const void *right)
+/* Every op comes through here, so it is a hash table and not a tree. A user can steer its IDs, but
+ * does not know the salt. */
+static struct weight **chain_of(const struct store *store, amxgemm_weight_id id)
 {
-    return COMPARE(((const struct weight *)left)->id, ((const struct weight *)right)->id);
+    return &store->ids.chains[(id * (store->salt | 1) >> 32) & (store->ids.chain_count - 1)];
 }
 
 static struct weight *find_even_if_vacant(const struct store *store, amxgemm_weight_id id)
 {
-    struct weight **found = tfind(&(struct weight){.id = id}, &store->weights_by_id, compare_ids);
-    return found ? *found : NULL;
+    struct weight *weight = store->ids.count > 0 ? *chain_of(store, id) : NULL;
+    while (weight && weight->id != id)
+        weight = weight->next_by_id;
+    return weight;
+}
+
+static void link_id(struct store *store, struct weight *weight)
+{
+    struct weight **chain = chain_of(store, weight->id);
+    weight->next_by_id = *chain;
+    *chain = weight;
+}
+
+/* These two are called with the store's lock held. */
+static bool index_id(struct store *store, struct weight *weight)
+{
+    const struct id_table old = store->ids;
+    if (old.count == old.chain_count) {
+        size_t chain_count = old.count ? 2 * old.count : FIRST_CHAINS;
+        struct weight **chains = calloc(chain_count, sizeof(struct weight *));
+        if (!chains)
+            return false;
+        store->ids = (struct id_table){chains, chain_count, old.count};
+        for (size_t i = 0; i < old.chain_count; i++)
+            for (struct weight *moved = old.chains[i], *next; moved; moved = next) {
+                next = moved->next_by_id;
+                link_id(store, moved);
+            }
+        free(old.chains);
+    }
+    link_id(store, weight);
+    store->ids.count++;
+    return true;
+}
+
+static void unindex_id(struct store *store, const struct weight *weight)
+{
+    struct weight **link = chain_of(store, weight->id);
+    while (*link != weight)
+        link = &(*link)->next_by_id;
+    *link = weight->next_by_id;
+    store->ids.count--;
 }
 
 struct weight *weight_find_id(const struct store *store, amxgemm_weight_id id)
@@ -111,7 +157,7 @@ static struct weight *obtain(struct store *store, struct weight model, struct fa
         return NULL;
     *weight = model;
     pthread_mutex_lock(store->lock);
-    bool is_indexed = tsearch(weight, &store->weights_by_id, compare_ids) != NULL;
+    bool is_indexed = index_id(store, weight);
     pthread_mutex_unlock(store->lock);
     if (!is_indexed) {
         failure_from_errno(failure, "index the weight");
@@ -167,7 +213,7 @@ void weight_release(struct store *store, struct weight *weight)
     if (!weight || --weight->references > 0)
         return;
     pthread_mutex_lock(store->lock);
-    tdelete(weight, &store->weights_by_id, compare_ids);
+    unindex_id(store, weight);
     pthread_mutex_unlock(store->lock);
     if (weight->is_pinned)
         blob_release(store, weight->blob);

@@ -23,6 +23,7 @@ struct name {
 
 struct weight {
     amxgemm_weight_id id;
+    struct weight *next_by_id;
     struct title title; /* it is transient if all its claims are */
     struct blob *blob;  /* NULL if it is vacant */
     int64_t stamp;      /* of its latest claim; 0 if it is pinned */

@@ -13,6 +13,12 @@
 
 /* ---- Keeping contents ---- */
 
+/* A draft is charged as unfinished work, for which there is room even when the store is full. */
+static int64_t items_of(const char *name)
+{
+    return divide_up((int64_t)(sizeof(struct draft) + strlen(name)), BYTES_PER_ITEM);
+}
+
 struct draft *draft_begin(struct tenant *tenant, const char *name, uint64_t flags,
                           struct failure *failure)
 {
@@ -27,7 +33,7 @@ struct draft *draft_begin(struct tenant *tenant, const char *name, uint64_t flag
 
     size_t name_bytes = strlen(name) + 1;
     struct draft *draft = failure_calloc(sizeof *draft + name_bytes, failure);
-    if (!draft || !account_charge(tenant->account, RESOURCE_NAMES, 1, failure)) {
+    if (!draft || !account_charge(tenant->account, RESOURCE_OPS, items_of(name), failure)) {
         free(draft);
         return NULL;
     }
@@ -105,8 +111,7 @@ static void discard(struct tenant *tenant, struct draft *draft)
     for (size_t i = 0; i < draft->pin_count; i++)
         weight_release(&tenant->commons->store, draft->pins[i]);
     account_add(tenant->account, RESOURCE_HOLDS, -(int64_t)draft->pin_count);
-    account_add(tenant->account, RESOURCE_OPS, -draft->manifest_items);
-    account_add(tenant->account, RESOURCE_NAMES, -1);
+    account_add(tenant->account, RESOURCE_OPS, -draft->manifest_items - items_of(draft->name));
     LIST_REMOVE(draft, link);
     free(draft->pins);
     free(draft->manifest);

@@ -42,8 +42,8 @@ $(call fuzz_programs_in,tests/fuzz/files): $(BUILD)/%: $(BUILD)/obj/tests/fuzz/f
 		$(BUILD)/obj/proto/dtype.o $(BUILD)/obj/proto/blocks.o
 	$(call link,-fsanitize=fuzzer -ljansson)
 
-FUZZ_WRAPPED := clock_gettime content_create getrandom getsockopt mailbox_await reaper_take \
-	segment_open waiter_again
+FUZZ_WRAPPED := clock_gettime content_create getsockopt id_from_hash mailbox_await \
+	reaper_take segment_open waiter_again
 $(call fuzz_programs_in,tests/fuzz/daemon): $(BUILD)/%: $(BUILD)/obj/tests/fuzz/daemon/%.o \
 		$(call fuzz_helpers_in,tests/fuzz/daemon) $(filter-out %/main.o,$(DAEMON_OBJECTS)) \
 		$(ENGINE_OBJECTS) $(PROTO_OBJECTS)
@@ -60,6 +60,8 @@ FUZZ_RUNS_modules := 3000
 FUZZ_RUNS_ring := 15000
 FUZZ_RUNS_label := 15000
 FUZZ_RUNS_roster := 5000
+FUZZ_RUNS_manifest := 30000
+FUZZ_RUNS_state := 2000
 FUZZ_RUNS_messages := 5000
 
 # Keeping inputs for the values that they compare would swamp the slow search of the messages.

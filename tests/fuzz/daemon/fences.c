@@ -25,9 +25,8 @@ struct content *wrapped_content_create(struct depot *depot, struct account *acco
 {
     struct content *content = real_content_create(depot, account, identity, failure);
     if (content) {
-        const struct packed_weight *packed = &content->packed;
         ASAN_POISON_MEMORY_REGION(content->mapping.base, content->mapping.bytes);
-        ASAN_UNPOISON_MEMORY_REGION(packed->data, stack_bytes(packed, stack_channels(packed)));
+        ASAN_UNPOISON_MEMORY_REGION(content->packed.data, content->payload_bytes);
     }
     return content;
 }

@@ -3,6 +3,7 @@
  * behind them are reached. */
 #include "daemon/gemm/engine.h"
 #include "daemon/store/hold.h"
+#include "daemon/store/record.h"
 #include "daemon/store/recovery.h"
 #include "tests/fuzz/daemon/script.h"
 #include "tests/fuzz/daemon/world.h"
@@ -68,6 +69,8 @@ static int64_t payload_bytes_of(const struct identity *identity)
     if (identity->n < 1 || identity->n > MAX_PAYLOAD_BYTES || identity->k < 1 ||
         identity->k > MAX_PAYLOAD_BYTES)
         return 0;
+    if (identity->dtype == AMXGEMM_U8)
+        return identity->n;
     if (identity->dtype > AMXGEMM_S4 || identity->encoding % 256 > 7 || identity->experts > 0)
         return payload_bytes_by_the_daemon(identity);
     bool is_s8 = identity->dtype == AMXGEMM_S8;
@@ -135,38 +138,45 @@ static void take(const struct step *step)
 }
 
 /* A slot goes to the first descriptor that is named for it. */
-static int find_source(const struct weight *weight)
+static int find_source(const struct blob *blob)
 {
     int i = 0;
-    while (i < kept.inheritance.count && strcmp(kept.stored[i].name, l64a(weight->slot)) != 0)
+    while (i < kept.inheritance.count && strcmp(kept.stored[i].name, l64a(blob->slot)) != 0)
         i++;
     REQUIRE(i < kept.inheritance.count);
     return i;
 }
 
-static void check_is_as_labelled(const struct weight *weight, const struct label *label)
+static bool is_named_by(const struct weight *weight, const struct label *label)
 {
-    const struct identity *identity = &weight->content->identity;
-    REQUIRE(memcmp(label->magic, "amxgemm", sizeof label->magic) == 0);
-    REQUIRE(label->version == (label->compressed_bytes ? 2U : 1U));
-    REQUIRE((identity->encoding & 0x1F01) == 1);
-    REQUIRE(memcmp(identity, &label->identity, sizeof *identity) == 0);
-    REQUIRE(format_find(identity->dtype) && identity->k <= format_find(identity->dtype)->max_k);
-    REQUIRE(weight->id == label->id && weight->title.owner == label->owner);
-    REQUIRE(weight->title.flags == label->flags);
-    REQUIRE(label->name_bytes > 0 && strlen(weight->title.name) == label->name_bytes);
-    REQUIRE(memcmp(weight->title.name, label->name, label->name_bytes) == 0);
+    return label->version == (label->compressed_bytes ? 2U : 1U) &&
+           weight->title.owner == label->owner && weight->title.flags == label->flags &&
+           label->name_bytes > 0 && strlen(weight->title.name) == label->name_bytes &&
+           memcmp(weight->title.name, label->name, label->name_bytes) == 0 &&
+           identity_has_same_shape(&weight->blob->identity, &label->identity);
 }
 
 static void check_weight(const struct weight *weight)
 {
-    int source = find_source(weight);
+    int i = 0;
+    while (i < kept.inheritance.count && !is_named_by(weight, &kept.deposits[i].label))
+        i++;
+    REQUIRE(i < kept.inheritance.count);
+}
+
+static void check_blob(const struct blob *blob)
+{
+    int source = find_source(blob);
     enum flaw flaw = kept.flaws[source];
     REQUIRE(flaw == NO_FLAW || flaw == BAD_PAYLOAD);
     const struct label *label = &kept.deposits[source].label;
-    check_is_as_labelled(weight, label);
+    const struct identity *identity = &blob->identity;
+    REQUIRE(memcmp(label->magic, "amxgemm", sizeof label->magic) == 0);
+    REQUIRE(identity_equals(identity, &label->identity) || !identity_has_hash(&label->identity));
+    REQUIRE((identity->encoding & 0x1F01) == 1 && blob->owner == label->owner);
+    REQUIRE(format_find(identity->dtype) && identity->k <= format_find(identity->dtype)->max_k);
 
-    struct content *content = weight->content;
+    struct content *content = blob->content;
     int64_t payload_bytes = labelled_bytes(label);
     REQUIRE(payload_bytes > 0);
     REQUIRE(content->packed.data + payload_bytes <= content->mapping.base + content->mapping.bytes);
@@ -181,30 +191,33 @@ static void check_weight(const struct weight *weight)
 void fuzz_run(const char *input, size_t bytes)
 {
     world_begin(&commons);
-    kept.inheritance = (struct inheritance){.stored = kept.stored};
+    kept.inheritance = (struct inheritance){.roster = -1, .catalog = -1, .stored = kept.stored};
     script_play(input, bytes, take);
 
     /* Whatever the store holds, the daemon must start. */
     struct recovery recovery = {0};
     struct failure failure;
-    REQUIRE(recovery_run(&recovery, &kept.inheritance, &commons.store, &commons.ledger, &failure));
-    int64_t reported = recovery.damaged + recovery.foreign;
-    REQUIRE(recovery.kept + reported <= kept.inheritance.count);
-    REQUIRE(recovery.kept > 0 || reported == kept.inheritance.count);
-
+    struct store *store = &commons.store;
+    REQUIRE(recovery_begin(&recovery, &kept.inheritance, store, &failure));
     struct holder holder = {.account = ledger_account(&commons.ledger, WORLD_ROOT, &failure),
-                            .roster = &commons.roster,
+                            .store = store,
                             .lifeline = -1};
-    struct weight *weight;
-    TAILQ_FOREACH (weight, &commons.store.weights, in_store)
+    const struct weight *weight;
+    TAILQ_FOREACH (weight, &store->weights, in_store)
         if (weight->title.flags & AMXGEMM_TRANSIENT)
-            REQUIRE(hold_restore(&holder, weight, ROSTER_NO_LINE, &failure));
-    world_check_store(&commons.store);
-    TAILQ_FOREACH (weight, &commons.store.weights, in_store)
-        check_weight(weight);
-    world_check_store(&commons.store);
+            REQUIRE(
+                hold_restore(&holder, (struct roster_line){.id = weight->id}, NO_LINE, &failure));
+    REQUIRE(recovery_end(&recovery, store, true, &failure));
+    REQUIRE(recovery.kept + store->damaged + recovery.foreign <= kept.inheritance.count);
 
-    hold_release_all(&holder, &commons.store);
+    world_check_store(store);
+    TAILQ_FOREACH (weight, &store->weights, in_store)
+        check_weight(weight);
+    const struct blob *blob;
+    TAILQ_FOREACH (blob, &store->unchecked, in_unchecked)
+        check_blob(blob);
+
+    hold_release_all(&holder);
     for (int i = 0; i < kept.inheritance.count; i++) {
         close(kept.stored[i].descriptor);
         free(kept.stored[i].name);

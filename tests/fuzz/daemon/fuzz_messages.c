@@ -2,9 +2,12 @@
  * clients of a daemon that starts empty. */
 #include "tests/fuzz/daemon/client.h"
 #include "tests/fuzz/daemon/lockstep.h"
+#include "tests/fuzz/daemon/manifests.h"
 #include "tests/fuzz/daemon/script.h"
 #include "tests/fuzz/daemon/world.h"
 #include "tests/fuzz/fuzz.h"
+
+#include <unistd.h>
 
 #define WAIT_NS INT64_C(2000000000) /* two of these stall an upload */
 
@@ -16,6 +19,7 @@ enum action {
     SETTLE, /* until every request is answered */
     HANG_UP,
     WAIT,
+    WRITE_TO_BLOCK,
     ACTIONS
 };
 
@@ -71,6 +75,10 @@ static void take(const struct step *step)
     case HANG_UP:
         client_hang_up(client);
         lockstep_listen();
+        break;
+    case WRITE_TO_BLOCK:
+        REQUIRE(pwrite(client->enclosures[BLOCK_MEMFD], step->data,
+                       smaller((int64_t)step->bytes, CLIENT_BLOCK_BYTES), 0) >= 0);
         break;
     default:
         world_pass_time(WAIT_NS);
@@ -333,6 +341,70 @@ static void seed_ring(void)
     script_end();
 }
 
+static void publish(enum who who, const char *name, uint64_t flags, uint64_t weight)
+{
+    const struct sample_manifest sample = sample_manifest(1, weight, 0);
+    script_add((struct cue){.action = WRITE_TO_BLOCK, .argument = who}, sample.text, sample.bytes);
+    REQUEST(who, WIRE_PUBLISH, struct wire_publish, flags, 1, {.segment = SEGMENT},
+            (int64_t)sample.bytes);
+    script_append(name, strlen(name));
+}
+
+/* In draft 1, IDs 1 and 2 are the tensor's and the weight's. 3 is the flat name's, 4 the
+ * manifest's, and 5 is the version. */
+static void start_with_model(enum who who, uint64_t flags)
+{
+    greet(who);
+    REQUEST(who, WIRE_DRAFT, struct wire_draft, flags);
+    script_append("m", 1);
+    REQUEST(who, WIRE_REGISTER, struct wire_register, sample_tensor.n, 1, AMXGEMM_U8, 0, {2},
+            .draft = 1);
+    strip(who, 2, 0, sample_tensor.n);
+    act(SETTLE, who);
+    REQUEST(who, WIRE_REGISTER, struct wire_register, N, K, AMXGEMM_F32, 0, {1}, .draft = 1);
+    script_append("m/w", 3);
+    strip(who, 3, 0, N);
+    act(SETTLE, who);
+    publish(who, "m", flags, 2);
+}
+
+static void seed_using_a_model(enum who owner, enum who other, uint64_t flags)
+{
+    start_with_model(owner, flags);
+    REQUEST(owner, WIRE_DISCARD, uint64_t, 1);
+    greet(other);
+    REQUEST(other, WIRE_OPEN, uint64_t, 0);
+    script_append("m", 1);
+    REQUEST(other, WIRE_READ, struct wire_read, 1, 2, 7, {.segment = SEGMENT});
+    request(other, WIRE_RECALL);
+    script_append((struct wire_recollection[]){{9, 3}, {5, 0}},
+                  2 * sizeof(struct wire_recollection));
+    start_list((struct cue){.action = SEND, .argument = other}, 0);
+    append_f32_op(9, 2, C_OFFSET, N);
+    REQUEST(other, WIRE_NEXT_MODEL, uint64_t, 0);
+    request(owner, WIRE_DROP_MODEL);
+    script_append("m", 1);
+    REQUEST(other, WIRE_MODELS, uint64_t, 0);
+    REQUEST(other, WIRE_RELEASE, uint64_t, 5);
+    script_end();
+}
+
+/* Two models and a loose weight claim one name, which is then replaced, taken back and dropped. */
+static void seed_claims(void)
+{
+    start_with_model(FIRST, 0);
+    publish(FIRST, "n", AMXGEMM_EXTEND, 2);
+    offer(FIRST, "m/w", AMXGEMM_F32, 0, 1);
+    offer(FIRST, "m/w", AMXGEMM_F32, AMXGEMM_REPLACE, 2);
+    strip(FIRST, 7, 0, N);
+    act(SETTLE, FIRST);
+    REQUEST(FIRST, WIRE_PIN, struct wire_pin, 1, 3);
+    publish(FIRST, "m", AMXGEMM_EXTEND | AMXGEMM_REPLACE, 2);
+    REQUEST(FIRST, WIRE_LIST, uint64_t, 0);
+    REQUEST(FIRST, WIRE_UNREGISTER, uint64_t, 3);
+    script_end();
+}
+
 static void seed_the_rest(void)
 {
     start_with_weight(ROOT, "w", AMXGEMM_F32, 0);
@@ -372,6 +444,9 @@ void fuzz_write_seeds(void)
     seed_sharing(FIRST, SECOND, AMXGEMM_TRANSIENT);
     seed_sharing(FIRST, STRANGER, 0);
     seed_sharing(ROOT, STRANGER, AMXGEMM_PUBLIC);
+    seed_using_a_model(FIRST, SECOND, AMXGEMM_TRANSIENT);
+    seed_using_a_model(ROOT, STRANGER, AMXGEMM_PUBLIC);
+    seed_claims();
     seed_ring();
     seed_the_rest();
 }

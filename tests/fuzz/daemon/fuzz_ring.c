@@ -1,6 +1,7 @@
 /* Fuzzes the daemon's end of a ring, as far as admission. An input is a script for a client that
  * writes anything anywhere in its ring, and for the order in which the daemon reads and answers. */
 #include "daemon/sched/port.h"
+#include "daemon/store/weight.h"
 #include "proto/dtype.h"
 #include "proto/number.h"
 #include "tests/fuzz/daemon/reply.h"
@@ -26,7 +27,7 @@ struct scribble {
     uint32_t offset, value;
 };
 
-/* The weights' IDs and the segments' numbers count from 1. */
+/* The weights' IDs, their contents' serials and the segments' numbers count from 1. */
 static const struct fixture {
     uid_t owner;
     uint32_t flags;
@@ -59,24 +60,16 @@ static struct round {
 static int ring_memfd;
 
 /* No op runs, so the weights need no values. */
-static void add_weight(const struct fixture *fixture, const char *name)
-{
-    struct failure failure;
-    struct account *account = ledger_account(&commons.ledger, fixture->owner, &failure);
-    struct content *content =
-        content_create(&commons.store.depot, account, &fixture->identity, &failure);
-    struct title title = {fixture->owner, fixture->flags, name};
-    REQUIRE(content && store_publish(&commons.store, title, content, &failure));
-    content_release(content);
-}
-
 void fuzz_set_up(void)
 {
     struct failure failure;
     world_begin(&commons);
     REQUIRE(tenant_init(&tenant, &commons, WORLD_USER, &failure));
     for (size_t i = 0; i < COUNT(fixtures); i++)
-        add_weight(&fixtures[i], (char[]){(char)('a' + i), '\0'});
+        world_add_weight(
+            &commons,
+            (struct title){fixtures[i].owner, fixtures[i].flags, (char[]){(char)('a' + i), '\0'}},
+            &fixtures[i].identity);
     int memfd = world_memfd(PAGE_BYTES, F_SEAL_SHRINK);
     for (size_t i = 0; i < COUNT(segment_sizes); i++) {
         struct wire_attach part = {.segment = i + 1, .bytes = segment_sizes[i]};
@@ -130,10 +123,11 @@ static void check_routing(const struct admitted_op *op)
 
 static void check_admitted(const struct admitted_op *op)
 {
-    const struct fixture *weight = &fixtures[op->contents[0]->id - 1];
+    const struct fixture *weight = &fixtures[op->contents[0]->serial - 1];
     const struct row_group *rows = &op->rows;
     for (int i = 0; i < OP_WEIGHTS; i++) {
-        const struct fixture *used = op->contents[i] ? &fixtures[op->contents[i]->id - 1] : weight;
+        const struct fixture *used =
+            op->contents[i] ? &fixtures[op->contents[i]->serial - 1] : weight;
         REQUIRE(used->owner == WORLD_USER || used->flags & AMXGEMM_PUBLIC);
     }
     REQUIRE((op->routing.per_row > 0) == (weight->identity.experts > 0));
@@ -255,7 +249,7 @@ static void check_all_is_released(void)
     REQUIRE(commons.ledger.used[RESOURCE_BLOCKS] == COUNT(segment_sizes));
     const struct weight *weight;
     TAILQ_FOREACH (weight, &commons.store.weights, in_store)
-        REQUIRE(weight->content->references == 1);
+        REQUIRE(weight->blob->content->references == 1);
 }
 
 void fuzz_run(const char *input, size_t bytes)

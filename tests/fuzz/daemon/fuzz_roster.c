@@ -1,6 +1,7 @@
 /* Fuzzes the roster that an earlier daemon left. An input is its bytes, but names two pipes by
  * small numbers. */
 #include "daemon/server/lifeline.h"
+#include "daemon/store/record.h"
 #include "tests/fuzz/daemon/world.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -43,30 +44,25 @@ void fuzz_set_up(void)
 
 static void add_weight(const char *name, uint32_t flags)
 {
-    struct failure failure;
-    struct store *store = &commons.store;
-    struct account *account = ledger_account(&commons.ledger, WORLD_USER, &failure);
-    struct identity identity = {1, 1, .dtype = AMXGEMM_F32,
-                                .encoding = label_encoding((struct scaling){0})};
-    struct content *content = content_create(&store->depot, account, &identity, &failure);
-    REQUIRE(content &&
-            store_publish(store, (struct title){WORLD_USER, flags, name}, content, &failure));
-    content_release(content);
+    const struct identity identity = {1, 1, .dtype = AMXGEMM_F32, .encoding = 1};
+    world_add_weight(&commons, (struct title){WORLD_USER, flags, name}, &identity);
 }
 
 /* Only a weight whose recorded lifelines are all cut may go. A pipe is the first user's to claim
- * it. */
+ * it, and a stranger's line counts for nothing. */
 static bool must_stay(const struct roster_line *lines, size_t count, amxgemm_weight_id id)
 {
     bool is_recorded = false;
     const struct roster_line *first = NULL;
     for (const struct roster_line *line = lines; line < lines + count; line++) {
         bool is_cut = line->pipe == inodes[CUT];
-        if (!first && is_cut && (line->weight == TRANSIENT || line->weight == OTHER_TRANSIENT))
+        if (!first && is_cut && (line->id == TRANSIENT || line->id == OTHER_TRANSIENT))
             first = line;
-        if (line->weight == id && !(is_cut && first && line->uid == first->uid))
+        if (line->uid != WORLD_USER && line->uid != WORLD_ROOT)
+            continue;
+        if (line->id == id && !(is_cut && first && line->uid == first->uid))
             return true;
-        is_recorded |= line->weight == id;
+        is_recorded |= line->id == id;
     }
     return id == LASTING || !is_recorded;
 }
@@ -86,7 +82,7 @@ void fuzz_run(const char *input, size_t bytes)
     add_weight("other", AMXGEMM_TRANSIENT);
     int memfd = world_memfd(0, 0);
     REQUIRE(write(memfd, lines, bytes) == (ssize_t)bytes);
-    roster_open(&commons.roster, &commons.store.keeper, memfd);
+    roster_open(&commons.store.roster, &commons.store.keeper, memfd);
 
     struct failure failure;
     struct lifelines lifelines = {0};
@@ -95,7 +91,7 @@ void fuzz_run(const char *input, size_t bytes)
     uv_run(&loop, UV_RUN_NOWAIT);
     world_check_store(&commons.store);
     for (amxgemm_weight_id id = LASTING; id <= OTHER_TRANSIENT; id++)
-        REQUIRE((store_find_id(&commons.store, id) != NULL) ==
+        REQUIRE((weight_find_id(&commons.store, id) != NULL) ==
                 must_stay(lines, bytes / sizeof *lines, id));
 
     lifelines_close(&lifelines);

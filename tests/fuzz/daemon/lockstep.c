@@ -99,6 +99,7 @@ struct server *lockstep_start(void)
     REQUIRE(server.config.engine && uv_loop_init(&server.loop) == 0);
     server.loop.data = &server;
     uv_timer_init(&server.loop, &server.cache_timer);
+    waitlist_init(&server);
     TAILQ_INIT(&server.connections);
     mailbox_init(&server.mailbox, leave_for_collection, NULL);
 

@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-/* Nothing but JSON is longer than a weight's description. */
+/* Nothing but JSON and a listed model is longer than a weight's description. */
 static void check_report(const char *text, size_t bytes)
 {
     json_t *report = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, NULL);
@@ -28,7 +28,8 @@ bool reply_check(const char *packet, size_t bytes)
     } else if (header.status != AMXGEMM_OK) {
         REQUIRE(header.status < TENANT_STATUSES);
         REQUIRE(body_bytes > 0 && !memchr(body, '\0', body_bytes));
-    } else if (body_bytes > sizeof(struct wire_weight)) {
+    } else if (body_bytes > sizeof(struct wire_weight) &&
+               body_bytes != sizeof(struct wire_listed_model)) {
         check_report(body, body_bytes);
     }
     return header.type == WIRE_DONE;

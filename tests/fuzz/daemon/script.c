@@ -7,7 +7,7 @@
 
 static struct {
     size_t bytes;
-    char text[4096];
+    char text[8192];
 } draft;
 
 static void stretch(struct step *step)

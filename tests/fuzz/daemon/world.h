@@ -1,6 +1,6 @@
 /* What the daemon's code finds around it: one thread's pool, low limits, and nothing left to
- * chance. Weight IDs and upload numbers count from 1 in each input, so that a script can name them,
- * and the clock moves only when it is read or told to. */
+ * chance. IDs, and the numbers of uploads and drafts, count from 1 in each input, so that a script
+ * can name them, and the clock moves only when it is read or told to. */
 #ifndef FUZZ_DAEMON_WORLD_H
 #define FUZZ_DAEMON_WORLD_H
 
@@ -18,7 +18,10 @@ struct pool *world_pool(void);
 void world_begin(struct commons *commons);
 void world_end(struct commons *commons);
 
-/* Requires that the store's indexes, holds and accounts agree about each weight. */
+/* With a name, and no values. */
+void world_add_weight(struct commons *commons, struct title title, const struct identity *identity);
+
+/* Requires that the store's indexes, claims, holds and accounts agree. */
 void world_check_store(const struct store *store);
 
 void world_pass_time(int64_t ns);

@@ -3,6 +3,7 @@
 
 #include "tests/support/check.h"
 
+#include <ftw.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -25,11 +26,19 @@ void scratch_create(void)
     require(mkdtemp(folder) && chmod(folder, 0711) == 0);
 }
 
+static int remove_one(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status, (void)type, (void)place;
+    remove(path);
+    return 0;
+}
+
 void scratch_remove(void)
 {
-    while (path_count > 0)
-        unlink(numbered(--path_count).text);
-    rmdir(folder);
+    path_count = 0;
+    if (folder[0])
+        nftw(folder, remove_one, 4, FTW_DEPTH | FTW_PHYS);
+    folder[0] = '\0';
 }
 
 struct path scratch_path(void)

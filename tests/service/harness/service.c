@@ -29,6 +29,13 @@ void service_revive(struct service *service, int signal)
     service->daemon = daemon_start(service->setup);
 }
 
+void service_fix_socket(struct service *service)
+{
+    static struct path socket;
+    socket = service->daemon.socket;
+    service->setup.socket = socket.text;
+}
+
 /* Runs again before each test and at exit, since a failed set-up or tear-down skips it. */
 static void clean_up(void)
 {

@@ -35,6 +35,9 @@ int service_set_up_managed(void **state);
  * now is. The client is left to notice. */
 void service_revive(struct service *service, int signal);
 
+/* Has later daemons listen where this one does, as those under a manager always do. */
+void service_fix_socket(struct service *service);
+
 /* Replaces both the daemon and the client. */
 void service_restart(struct service *service, struct daemon_setup setup);
 

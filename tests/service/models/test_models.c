@@ -118,7 +118,7 @@ static void a_draft_is_invisible_and_goes_with_its_process(void **state)
     kill(loader, SIGKILL);
     child_wait(loader);
     assert_eventually(figure(service, "packed_bytes") == 0);
-    assert_int_equal(manager_hear(service->setup.manager).stored, 0);
+    assert_eventually(manager_hear(service->setup.manager).stored == 0);
 }
 
 static void a_draft_fails_whole_when_its_daemon_dies(void **state)
@@ -182,7 +182,7 @@ static void an_open_version_lasts_until_its_last_closing(void **state)
     amxgemm_model_close(old);
     assert_int_equal(edition_of_model(other, twin), 1);
     amxgemm_model_close(twin);
-    assert_int_equal(figure(service, "packed_bytes"), 0);
+    assert_eventually(figure(service, "packed_bytes") == 0);
     assert_fails(try_edition(client, pinned, &(int){0}), NOT_FOUND, "no weight has ID");
     assert_fails(amxgemm_model_open(other, "m", version, &twin), NOT_FOUND, "neither current nor");
     amxgemm_disconnect(other);
@@ -200,7 +200,7 @@ static void a_transient_model_goes_when_no_version_is_open(void **state)
     assert_int_equal(current_edition(client, "m"), 2);
     amxgemm_model_close(first);
     assert_model_is_gone(client, "m");
-    assert_int_equal(figure(service, "packed_bytes"), 0);
+    assert_eventually(figure(service, "packed_bytes") == 0);
 
     assert_ok(publish_edition(client, "m", 1, AMXGEMM_TRANSIENT, &first));
     assert_ok(publish_edition(client, "m", 1, 0, NULL));

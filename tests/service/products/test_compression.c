@@ -36,6 +36,20 @@ static void assert_same_bits(struct service *service, const struct problem *prob
     matrix_destroy(&c);
 }
 
+/* The same values with another hash, so that they are packed again. */
+static void register_by_way_of_f32(struct service *service, const char *name,
+                                   const struct matrix *w)
+{
+    struct matrix wide = matrix_create(AMXGEMM_F32, w->rows, w->columns, 0, 0);
+    for (int64_t j = 0; j < w->rows; j++)
+        for (int64_t i = 0; i < w->columns; i++)
+            matrix_set(&wide, j, i, matrix_get(w, j, i));
+    amxgemm_weight_desc desc = desc_of(name, &wide, AMXGEMM_NK);
+    desc.store_as = AMXGEMM_BF16;
+    register_desc(service->client, desc);
+    matrix_destroy(&wide);
+}
+
 static void both_kinds_give_the_same_bits_and_outlive_a_change_of_flag(void **state)
 {
     struct service *service = *state;
@@ -45,7 +59,7 @@ static void both_kinds_give_the_same_bits_and_outlive_a_change_of_flag(void **st
     int64_t plain_bytes = daemon_figure(&service->daemon, "packed_bytes");
 
     restart_with_flag(service, "--compress", "on");
-    register_matrix(service->client, "compressed", &problem.w);
+    register_by_way_of_f32(service, "compressed", &problem.w);
     int64_t bytes = daemon_figure(&service->daemon, "packed_bytes") - plain_bytes;
     assert_in_range(bytes, plain_bytes * 75 / 100, plain_bytes * 79 / 100);
     assert_int_equal(look_up(service->client, "compressed").packed_bytes, bytes);
@@ -121,6 +135,7 @@ static void by_default_it_is_for_large_weights_beyond_the_cache_on_avx512_and_am
     struct matrix ballast = matrix_create(AMXGEMM_S8, cache_bytes / 4096 + 1, 4096, 0, 0);
     register_matrix(service->client, "ballast", &ballast);
     matrix_destroy(&ballast);
+    matrix_set(&w, 0, 0, 2);
     register_matrix(service->client, "large", &w);
     register_matrix(service->client, "small", &half);
     json_t *status = daemon_status(&service->daemon);
@@ -133,6 +148,7 @@ static void by_default_it_is_for_large_weights_beyond_the_cache_on_avx512_and_am
     assert_false(is_compressed(service, "small") || is_compressed(service, "ballast"));
 
     restart_with_flag(service, "--isa", "portable");
+    matrix_set(&w, 0, 0, 4);
     register_matrix(service->client, "later", &w);
     assert_false(is_compressed(service, "later"));
     matrix_destroy(&w);

@@ -64,6 +64,7 @@ static void wire_structs_keep_their_layout(void **state)
         FIELD(struct wire_register, content_hash, 24, 16),
         FIELD(struct wire_register, scaling, 40, 8),
         FIELD(struct wire_register, experts, 48, 8),
+        FIELD(struct wire_register, draft, 56, 8),
 
         WHOLE(struct scaling, 8),
         FIELD(struct scaling, group_size, 0, 4),
@@ -92,6 +93,39 @@ static void wire_structs_keep_their_layout(void **state)
         FIELD(struct wire_weight, content_hash, 40, 16),
         FIELD(struct wire_weight, scaling, 56, 8),
         FIELD(struct wire_weight, experts, 64, 8),
+        FIELD(struct wire_weight, fresh_id, 72, 8),
+
+        FIELD(struct wire_draft, flags, 0, 8),
+        FIELD(struct wire_drafted, draft, 0, 8),
+        FIELD(struct wire_drafted, hash_first, 8, 8),
+        FIELD(struct wire_pin, draft, 0, 8),
+        FIELD(struct wire_pin, weight, 8, 8),
+        FIELD(struct wire_publish, flags, 0, 8),
+        FIELD(struct wire_publish, opens, 8, 8),
+        FIELD(struct wire_publish, manifest, 16, 24),
+        FIELD(struct wire_publish, manifest_bytes, 40, 8),
+
+        FIELD(struct wire_model, version, 0, 8),
+        FIELD(struct wire_model, manifest, 8, 8),
+        FIELD(struct wire_model, manifest_bytes, 16, 8),
+        FIELD(struct wire_model, entries, 24, 8),
+        FIELD(struct wire_model, bytes, 32, 8),
+        FIELD(struct wire_model, flags, 40, 4),
+        FIELD(struct wire_model, owner, 44, 4),
+
+        FIELD(struct wire_listed_model, next, 0, 8),
+        FIELD(struct wire_listed_model, model, 8, 48),
+        FIELD(struct wire_listed_model, name, 56, 1032),
+        FIELD(struct wire_listed_model, prefix, 1088, 1032),
+
+        FIELD(struct wire_read, id, 0, 8),
+        FIELD(struct wire_read, offset, 8, 8),
+        FIELD(struct wire_read, bytes, 16, 8),
+        FIELD(struct wire_read, out, 24, 24),
+
+        WHOLE(struct wire_recollection, 16),
+        FIELD(struct wire_recollection, id, 0, 8),
+        FIELD(struct wire_recollection, fresh_id, 8, 8),
 
         WHOLE(struct wire_read_rows, 32),
         FIELD(struct wire_read_rows, weight, 0, 8),
@@ -153,7 +187,9 @@ static void messages_keep_their_numbers(void **state)
                          WIRE_READ_ROWS, WIRE_SUBMIT, WIRE_CANCEL, WIRE_STATUS, WIRE_LIST,
                          WIRE_PLANS, WIRE_PRIORITY, WIRE_RING, WIRE_BELL, WIRE_HASH, WIRE_ATTACH,
                          WIRE_RESUBMIT, WIRE_HOLD, WIRE_DROP, WIRE_METRICS, WIRE_CLIENTS,
-                         WIRE_RELEASE, WIRE_REGISTER, WIRE_LIFELINE);
+                         WIRE_RELEASE, WIRE_REGISTER, WIRE_LIFELINE, WIRE_DRAFT, WIRE_PIN,
+                         WIRE_DISCARD, WIRE_PUBLISH, WIRE_OPEN, WIRE_READ, WIRE_DROP_MODEL,
+                         WIRE_NEXT_MODEL, WIRE_MODELS, WIRE_RECALL);
     assert_numbered_from(0, RING_ASLEEP, RING_POLLING, RING_OCCUPIED);
     assert_int_equal(RING_RECORD_UNIT, 64);
     assert_int_equal(RING_MAX_PACKET_BYTES, 16384);
@@ -211,6 +247,30 @@ static void public_structs_keep_their_layout(void **state)
         FIELD(amxgemm_weight_info, content_hash, 56, 16),
         FIELD(amxgemm_weight_info, activation_bits, 72, 8),
         FIELD(amxgemm_weight_info, experts, 80, 8),
+
+        FIELD(amxgemm_model_desc, struct_size, 0, 8),
+        FIELD(amxgemm_model_desc, name, 8, 8),
+        FIELD(amxgemm_model_desc, prefix, 16, 8),
+        FIELD(amxgemm_model_desc, flags, 24, 4),
+
+        FIELD(amxgemm_model_info, struct_size, 0, 8),
+        FIELD(amxgemm_model_info, name, 8, 8),
+        FIELD(amxgemm_model_info, prefix, 16, 8),
+        FIELD(amxgemm_model_info, version, 24, 8),
+        FIELD(amxgemm_model_info, entries, 32, 8),
+        FIELD(amxgemm_model_info, bytes, 40, 8),
+        FIELD(amxgemm_model_info, flags, 48, 4),
+        FIELD(amxgemm_model_info, owner, 52, 4),
+
+        FIELD(amxgemm_entry, struct_size, 0, 8),
+        FIELD(amxgemm_entry, name, 8, 8),
+        FIELD(amxgemm_entry, kind, 16, 4),
+        FIELD(amxgemm_entry, rank, 20, 4),
+        FIELD(amxgemm_entry, shape, 24, 64),
+        FIELD(amxgemm_entry, type, 88, 8),
+        FIELD(amxgemm_entry, bytes, 96, 8),
+        FIELD(amxgemm_entry, weight, 104, 8),
+        FIELD(amxgemm_entry, layout, 112, 4),
 
         FIELD(amxgemm_op, struct_size, 0, 8),
         FIELD(amxgemm_op, alpha, 8, 4),
@@ -270,6 +330,8 @@ static void enumerators_keep_their_values(void **state)
     assert_int_equal(AMXGEMM_REPLACE, 1);
     assert_int_equal(AMXGEMM_PUBLIC, 2);
     assert_int_equal(AMXGEMM_TRANSIENT, 4);
+    assert_int_equal(AMXGEMM_EXTEND, 8);
+    assert_numbered_from(1, AMXGEMM_ENTRY_WEIGHT, AMXGEMM_ENTRY_TENSOR, AMXGEMM_ENTRY_METADATA);
 }
 
 static void check_hash(amxgemm_client *client, amxgemm_dtype dtype, int64_t n, int64_t k,
@@ -307,7 +369,7 @@ static void check_exports(const char *command)
             fail_with("the library exports %s", line);
     }
     assert_int_equal(pclose(symbols), 0);
-    assert_int_equal(count, 17);
+    assert_int_equal(count, 33);
 }
 
 static void the_libraries_export_their_functions_and_nothing_else(void **state)

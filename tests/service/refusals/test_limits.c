@@ -67,6 +67,7 @@ static void check_weights(struct service *service, const char *setting, const ch
     struct matrix w = matrix_create(AMXGEMM_F32, 256, 256, 0, 0);
     amxgemm_weight_id first = register_matrix(service->client, "first", &w);
     register_matrix(service->client, NULL, &w);
+    matrix_set(&w, 0, 0, 1);
     amxgemm_weight_desc desc = desc_of("third", &w, AMXGEMM_NK);
     assert_fails(amxgemm_register(service->client, &desc, &(amxgemm_weight_id){0}), LIMIT, cause);
     assert_others_are_served(service);

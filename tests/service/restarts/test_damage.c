@@ -1,59 +1,14 @@
 /* A kept weight that is not exactly what some daemon sealed is reported, and never used. */
 #include "proto/linux.h"
-#include "tests/service/harness/service.h"
+#include "tests/service/harness/injury.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <xxhash.h>
 
-#define SEALS (F_SEAL_FUTURE_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
-
-/* From docs/restarts.md. */
-enum {
-    AT_VERSION = 8,
-    AT_FLAGS = 12,
-    AT_CHECKSUM = 16,
-    AT_N = 48,
-    AT_ENCODING = 84,
-    AT_NAME = 128,
-    AT_PAYLOAD = 1152
-};
-
-struct injury {
-    const char *cause;
-    off_t at;          /* this byte... */
-    uint8_t bits;      /* ...has these bits flipped */
-    bool is_disguised; /* by a new checksum for the label */
-    int missing_seals;
-    off_t shrinkage;
-};
-
-/* A sealed memfd cannot be changed, so an injured copy takes its place. */
-static void injure(struct stored *stored, struct injury injury)
-{
-    struct stat file;
-    require(fstat(stored->descriptor, &file) == 0);
-    uint8_t *bytes = malloc(file.st_size);
-    require(bytes && pread(stored->descriptor, bytes, file.st_size, 0) == file.st_size);
-    bytes[injury.at] ^= injury.bits;
-    if (injury.is_disguised) {
-        memset(bytes + AT_CHECKSUM, 0, sizeof(uint64_t));
-        memcpy(bytes + AT_CHECKSUM, &(uint64_t){XXH3_64bits(bytes, AT_PAYLOAD)}, sizeof(uint64_t));
-    }
-    close(stored->descriptor);
-    stored->descriptor = memfd_create("injured", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    off_t size = file.st_size - injury.shrinkage;
-    require(write(stored->descriptor, bytes, size) == size);
-    require(fcntl(stored->descriptor, F_ADD_SEALS, SEALS & ~injury.missing_seals) == 0);
-    free(bytes);
-}
-
-static void restart_with_injury(struct service *service, int index, struct injury injury)
+static void restart_with_injury(struct service *service, int index, struct memfd_injury injury)
 {
     daemon_kill(&service->daemon);
     require(index < manager_hear(service->setup.manager).stored);
-    injure(&service->setup.manager->stored[index], injury);
+    stored_injure(&service->setup.manager->stored[index], injury);
     service_revive(service, SIGKILL);
 }
 
@@ -98,7 +53,8 @@ static void a_damaged_payload_is_refused_until_it_is_registered_again(void **sta
 
     for (int way = 0; way < 3; way++) {
         register_ballast(service);
-        restart_with_injury(service, 1, (struct injury){.at = AT_PAYLOAD + places[way], .bits = 1});
+        restart_with_injury(service, 1,
+                            (struct memfd_injury){.at = AT_PAYLOAD + places[way], .bits = 1});
         use_damaged(service->client, way, &sound, &problem);
         amxgemm_weight_info info = amxgemm_weight_info_init();
         assert_fails(amxgemm_lookup(service->client, "w", &info), NOT_FOUND, "damaged");
@@ -118,7 +74,7 @@ static void registering_again_mends_a_weight_whose_damage_is_not_yet_known(void 
     struct service *service = *state;
     struct problem problem = service_named_problem(service, "w", f32_types, small_shape);
     register_ballast(service);
-    restart_with_injury(service, 0, (struct injury){.at = AT_PAYLOAD, .bits = 1});
+    restart_with_injury(service, 0, (struct memfd_injury){.at = AT_PAYLOAD, .bits = 1});
     assert_int_equal(register_matrix(service->client, "w", &problem.w), problem.op.weight);
     assert_solves(service->client, &problem);
     assert_int_equal(daemon_figure(&service->daemon, "damaged_weights"), 1);
@@ -132,7 +88,7 @@ static void damage_is_reported_even_if_nobody_asks_and_the_name_stays_text(void 
     struct service *service = *state;
     struct problem problem =
         service_named_problem(service, "a\n<0>b\x1b[2J\xc2\x9b\xc3\xa9", f32_types, small_shape);
-    restart_with_injury(service, 0, (struct injury){.at = AT_PAYLOAD, .bits = 1});
+    restart_with_injury(service, 0, (struct memfd_injury){.at = AT_PAYLOAD, .bits = 1});
     assert_eventually(daemon_figure(&service->daemon, "unchecked_weights") == 0);
     assert_contains(daemon_log(&service->daemon),
                     "\"a\\x0A<0>b\\x1B[2J\\xC2\\x9B\xc3\xa9\" of user");
@@ -147,7 +103,7 @@ static void damage_is_reported_even_if_nobody_asks_and_the_name_stays_text(void 
 
 static void a_damaged_label_is_discarded(void **state)
 {
-    static const struct injury injuries[] = {
+    static const struct memfd_injury injuries[] = {
         {"does not start with a label", 0, .bits = 1},
         {"wrong checksum", AT_FLAGS, .bits = AMXGEMM_PUBLIC},
         {"wrong checksum", AT_NAME, .bits = 1},
@@ -175,7 +131,7 @@ static void a_damaged_label_is_discarded(void **state)
 /* Each injury undoes itself, which stands for going back to the version that knows the format. */
 static void a_later_format_is_left_in_the_store_for_the_version_that_knows_it(void **state)
 {
-    static const struct injury injuries[] = {
+    static const struct memfd_injury injuries[] = {
         {"its format is version 7, and we know up to 3", AT_VERSION, .bits = 4},
         {"encoding 65 of type 1", AT_ENCODING, .bits = 64, .is_disguised = true},
         {"with flags 0x80 is unknown", AT_FLAGS, .bits = 128, .is_disguised = true},

@@ -270,7 +270,7 @@ static void a_manager_without_a_store_is_not_said_to_keep_weights(void **state)
 static void a_store_that_has_filled_up_is_reported(void **state)
 {
     struct service *service = *state;
-    restart_with_capacity(service, 1);
+    restart_with_capacity(service, 2); /* with the catalog */
     assert_eventually(daemon_figure(&service->daemon, "keeping"));
     struct problem problem = service_named_problem(service, "kept", f32_types, small_shape);
     register_matrix(service->client, "turned away", &problem.a);

@@ -1,0 +1,96 @@
+/* A step is a write, a sync, a change of a name, or a message to the service manager. */
+#include "tests/faults/faults.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define REAL(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
+
+static struct faults *faults;
+static _Thread_local bool has_unsynced_writes;
+
+__attribute__((constructor)) static void map_orders(void)
+{
+    const char *path = getenv("FAULTS_FILE");
+    int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    faults = mmap(NULL, sizeof *faults, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (faults == MAP_FAILED)
+        abort();
+    close(file);
+}
+
+/* A step that is not on the disk cannot fail, and counts only towards a kill. */
+static bool fails(bool is_on_disk)
+{
+    if (faults->countdown <= 0 || (faults->error && !is_on_disk) || --faults->countdown != 0)
+        return false;
+    if (!faults->error)
+        raise(SIGKILL);
+    errno = faults->error;
+    return true;
+}
+
+static bool sync_fails(void)
+{
+    faults->syncs_waiting++;
+    while (faults->is_paused)
+        usleep(1000);
+    faults->syncs_waiting--;
+    return fails(true);
+}
+
+/* Of the daemon's files, only those on the disk are opened just for writing. */
+ssize_t pwrite(int file, const void *data, size_t bytes, off_t offset)
+{
+    bool is_on_disk = (fcntl(file, F_GETFL) & O_ACCMODE) == O_WRONLY;
+    has_unsynced_writes |= is_on_disk;
+    return fails(is_on_disk) ? -1 : REAL(pwrite)(file, data, bytes, offset);
+}
+
+/* Neither really syncs, since no test cuts the power. */
+int fdatasync(int file)
+{
+    (void)file;
+    has_unsynced_writes = false;
+    return sync_fails() ? -1 : 0;
+}
+
+int fsync(int folder)
+{
+    (void)folder;
+    if (sync_fails())
+        return -1;
+    faults->unsynced_names = 0;
+    return 0;
+}
+
+int renameat(int folder, const char *from, int same_folder, const char *to)
+{
+    if (fails(true))
+        return -1;
+    if (!strstr(to, ".holders")) {
+        faults->premature_renames += has_unsynced_writes && strstr(from, ".partial");
+        faults->unsynced_names++;
+    }
+    has_unsynced_writes = false;
+    return REAL(renameat)(folder, from, same_folder, to);
+}
+
+int unlinkat(int folder, const char *name, int flags)
+{
+    return fails(false) ? -1 : REAL(unlinkat)(folder, name, flags);
+}
+
+ssize_t sendmsg(int socket, const struct msghdr *message, int flags)
+{
+    return message->msg_name && fails(false) ? -1 : REAL(sendmsg)(socket, message, flags);
+}
