@@ -1,6 +1,7 @@
 """A load publishes all of one version, or changes nothing."""
 
 import contextlib
+import io
 import os
 import signal
 import termios
@@ -101,6 +102,19 @@ def test_an_interrupted_replacement_leaves_the_old_version(ctl, tmp_path):
         process.terminate()
         assert "interrupted by SIGTERM" in finish(1)
     assert_array_equal(ctl.read("w0"), version(0)["w0"])
+
+
+def test_a_reader_keeps_its_version_through_a_replacement(ctl, tmp_path):
+    """The reader waits on its full pipe, with most of the rows still to fetch."""
+    old, new = ({"w": matrix(2048, 256, seed=seed)} for seed in range(2))
+    ctl.run("load", save(tmp_path / "m", old))
+    reader = ctl.start("read", "--model=m", "w", "/dev/stdout")
+    start = reader.stdout.buffer.read(1)
+    ctl.run("load", save(tmp_path / "m", new), "--replace")
+    assert ctl.models()["m"]["older_versions"] == 1
+    assert_array_equal(np.load(io.BytesIO(start + reader.stdout.buffer.read())), old["w"])
+    ctl.finish(reader)
+    assert_array_equal(ctl.read("w"), new["w"])
 
 
 def test_loads_at_once_all_succeed(ctl, tmp_path):

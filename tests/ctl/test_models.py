@@ -178,6 +178,14 @@ def test_a_dropped_model_leaves_nothing(ctl, tmp_path, words):
     ctl.fail("drop", *words)
 
 
+def test_a_dropped_weight_can_be_loaded_again_in_any_form(ctl, tmp_path):
+    ctl.run("load", checkpoint(tmp_path), "--prefix=m/")
+    for options in [[], ["--only=a", "--layout=kn"]]:
+        ctl.run("drop", "m/a")
+        ctl.run("load", tmp_path, "--prefix=m/", *options)
+        assert {name: model["entries"] for name, model in ctl.models().items()} == {"m": 4}
+
+
 def test_a_weight_is_dropped_before_a_model_of_its_name(ctl, tmp_path):
     ctl.run("load", checkpoint(tmp_path / "a"))
     ctl.run("drop", "a")

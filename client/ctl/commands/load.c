@@ -156,8 +156,9 @@ static void explain_refusal(const struct load *load, struct problem *problem)
     if (refusal == AMXGEMM_ERR_EXISTS && !load->options->replace)
         problem_set(problem, "%s. Add --replace, or give another --name or --prefix",
                     problem->text);
-    /* A daemon that went while it published may have kept the model. */
-    if (refusal != AMXGEMM_ERR_INTERRUPTED && refusal != AMXGEMM_ERR_UNAVAILABLE)
+    /* A daemon that went while it published may have kept the model. Another may have said it. */
+    if (refusal != AMXGEMM_ERR_INTERRUPTED && refusal != AMXGEMM_ERR_UNAVAILABLE &&
+        !strstr(problem->text, "nothing was changed"))
         problem_set(problem, "%s. Nothing was changed", problem->text);
 }
 
