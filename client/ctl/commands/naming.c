@@ -54,7 +54,7 @@ static void name_after_file(char name[STEM_BYTES], const char *file)
 {
     const char *dot = strrchr(file, '.');
     size_t bytes = dot && dot != file ? (size_t)(dot - file) : strlen(file);
-    if (fnmatch("?*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].@(gguf|safetensors)",
+    if (fnmatch("?*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].@(gguf|safetensors|bin)",
                 file, FNM_EXTMATCH) == 0)
         bytes -= strlen(FIRST_PART);
     snprintf(name, STEM_BYTES, "%.*s", (int)bytes, file);

@@ -14,8 +14,8 @@
 
 bool checkpoint_file_is_generic(const char *name)
 {
-    return fnmatch("@(model|diffusion_pytorch_model|consolidated)?([-.]*).safetensors?(.*)", name,
-                   FNM_EXTMATCH) == 0;
+    return fnmatch("@(?(?(diffusion_)pytorch_)model|consolidated)?([-.]*).@(safetensors|bin)?(.*)",
+                   name, FNM_EXTMATCH) == 0;
 }
 
 static bool looks_like_hub_name(const char *path)
@@ -41,7 +41,8 @@ static bool look_beside(struct checkpoint *checkpoint, const char *path, bool is
     const char *slash = strrchr(path, '/');
     checkpoint->current->config = config_read(folder);
 
-    if (fnmatch("*[0-9]-of-[0-9]*.safetensors", path, 0) == 0 && !strstr(path, "-of-00001."))
+    if (fnmatch("*[0-9]-of-[0-9]*.@(safetensors|bin)", path, FNM_EXTMATCH) == 0 &&
+        !strstr(path, "-of-00001."))
         checkpoint->extent = EXTENT_SHARD;
     else if (!is_index && !(checkpoint_file_is_generic(slash ? slash + 1 : path) &&
                             path_exists_in(folder, "config.json")))
@@ -62,8 +63,10 @@ static bool add_lone_file(struct checkpoint *checkpoint, const char *path, struc
     mapped_file_close(file);
     if (!(is_index ? shards_add_index : shards_add_file)(checkpoint, path, problem))
         return false;
-    if (first_reader(checkpoint) == &npy_reader)
+    if (STAILQ_FIRST(&checkpoint->shards)->has_arrays) {
         checkpoint->extent = EXTENT_FILE;
+        return true;
+    }
     return first_reader(checkpoint) != &safetensors_reader ||
            look_beside(checkpoint, path, is_index, problem);
 }
@@ -77,7 +80,7 @@ static bool add_arrays(struct checkpoint *checkpoint, const char *const *paths, 
             return false;
     const struct shard *shard;
     STAILQ_FOREACH (shard, &checkpoint->shards, link)
-        if (reader_for(shard->file) != &npy_reader)
+        if (!shard->has_arrays)
             return PROBLEM(problem,
                            "%s: only .npy files can be given together; for a model of several "
                            "files, give its folder",

@@ -21,6 +21,7 @@ struct shard {
     const struct component *component;
     struct bytes file;          /* mapped */
     struct tensor_list tensors; /* all with names */
+    bool has_arrays;            /* it is NumPy's, or was before it was converted */
     char path[];
 };
 

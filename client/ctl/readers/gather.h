@@ -7,7 +7,8 @@
 #include <limits.h>
 
 #define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"
-#define NUMBERED_ENDING "-" FIVE_DIGITS "-of-" FIVE_DIGITS ".safetensors"
+#define NUMBERED "-" FIVE_DIGITS "-of-" FIVE_DIGITS
+#define NUMBERED_ENDING NUMBERED ".safetensors"
 
 /* ---- paths.c ---- */
 

@@ -179,12 +179,13 @@ static bool is_named_as_table(const char *name)
 
 static bool is_array(const struct entry *entry)
 {
-    return reader_for(entry->shard->file) == &npy_reader;
+    return entry->shard->has_arrays;
 }
 
 const char *entry_type(const struct entry *entry)
 {
-    return is_array(entry) ? npy_entry_type(entry->tensor) : entry->tensor->type_name;
+    const bool is_npy = reader_for(entry->shard->file) == &npy_reader;
+    return is_npy ? npy_entry_type(entry->tensor) : entry->tensor->type_name;
 }
 
 /* An .npy file is named by its user, so its name shows nothing. */

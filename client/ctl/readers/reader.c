@@ -13,6 +13,8 @@ enum {
 #define BEFORE_GGUF "this is a GGML file, the format before GGUF; use the model's GGUF file"
 #define UTF16 "this is UTF-16 text; if it is a shard index, save it as UTF-8"
 
+static const char npz[] = "this is an .npz archive of arrays, not one .npy file";
+
 /* Files that are mistaken for weights, by their first bytes. The first row that matches wins. */
 static const struct known_format {
     const char *start;
@@ -25,7 +27,7 @@ static const struct known_format {
     {"lmgg", NULL, BEFORE_GGUF, false},
     {"fmgg", NULL, BEFORE_GGUF, false},
     {"tjgg", NULL, BEFORE_GGUF, false},
-    {ZIP, ".npy", "this is an .npz archive of arrays, not one .npy file", true},
+    {ZIP, ".npy", npz, true},
     {ZIP, ".pkl", PICKLE, true},
     {ZIP, NULL, "this is a zip archive; unzip it first", false},
     {"\x80\x02", NULL, PICKLE, true},
@@ -85,6 +87,11 @@ const struct reader *reader_for(struct bytes file)
 bool reader_leaves_to_python(struct bytes file)
 {
     return !reader_for(file) && known_format_of(file)->is_for_python;
+}
+
+bool reader_finds_arrays(struct bytes file)
+{
+    return npy_reader.recognises(file) || known_format_of(file)->description == npz;
 }
 
 bool reader_parse(struct bytes file, struct tensor_list *tensors, struct problem *problem)

@@ -38,4 +38,7 @@ const char *reader_diagnose(struct bytes file);
 /* Whether it is one of those that `python -m amxgemm load` reads instead. */
 bool reader_leaves_to_python(struct bytes file);
 
+/* Whether it is an .npy or .npz file. */
+bool reader_finds_arrays(struct bytes file);
+
 #endif

@@ -1,4 +1,5 @@
 /* Adds files of tensors to a checkpoint, and checks that those of one model are all there. */
+#include "client/ctl/readers/converter.h"
 #include "client/ctl/readers/gather.h"
 #include "client/ctl/readers/mapped_file.h"
 #include "client/ctl/readers/reader.h"
@@ -12,7 +13,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define NUMBERED_EXAMPLE "00001-of-00002.safetensors"
+#define NUMBERS "00001-of-00002"
 #define PART_ENDING "-%05" PRIu64 "-of-%05" PRIu64 ".gguf"
 
 /* ---- Single files --------------------------------------------------------------------------- */
@@ -25,15 +26,36 @@ static char *copy_stem(const char *path)
     return dot && dot != name ? strndup(name, dot - name) : strdup(name);
 }
 
+static bool map_shard(struct shard *shard, struct problem *problem)
+{
+    if (!mapped_file_open(&shard->file, shard->path, problem))
+        return false;
+    shard->has_arrays = reader_finds_arrays(shard->file);
+    if (!reader_leaves_to_python(shard->file) || !converter_is_set())
+        return true;
+    mapped_file_close(shard->file);
+    shard->file = (struct bytes){0};
+    return converter_open(&shard->file, shard->path, problem);
+}
+
+/* In a checkpoint, integers are codes or indexes. In an .npz they are values, as in an .npy. */
+static void take_integers_as_values(struct tensor *tensor)
+{
+    if (tensor->dtype != AMXGEMM_S8 &&
+        fnmatch("@([IU][0-9]*|BOOL)", tensor->type_name, FNM_EXTMATCH) == 0)
+        tensor->integers = tensor->type_name[0] == 'I' ? INTEGERS_SIGNED : INTEGERS_UNSIGNED;
+}
+
 static bool read_shard(struct shard *shard, struct problem *problem)
 {
-    if (!mapped_file_open(&shard->file, shard->path, problem) ||
-        !reader_parse(shard->file, &shard->tensors, problem))
+    if (!map_shard(shard, problem) || !reader_parse(shard->file, &shard->tensors, problem))
         return PROBLEM_IN(problem, shard->path);
     mapped_file_release(shard->file);
 
     for (size_t i = 0; i < shard->tensors.count; i++) {
         struct tensor *tensor = &shard->tensors.items[i];
+        if (shard->has_arrays)
+            take_integers_as_values(tensor);
         if (!tensor->name)
             tensor->name = copy_stem(shard->path);
         if (!tensor->name)
@@ -217,9 +239,9 @@ bool shards_add_index(struct checkpoint *checkpoint, const char *path, struct pr
 /* Without an index, only a name like model-00001-of-00002.safetensors tells of other shards. */
 static bool check_siblings(const char *path, struct problem *problem)
 {
-    if (fnmatch("*" NUMBERED_ENDING, path, 0) != 0)
+    if (fnmatch("*" NUMBERED ".@(safetensors|bin)", path, FNM_EXTMATCH) != 0)
         return true;
-    int stem_bytes = (int)(strlen(path) - strlen(NUMBERED_EXAMPLE));
+    int stem_bytes = (int)(strrchr(path, '.') - path - strlen(NUMBERS));
     const char *ending = strchr(path + stem_bytes, '-');
     long count = strtol(ending + strlen("-of-"), NULL, 10);
 

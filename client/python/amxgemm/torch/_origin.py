@@ -1,6 +1,7 @@
 """Says where a model came from, without looking at its tensors."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ def origin_of(model: nn.Module) -> dict[str, str]:
     origin |= settings_of(config)
     origin["config._commit_hash"] = json.dumps(getattr(config, "_commit_hash", None))
     folder = Path(config.name_or_path)
-    if config.name_or_path and folder.is_dir():
+    if os.path.isdir(config.name_or_path):
         origin["config._name_or_path"] = json.dumps(str(folder.resolve()))
         for file in folder.iterdir():
             if file.suffix in _CHECKPOINT_SUFFIXES:
