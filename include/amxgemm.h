@@ -47,8 +47,8 @@ typedef enum {
     AMXGEMM_ERR_NO_MEMORY,   /* The system refused memory, here or in the daemon. */
     AMXGEMM_ERR_TIMEOUT,     /* The work is still running, and its ticket still valid. */
     AMXGEMM_ERR_UNAVAILABLE, /* No daemon answers, or it has stalled. */
-    AMXGEMM_ERR_INTERRUPTED  /* The daemon died or stalled during work that cannot be repeated. C
-                                is unspecified, but changes no more. */
+    AMXGEMM_ERR_INTERRUPTED  /* The daemon died or stalled during a draft, or work that cannot be
+                                repeated. C is unspecified, but changes no more. */
 } amxgemm_status;
 
 /* The combinations that can be multiplied, where "floating" is any of F32, BF16 and F16:
@@ -151,8 +151,9 @@ enum {
  */
 typedef struct amxgemm_client amxgemm_client;
 
-/* Never 0. It means the same in every process, and no other weight ever has it. Under systemd, a
- * named weight keeps it over a restart of the daemon; an unnamed one is lost. */
+/* Never 0. It means the same in every process, and no other weight ever has it. A named weight
+ * keeps it over a restart of the daemon, and if it is lost, gets it again with the same content. An
+ * unnamed one is lost. */
 typedef uint64_t amxgemm_weight_id;
 
 /* A model that is being built, which nobody else can see. For one thread at a time. */
@@ -249,7 +250,8 @@ typedef struct {
     int32_t rank;                    /* 0 for a scalar, and for metadata. */
     int64_t shape[AMXGEMM_MAX_RANK]; /* Of a weight as it was given: k x n for AMXGEMM_KN. */
     /* As safetensors or GGUF spells it: "F32", "BF16", "I64", "BOOL", "Q8_0". The daemon does not
-     * interpret it. For a weight it is the type that was given, and for metadata it is "". */
+     * interpret it. For a weight it is the type that was given, and for metadata it is "". It has
+     * at most 22 bytes. */
     const char *type;
     uint64_t bytes;           /* To be read; or for a weight, its packed_bytes. */
     amxgemm_weight_id weight; /* Its values never change. 0 for the other kinds. */
@@ -420,9 +422,10 @@ amxgemm_status amxgemm_free(amxgemm_client *client, void *block);
 /* Has the daemon pack a weight and keep it. Names belong to the calling user. Registering the same
  * content under the same name again, from any of the user's processes and even at the same moment,
  * gives the same ID and packs nothing. So does a public name; with other content, the user's own
- * weight hides the public one. Other threads' calls proceed meanwhile.
- * Errors: EXISTS; DENIED; LIMIT for the shape, the name's length or memory; UNSUPPORTED;
- * INTERRUPTED. */
+ * weight hides the public one. Equal content under the user's other names is stored once. Other
+ * threads' calls proceed meanwhile.
+ * Errors: EXISTS; DENIED; LIMIT for the shape, the name's length, memory or a full state folder;
+ * UNSUPPORTED; INTERRUPTED. */
 amxgemm_status amxgemm_register(amxgemm_client *client, const amxgemm_weight_desc *desc,
                                 amxgemm_weight_id *out);
 
@@ -439,8 +442,9 @@ amxgemm_status amxgemm_register_stack(amxgemm_client *client, const amxgemm_weig
 amxgemm_status amxgemm_lookup(amxgemm_client *client, const char *name, amxgemm_weight_info *out);
 
 /* Drops a weight for every process; for its owner and root. Accepted work still completes. Of a
- * transient weight, it only gives up this connection's hold.
- * Errors: NOT_FOUND; DENIED. */
+ * transient weight, it only gives up this connection's hold. A model that has the weight's name
+ * gets a new version without it. Errors: NOT_FOUND; DENIED; INVALID for the ID of an open model's
+ * entry. */
 amxgemm_status amxgemm_unregister(amxgemm_client *client, amxgemm_weight_id id);
 
 /* Writes the listed rows of W to out, as count x k floats. An embedding table that is tied to an
@@ -480,7 +484,7 @@ amxgemm_status amxgemm_draft_add_weight(amxgemm_draft *draft, const amxgemm_weig
 amxgemm_status amxgemm_draft_add_held(amxgemm_draft *draft, const amxgemm_entry *entry);
 
 /* Adds a tensor or metadata, with a copy of entry->bytes bytes of data.
- * Errors: EXISTS if the draft has the name; LIMIT. */
+ * Errors: EXISTS if the draft has the name; LIMIT; INTERRUPTED if the daemon lost the draft. */
 amxgemm_status amxgemm_draft_add_bytes(amxgemm_draft *draft, const amxgemm_entry *entry,
                                        const void *data);
 
