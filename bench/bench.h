@@ -83,6 +83,7 @@ void bench_ggml(const struct bench *bench);
 void bench_experts(const struct bench *bench);
 void bench_fusion(const struct bench *bench);
 void bench_restart(const struct bench *bench);
+void bench_state(const struct bench *bench);
 
 struct workload bench_typed_shape(const char *type, int64_t m, int64_t k, int64_t n);
 

@@ -11,6 +11,8 @@
 #   SUITE=users             one user beside another with 64 connections; it needs root
 #   SUITE=experts           a layer of experts against the memory's speed, and with GGML against ggml
 #   SUITE=restart           how soon a new daemon answers, on 2 GB of kept weights
+#   SUITE=state             starting on 4 GB in a state folder, against loading it again; it
+#                           needs 8 GB of disk in $(BUILD), and 13 GB of memory
 #   SUITE="gemma decode"    several
 #   CLIENTS=n WEIGHTS=n     one row of the crowd, by default 8 clients on 24 weights
 #   TYPE=f32|bf16|s8|u8s8   the suites that can run this type, with it alone

@@ -52,10 +52,15 @@ static void launch(struct service *service, const struct bench *bench, int threa
         MUST(amxgemm_connect(service->socket_path, NULL, &service->client));
 }
 
-void service_start(struct service *service, const struct bench *bench)
+void service_start_with(struct service *service, const struct bench *bench, const char *option)
 {
     choose_socket(service);
-    launch(service, bench, bench->threads, NULL);
+    launch(service, bench, bench->threads, option);
+}
+
+void service_start(struct service *service, const struct bench *bench)
+{
+    service_start_with(service, bench, NULL);
 }
 
 void service_start_on(struct service *service, const struct bench *bench, const cpu_set_t *core)

@@ -21,6 +21,9 @@ struct service {
 void service_start(struct service *service, const struct bench *bench);
 void service_stop(struct service *service);
 
+/* Starts a daemon with one more option, unless that is NULL. */
+void service_start_with(struct service *service, const struct bench *bench, const char *option);
+
 /* Starts a daemon of one thread, which stays on this core. */
 void service_start_on(struct service *service, const struct bench *bench, const cpu_set_t *core);
 
