@@ -1,5 +1,6 @@
 # make          the daemon, amxgemmctl and the library, in build/; installs nothing
 # make demo     several clients on one weight set; MODEL=path uses a real checkpoint
+# make examples the programs of client/examples, in build/examples
 # make check    a quick check before a commit          (see tests/tests.mk)
 # make test     the test suite                         (see tests/tests.mk)
 # make bench    speed against oneDNN                   (see bench/bench.mk)
@@ -60,8 +61,9 @@ DAEMON_LIBRARIES := -luv -ljansson -lsystemd -lxxhash $(ENGINE_LIBRARIES)
 SONAME := libamxgemm.so.$(firstword $(subst ., ,$(VERSION)))
 PRODUCTS := $(addprefix $(BUILD)/,amxgemmd amxgemmctl libamxgemm.so libamxgemm.a)
 WORKER := $(BUILD)/examples/worker
+DECODE := $(BUILD)/examples/decode
 
-.PHONY: all check-packages demo clean
+.PHONY: all check-packages examples demo clean
 all: $(PRODUCTS)
 
 check-packages:
@@ -108,6 +110,13 @@ $(BUILD)/libamxgemm.a: $(LIBRARY_OBJECTS)
 
 $(BUILD)/examples/%: $(BUILD)/obj/client/examples/%.o $(BUILD)/libamxgemm.a
 	$(call link,-lm)
+
+$(DECODE): $(patsubst %,$(BUILD)/obj/client/examples/%.o,decode config tokenizer) $(BUILD)/libamxgemm.a
+	$(call link,-ljansson -lonig -lm)
+
+examples:
+	@.ci/packages install build examples
+	@$(MAKE) $(PARALLEL) all $(WORKER) $(DECODE)
 
 demo:
 	@.ci/packages install build demo

@@ -2,13 +2,14 @@
 # make test-emulator   tests/emulator: the AMX emulator, on which the other tests run AMX code
 # make test-unit       tests/unit: the engine, the policy and the platform, linked directly
 # make test-service    tests/service: the library against a real daemon
-# make test-ctl        tests/ctl: amxgemmctl against NumPy, and the demo
+# make test-ctl        tests/ctl: amxgemmctl against NumPy, the demo and the example that decodes
 #
 # make check           a quick check before a commit: `make test` without tests/service/sharing, and
 #                      the Python package's tests, and `make lint` without clang-tidy
 #
 # make test-races      the tests of concurrency, under ThreadSanitizer
 # make test-soak       ten minutes of 256 clients that come and go; `make test` runs a few seconds
+# make test-kills      200 kills of loaders and the daemon in each of three settings; SEED=n varies them
 # make test-builds     that -O0, -O3 and link-time optimisation give the same bits
 # make test-debian13   `make test` in a Debian 13 root, for its oneDNN and GCC; needs root
 #
@@ -88,7 +89,7 @@ SERIAL_TESTS := $(sort $(CONCURRENCY_TESTS) $(SHARING_TESTS))
 
 UNIT_RUNS := $(UNIT_TESTS:=.run)
 SERVICE_RUNS := $(addsuffix .run,$(filter-out $(SERIAL_TESTS),$(SERVICE_TESTS)))
-SERVICE_NEEDS := $(BUILD)/amxgemmd $(BUILD)/libamxgemm.so $(CENSUS) $(FAULTS) $(EMULATOR)
+SERVICE_NEEDS := $(PRODUCTS) $(CENSUS) $(FAULTS) $(EMULATOR)
 SIDE_BY_SIDE = $(PARALLEL) --keep-going --output-sync=target
 
 .PHONY: $(UNIT_RUNS) $(SERVICE_RUNS)
@@ -111,7 +112,7 @@ check:
 	@$(MAKE) $(SIDE_BY_SIDE) test-ctl test-python $(UNIT_RUNS) $(SERVICE_RUNS) test-emulator
 	$(call run_each,$(filter-out $(SHARING_TESTS),$(SERIAL_TESTS)))
 
-test-programs: $(CTL_VENV)/installed all $(WORKER) $(CENSUS) $(FAULTS) $(EMULATOR) \
+test-programs: $(CTL_VENV)/installed all $(WORKER) $(DECODE) $(CENSUS) $(FAULTS) $(EMULATOR) \
 	$(EMULATOR_TESTS) $(UNIT_TESTS) $(SERVICE_TESTS)
 
 test-unit: $(UNIT_TESTS) $(EMULATOR)
@@ -128,13 +129,18 @@ $(CTL_VENV)/installed: tests/ctl/requirements.txt
 	@$(CTL_VENV)/bin/pip install --quiet --no-deps --ignore-installed --requirement $<
 	@touch $@
 
-test-ctl: all $(WORKER) $(CTL_VENV)/installed
+test-ctl: all $(WORKER) $(DECODE) $(CTL_VENV)/installed
 	@$(CTL_VENV)/bin/python -B -m pytest -q -p no:cacheprovider tests/ctl
 
 SOAK_SECONDS ?= 600
 .PHONY: test-soak
 test-soak: $(BUILD)/tests/service/sharing/test_soak $(BUILD)/amxgemmd
 	@SOAK_SECONDS=$(SOAK_SECONDS) $<
+
+KILLS ?= 200
+.PHONY: test-kills
+test-kills: $(BUILD)/tests/service/restarts/test_kills $(PRODUCTS)
+	@KILLS=$(KILLS) $<
 
 # ThreadSanitizer cannot see into TBB, and would take the tasks that it passes on for races. The
 # kernels touch only what the code around them does too.

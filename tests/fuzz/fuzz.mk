@@ -13,7 +13,7 @@ FUZZ_BUILD := BUILD=$(BUILD)/fuzz CC=clang CXX=clang++ CFLAGS="-O1 -g1" CXXFLAGS
 
 .PHONY: test-fuzz
 test-fuzz:
-	@.ci/packages install build fuzz
+	@.ci/packages install build examples fuzz
 	@$(MAKE) $(PARALLEL) kernels
 	@$(MAKE) $(PARALLEL) --keep-going $(FUZZ_BUILD) FUZZING=1 $(FUZZ:%=fuzz-%)
 
@@ -21,7 +21,7 @@ ifdef FUZZING
 
 # Only the code that judges input guides the search.
 FUZZ_GUIDES := client/ctl proto daemon/server daemon/sched daemon/tenant daemon/store \
-	daemon/gemm/experts
+	daemon/gemm/experts client/examples
 $(addprefix $(BUILD)/obj/,$(addsuffix /%.o,$(FUZZ_GUIDES))): \
 	EXTRA_FLAGS += -fsanitize=fuzzer-no-link
 
@@ -49,7 +49,12 @@ $(call fuzz_programs_in,tests/fuzz/daemon): $(BUILD)/%: $(BUILD)/obj/tests/fuzz/
 		$(ENGINE_OBJECTS) $(PROTO_OBJECTS)
 	$(call link,-fsanitize=fuzzer $(FUZZ_WRAPPED:%=-Xlinker --wrap=%) $(DAEMON_LIBRARIES))
 
+$(BUILD)/fuzz_decode: $(call objects_of,tests/fuzz/examples/fuzz_decode.c tests/fuzz/fuzz.c \
+		client/examples/config.c client/examples/tokenizer.c)
+	$(call link,-fsanitize=fuzzer -ljansson -lonig -lm)
+
 # A few seconds each.
+FUZZ_RUNS_decode := 20000
 FUZZ_RUNS_npy := 20000
 FUZZ_RUNS_safetensors := 20000
 FUZZ_RUNS_gguf := 15000

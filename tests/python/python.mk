@@ -46,5 +46,6 @@ test-python: python-programs
 	@$(WITH_PACKAGE) $(TEST_PYTHON) $(PYTEST) tests/python --ignore tests/python/pytorch
 
 test-torch: python-programs $(TORCH_READY)
+	@$(MAKE) examples
 	$(call mypy,$(TORCH_VENV))
 	@$(WITH_PACKAGE) $(TORCH_VENV)/bin/python $(PYTEST) tests/python/pytorch
