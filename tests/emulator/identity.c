@@ -6,7 +6,6 @@
 
 #include <asm/prctl.h>
 #include <cpuid.h>
-#include <dlfcn.h>
 #include <link.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -64,10 +63,13 @@ static struct answer describe_palette(uint32_t palette)
                            .ecx = TILE_ROWS};
 }
 
+/* Unlike dladdr, this takes no lock. A library's code lies before its dynamic section. */
 static bool is_in_onednn(void *code)
 {
-    struct dl_find_object found; /* unlike dladdr, this is safe in a signal handler */
-    return _dl_find_object(code, &found) == 0 && strstr(found.dlfo_link_map->l_name, "/libdnnl.so");
+    for (const struct link_map *library = _r_debug.r_map; library; library = library->l_next)
+        if (strstr(library->l_name, "/libdnnl.so"))
+            return (uintptr_t)code >= library->l_addr && code < (void *)library->l_ld;
+    return false;
 }
 
 /* oneDNN uses AMX only beside the vector extensions of the first CPU that had it. They are not
