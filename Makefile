@@ -8,7 +8,8 @@
 # make install  under PREFIX; also uninstall and deb   (see packaging/install.mk)
 #
 # All but the first and the last install the Debian packages that they lack. BUILD=dir builds
-# elsewhere, SANITIZE=address,undefined instruments, and WERROR=1 makes warnings errors.
+# elsewhere, DEPS=prefix looks for libraries there first, SANITIZE=address,undefined instruments,
+# and WERROR=1 makes warnings errors.
 
 # Its first number is the shared library's too, and changes only if old programs would break.
 VERSION := 1.0.0
@@ -22,7 +23,9 @@ PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-INCLUDES := -I. -Iinclude -D_GNU_SOURCE -DAMXGEMM_VERSION_TEXT='"$(VERSION)"'
+DEPS_LIBRARY_FOLDERS := $(wildcard $(foreach prefix,$(abspath $(DEPS)),$(prefix)/lib64 $(prefix)/lib))
+INCLUDES := -I. -Iinclude $(patsubst %,-isystem %/include,$(abspath $(DEPS))) \
+	-D_GNU_SOURCE -DAMXGEMM_VERSION_TEXT='"$(VERSION)"'
 WARNINGS := -Wall -Wextra -Wshadow -Wundef -Wformat=2 $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
 # The compiler must not fuse a multiplication and an addition: results are promised bit for bit.
@@ -30,7 +33,8 @@ SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
 C_DIALECT := -std=c11 -ffp-contract=off -fno-trapping-math -Wstrict-prototypes
 CXX_DIALECT := -std=c++17
 COMMON = $(INCLUDES) $(WARNINGS) $(SANITIZERS) -pthread -fPIC -MMD -MP $(CPPFLAGS)
-LINK = $(SANITIZERS) -pthread $(LDFLAGS)
+LINK = $(SANITIZERS) -pthread $(LDFLAGS) \
+	$(foreach folder,$(DEPS_LIBRARY_FOLDERS),-L$(folder) -Wl,-rpath,$(folder))
 
 # A kernel's file name ends in its instruction set, and no other file is compiled for one.
 ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
@@ -63,19 +67,22 @@ PRODUCTS := $(addprefix $(BUILD)/,amxgemmd amxgemmctl libamxgemm.so libamxgemm.a
 WORKER := $(BUILD)/examples/worker
 DECODE := $(BUILD)/examples/decode
 
-.PHONY: all check-packages examples demo clean
+.PHONY: all examples demo clean
 all: $(PRODUCTS)
 
-check-packages:
-	@.ci/packages check build
+# The library alone needs only xxHash's header.
+$(DAEMON_OBJECTS) $(ENGINE_OBJECTS): | $(BUILD)/prerequisites.ok
+$(BUILD)/prerequisites.ok: packaging/prerequisites.sh
+	@$< $(CC) $(INCLUDES) $(CPPFLAGS) $(CFLAGS)
+	$(stamp)
 
 # Objects depend on this file, which gives them the version.
-$(BUILD)/obj/%.o: %.c Makefile | check-packages
+$(BUILD)/obj/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	@echo "CC   $<"
 	@$(CC) $(C_DIALECT) $(COMMON) $(CFLAGS) $(call isa_flags,$<) $(EXTRA_FLAGS) -c $< -o $@
 
-$(BUILD)/obj/%.o: %.cpp | check-packages
+$(BUILD)/obj/%.o: %.cpp
 	@mkdir -p $(@D)
 	@echo "CXX  $<"
 	@$(CXX) $(CXX_DIALECT) $(COMMON) $(CXXFLAGS) -c $< -o $@
@@ -128,4 +135,5 @@ clean:
 
 include tests/tests.mk bench/bench.mk .ci/lint.mk
 include packaging/install.mk tests/install/install.mk tests/release/release.mk tests/system/system.mk
+include tests/floor/floor.mk tests/kubernetes/kubernetes.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

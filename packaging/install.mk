@@ -1,6 +1,7 @@
 # make install      programs, library, header, units and manuals, under $(DESTDIR)$(PREFIX)
 # make uninstall    removes them, given the same variables
 # make deb          the same as a Debian package, in $(BUILD)
+# make container-root   the files of the container image, for packaging/container/Containerfile
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
@@ -68,3 +69,8 @@ deb:
 	@$(MAKE) install DESTDIR=$(BUILD)/deb PREFIX=/usr LIBDIR=/usr/lib/x86_64-linux-gnu \
 		UNITDIR=/lib/systemd/system >/dev/null
 	@packaging/debian/build.sh $(BUILD)/deb $(VERSION) $(DEB)
+
+CONTAINER_ROOT := $(BUILD)/container-root
+.PHONY: container-root
+container-root: $(BUILD)/amxgemmd $(BUILD)/amxgemmctl $(WORKER)
+	@packaging/container/assemble.sh $(BUILD) $(CONTAINER_ROOT)
