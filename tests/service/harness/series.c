@@ -210,7 +210,7 @@ static amxgemm_status multiply(amxgemm_client *client, const amxgemm_weight_id *
                                unsigned *candidates)
 {
     struct matrix results[WEIGHTS];
-    amxgemm_op ops[WEIGHTS];
+    amxgemm_op ops[WEIGHTS] = {0};
     for (size_t i = 0; i < count; i++) {
         results[i] = matrix_create(AMXGEMM_F32, M, parts[i].rows, 0, 0);
         ops[i] = op_of(ids[i], &a, &results[i]);
