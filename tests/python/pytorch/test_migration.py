@@ -67,6 +67,12 @@ def test_it_becomes_the_model_that_sharing_makes_today(daemon, client, store_as)
     assert daemon.list() == []
 
 
+def test_replacing_it_leaves_nothing_of_it(daemon, client):
+    share_as_released(client)
+    share(perceptron(seed=1), "m", replace=True)
+    assert sorted(daemon.weights()) == ["m/0.weight", "m/2.weight"]
+
+
 def test_one_that_was_altered_is_refused(client):
     share_as_released(client)
     client.register(torch.ones(8, 64), "m/2.weight", replace=True)

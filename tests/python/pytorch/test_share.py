@@ -231,6 +231,17 @@ def test_of_two_models_that_race_for_a_name_one_wins_whole():
     assert results[winner::2] == [share(perceptron(winner), "m")(torch.ones(32)).tolist()] * 2
 
 
+def test_sharing_outlasts_a_restart_of_the_daemon(daemon, monkeypatch):
+    def restart_once(draft, *arguments):
+        monkeypatch.setattr(amxgemm.Draft, "add_metadata", add_metadata)
+        daemon.restart()
+        draft.add_metadata(*arguments)
+
+    add_metadata, x = amxgemm.Draft.add_metadata, torch.ones(32)
+    monkeypatch.setattr(amxgemm.Draft, "add_metadata", restart_once)
+    assert_close(share(perceptron(), "m")(x), perceptron()(x))
+
+
 def test_a_model_without_values_is_known_by_its_origin(checkpoint):
     with pytest.raises(amxgemm.NotFoundError, match="no model named 'other'"):
         share(skeleton(checkpoint), "other")

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .._client import Client, connect
 from .._description import default_group_size
-from .._errors import Error, ExistsError, InvalidError, NotFoundError
+from .._errors import Error, ExistsError, InvalidError, NotFoundError, WorkLostError
 from .._library import DType, libc
 from .._model import Model
 from .._types import type_of
@@ -65,14 +65,7 @@ def share(
     local = PerThread(client or connect())
     client = local.client
 
-    stored, is_ours = None if replace else _open(client, name), False
-    if stored is None and is_meta:
-        raise NotFoundError(
-            f"the daemon has no model named {name!r}, and this one is on the meta device; share a"
-            " model that has its weights first, or load it with amxgemmctl"
-        )
-    if stored is None:
-        stored, is_ours = _publish(client, name, parts, options, record, replace)
+    stored, is_ours = _find_or_publish(client, name, parts, options, record, replace)
     if RECORD in stored.metadata:
         _check_record(stored, record, is_meta)
     else:
@@ -107,31 +100,47 @@ def _open(client: Client, name: str) -> Model | None:
     return None
 
 
-def _publish(
+def _find_or_publish(
     client: Client, name: str, parts: list[Part], options: Options, record: Record, replace: bool
 ) -> tuple[Model, bool]:
-    """Also returns whether the model is this one, and not that of a process that was quicker."""
+    """Also returns whether it has just been made of these parts."""
+    if replace:
+        with contextlib.suppress(NotFoundError, ExistsError):  # so that all of it is replaced
+            migrate(client, name)
+    elif (stored := _open(client, name)) is not None:
+        return stored, False
+    if any(part.tensor.is_meta for part in parts):
+        raise NotFoundError(
+            f"the daemon has no model named {name!r}, and this one is on the meta device; share a"
+            " model that has its weights first, or load it with amxgemmctl"
+        )
     try:
-        with client.build_model(name, replace=replace) as draft:
-            for part in parts:
-                tensor = part.tensor.detach()
-                # A table that is only read gains no speed from losing precision.
-                storage = (options if part.is_multiplied else Options())._asdict()
-                try:
-                    if part.layout:
-                        draft.add_weight(
-                            part.path, tensor.contiguous(), layout=part.layout, **storage
-                        )
-                    else:
-                        draft.add_tensor(part.path, tensor)
-                except Error as error:
-                    raise type(error)(f"{part.path}: {error}") from None
-            draft.add_metadata(RECORD, encode(record))
-            return draft.publish(), True
+        with contextlib.suppress(WorkLostError):  # a draft goes with its daemon
+            return _publish(client, name, parts, options, record, replace), True
+        return _publish(client, name, parts, options, record, replace), True
     except ExistsError:
         if (stored := _open(client, name)) is None:
             raise
-        return stored, False
+        return stored, False  # another process was quicker
+
+
+def _publish(
+    client: Client, name: str, parts: list[Part], options: Options, record: Record, replace: bool
+) -> Model:
+    with client.build_model(name, replace=replace) as draft:
+        for part in parts:
+            tensor = part.tensor.detach()
+            # A table that is only read gains no speed from losing precision.
+            storage = (options if part.is_multiplied else Options())._asdict()
+            try:
+                if part.layout:
+                    draft.add_weight(part.path, tensor.contiguous(), layout=part.layout, **storage)
+                else:
+                    draft.add_tensor(part.path, tensor)
+            except Error as error:
+                raise type(error)(f"{part.path}: {error}") from None
+        draft.add_metadata(RECORD, encode(record))
+        return draft.publish()
 
 
 def _check_record(stored: Model, ours: Record, is_meta: bool) -> None:
