@@ -66,7 +66,7 @@ enum wire_type {
     WIRE_PUBLISH,    /*   wire_publish     name      uint64 version */
     WIRE_OPEN,       /*   uint64 version   name      wire_model */
     WIRE_READ,       /*   wire_read */
-    WIRE_DROP_MODEL, /*                    name */
+    WIRE_FIND_MODEL, /*                    name      uint64 version */
     WIRE_NEXT_MODEL, /*   uint64 cursor              wire_listed_model, or none after the last */
     WIRE_MODELS,     /*   uint64 cursor              JSON */
     WIRE_RECALL,     /*                    wire_recollections */

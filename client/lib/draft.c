@@ -67,8 +67,8 @@ amxgemm_status amxgemm_draft_begin(amxgemm_client *client, const amxgemm_model_d
     struct wire_message message = {
         .header.type = WIRE_DRAFT, .body = &request, .body_bytes = sizeof request};
     if ((status = take_names(draft, &ours)) ||
-        (status = connection_ask(&client->connection, call_with_name(message, ours.name),
-                                 &draft->theirs, &(size_t){sizeof draft->theirs}))) {
+        (status = offer_ask(client, call_with_name(message, ours.name), &draft->theirs,
+                            &(size_t){sizeof draft->theirs}))) {
         free(draft);
         return status;
     }
@@ -335,8 +335,8 @@ static amxgemm_status send_manifest(amxgemm_draft *draft, bool opens, uint64_t *
         draft->flags, opens, {lease.segment, lease.offset, 0}, (int64_t)draft->manifest_bytes};
     struct wire_message message = {
         .header.type = WIRE_PUBLISH, .body = &request, .body_bytes = sizeof request};
-    status = connection_ask(&client->connection, call_with_name(message, draft->name), version,
-                            &(size_t){sizeof *version});
+    status = offer_ask(client, call_with_name(message, draft->name), version,
+                       &(size_t){sizeof *version});
     staging_release(&client->staging, &lease);
     return status;
 }

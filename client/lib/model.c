@@ -270,14 +270,23 @@ amxgemm_status amxgemm_model_list(amxgemm_client *client,
     return status;
 }
 
+/* By its version, so that a repeat cannot drop another model. One that has been replaced meanwhile
+ * is found again. */
 amxgemm_status amxgemm_model_drop(amxgemm_client *client, const char *name)
 {
     amxgemm_status status;
     if ((status = client_check(client)) || (status = argument_check_name(name)))
         return status;
-    struct call call = {
-        .message = call_with_name((struct wire_message){.header.type = WIRE_DROP_MODEL}, name)};
-    status = connection_call(&client->connection, &call);
-    /* The daemon may have dropped the model just before it died. */
-    return status == AMXGEMM_ERR_NOT_FOUND && call.was_begun ? AMXGEMM_OK : status;
+    for (;;) {
+        uint64_t version = 0;
+        struct wire_message find = {.header.type = WIRE_FIND_MODEL};
+        if ((status = connection_ask(&client->connection, call_with_name(find, name), &version,
+                                     &(size_t){sizeof version})))
+            return status;
+        struct call call = {.message = call_about(WIRE_DROP, &version)};
+        if ((status = connection_call(&client->connection, &call)) != AMXGEMM_ERR_NOT_FOUND)
+            return status;
+        if (call.was_begun) /* the daemon may have dropped it just before it died */
+            return AMXGEMM_OK;
+    }
 }

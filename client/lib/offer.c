@@ -5,6 +5,19 @@ enum {
     LONGEST_RETRY_MS = 16
 };
 
+amxgemm_status offer_ask(amxgemm_client *client, struct wire_message message, void *reply,
+                         size_t *reply_bytes)
+{
+    const size_t capacity = *reply_bytes;
+    for (int delay_ms = 1;; delay_ms = delay_ms < LONGEST_RETRY_MS ? 2 * delay_ms : delay_ms) {
+        *reply_bytes = capacity;
+        amxgemm_status status = connection_ask(&client->connection, message, reply, reply_bytes);
+        if (status != AMXGEMM_ERR_BUSY)
+            return status;
+        sleep_ms(delay_ms);
+    }
+}
+
 /* While another process uploads under this name, the daemon says BUSY. */
 static amxgemm_status ask(amxgemm_client *client, const struct wire_register *request,
                           const char *name, struct wire_registered *reply)
@@ -14,13 +27,7 @@ static amxgemm_status ask(amxgemm_client *client, const struct wire_register *re
         .body = request,
         .body_bytes = sizeof *request,
     };
-    for (int delay_ms = 1;; delay_ms = delay_ms < LONGEST_RETRY_MS ? 2 * delay_ms : delay_ms) {
-        amxgemm_status status = connection_ask(&client->connection, call_with_name(message, name),
-                                               reply, &(size_t){sizeof *reply});
-        if (status != AMXGEMM_ERR_BUSY)
-            return status;
-        sleep_ms(delay_ms);
-    }
+    return offer_ask(client, call_with_name(message, name), reply, &(size_t){sizeof *reply});
 }
 
 /* What is sent is hashed even if the offer had a hash. The caller's memory may be a file that has

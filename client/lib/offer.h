@@ -13,6 +13,10 @@ struct destination {
     bool *was_sent;            /* unless NULL, it is set if the daemon has asked for the values */
 };
 
+/* As connection_ask, but again for as long as the daemon says BUSY. */
+amxgemm_status offer_ask(amxgemm_client *client, struct wire_message message, void *reply,
+                         size_t *reply_bytes);
+
 amxgemm_status offer_sources(amxgemm_client *client, const struct sources *sources,
                              struct destination destination, amxgemm_weight_id *id);
 

@@ -44,23 +44,12 @@ bool handle_publish(const struct request *request, struct failure *failure)
     return draft != NULL;
 }
 
-/* The model is looked up afresh at each attempt, since an earlier change may replace it. */
-static bool drop_model(struct tenant *tenant, uint64_t number, struct change *change,
-                       struct failure *failure)
+bool handle_find_model(const struct request *request, struct failure *failure)
 {
-    const struct draft *draft = draft_find(tenant, number, failure);
-    uint64_t version = draft ? access_name_version(tenant, draft->name, failure) : 0;
-    return version && access_drop(tenant, version, change, failure);
-}
-
-/* An empty draft keeps the name while the request waits. */
-bool handle_drop_model(const struct request *request, struct failure *failure)
-{
-    static const struct store_request type = {.prepare = drop_model, .finish = draft_discard};
-    const struct draft *draft = draft_begin(request->tenant, request->name, 0, failure);
-    if (draft)
-        waitlist_run(request->connection, request->tag, &type, draft->number);
-    return draft != NULL;
+    if (!request->name)
+        return FAIL(failure, AMXGEMM_ERR_INVALID, "the name is empty");
+    uint64_t version = access_name_version(request->tenant, request->name, failure);
+    return version && request_reply(request, &version, sizeof version);
 }
 
 /* ---- Using ---- */
@@ -82,14 +71,15 @@ static struct wire_model describe(const struct record *version)
 static bool await_hold(struct tenant *tenant, uint64_t version, struct change *change,
                        struct failure *failure)
 {
-    (void)change;
     const struct store *store = &tenant->commons->store;
     const struct record *record = anchor_find_record(store, version);
     if (!record || !record->model || !access_may_see(tenant, record->title))
         return FAIL(failure, AMXGEMM_ERR_INTERRUPTED,
                     "the version was closed as it was being opened");
-    return !archive_delays_hold(store->archive, tenant->holder, version) ||
-           archive_put_off(failure);
+    change->result = version;
+    if (!access_hold_result(tenant, change, failure))
+        return false;
+    return !archive_delays_hold(store->archive, tenant->holder, version) || archive_busy(failure);
 }
 
 static void reply_to_open(struct connection *connection, uint64_t tag, uint64_t version)
@@ -106,7 +96,7 @@ bool handle_open(const struct request *request, struct failure *failure)
         return FAIL(failure, AMXGEMM_ERR_INVALID, "the name is empty");
     const struct record *version =
         access_find_version(request->tenant, request->name, request_number(request), failure);
-    if (!version || !hold_take(request->tenant->holder, version->id, true, failure))
+    if (!version)
         return false;
     waitlist_run(request->connection, request->tag, &type, version->id);
     return true;

@@ -66,7 +66,7 @@ static const struct form {
     [WIRE_PUBLISH] = {"publish", handle_publish, sizeof(struct wire_publish), NAME},
     [WIRE_OPEN] = {"open", handle_open, sizeof(uint64_t), NAME},
     [WIRE_READ] = {"read", handle_read, sizeof(struct wire_read), NO_TAIL},
-    [WIRE_DROP_MODEL] = {"drop_model", handle_drop_model, 0, NAME},
+    [WIRE_FIND_MODEL] = {"find_model", handle_find_model, 0, NAME},
     [WIRE_NEXT_MODEL] = {"next_model", handle_next_model, sizeof(uint64_t), NO_TAIL},
     [WIRE_MODELS] = {"models", handle_models, sizeof(uint64_t), NO_TAIL},
     [WIRE_RECALL] = {"recall", handle_recall, 0, RECOLLECTIONS},

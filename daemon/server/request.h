@@ -43,7 +43,7 @@ request_handler handle_register, handle_strip, handle_hash, handle_abandon;
 request_handler handle_lookup, handle_describe, handle_unregister, handle_drop;
 request_handler handle_hold, handle_release;
 /* models.c */
-request_handler handle_draft, handle_pin, handle_discard, handle_publish, handle_drop_model;
+request_handler handle_draft, handle_pin, handle_discard, handle_publish, handle_find_model;
 request_handler handle_open, handle_next_model;
 /* compute.c */
 request_handler handle_submit, handle_resubmit, handle_read_rows, handle_read, handle_cancel;

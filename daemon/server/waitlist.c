@@ -185,9 +185,13 @@ void waitlist_watch(struct server *server)
 void waitlist_forget(struct connection *connection)
 {
     struct waiting_request *waiting;
-    TAILQ_FOREACH (waiting, &connection->server->waitlist.requests, link)
-        if (waiting->connection == connection)
-            waiting->connection = NULL;
+    TAILQ_FOREACH (waiting, &connection->server->waitlist.requests, link) {
+        if (waiting->connection != connection)
+            continue;
+        if (waiting->change.new_hold)
+            hold_release(connection->tenant.holder, waiting->change.new_hold);
+        waiting->connection = NULL;
+    }
 }
 
 void waitlist_drain(struct server *server)

@@ -78,7 +78,8 @@ bool handle_register(const struct request *request, struct failure *failure)
         return true;
     }
     bound_shortage(request, failure);
-    if (failure->is_shortage && (audit_keeps_dropped_weight(server) || server->archive.farewells))
+    if (failure->is_shortage &&
+        (audit_keeps_dropped_weight(server) || server->archive.cancelled_writes))
         failure->status = AMXGEMM_ERR_BUSY;
     return start.unchecked && check_first(request, start.unchecked, failure);
 }

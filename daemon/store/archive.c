@@ -76,7 +76,7 @@ void archive_complain(struct archive *archive, const char *format, ...)
     }
 }
 
-bool archive_put_off(struct failure *failure)
+bool archive_busy(struct failure *failure)
 {
     return FAIL(failure, AMXGEMM_ERR_BUSY, "the disk of the state folder has made no progress");
 }
@@ -153,11 +153,17 @@ void archive_retire(struct archive *archive, struct record *record)
     record->filing = FILING_RETIRED;
 }
 
+void archive_erase_file(struct archive *archive, int64_t stamp, enum filing filing)
+{
+    if (archive && filing == FILING_CURRENT)
+        tidy(archive, stamp, FILE_RECORD, archive->has_unread_records);
+    else if (archive && filing == FILING_RETIRED && !archive->has_unread_records)
+        tidy(archive, stamp, FILE_RETIRED, false);
+}
+
 void archive_erase(struct archive *archive, struct record *record)
 {
-    if (archive && record->filing != FILING_NONE)
-        tidy(archive, record->stamp, record->filing == FILING_CURRENT ? FILE_RECORD : FILE_RETIRED,
-             false);
+    archive_erase_file(archive, record->stamp, record->filing);
     record->filing = FILING_NONE;
 }
 

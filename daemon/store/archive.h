@@ -21,9 +21,14 @@ struct archive {
     int64_t copying_since_ns; /* 0 unless a copy is under way */
     char boot[48];            /* tells this boot of the machine from others */
 
+    /* Such a record may need any older content, and may have been superseded by any retired record.
+     * So neither is deleted, until a daemon has read them all. */
+    bool has_unread_records;
+    int64_t last_inherited_file;
+
     /* For reports. */
-    int64_t bytes;     /* of the contents */
-    int64_t farewells; /* contents that have gone, but whose writing has yet to stop */
+    int64_t bytes;            /* of the contents */
+    int64_t cancelled_writes; /* contents that have gone, but whose writing has yet to stop */
     int64_t errors;
     int latest_errno;         /* 0 after a success */
     struct failure complaint; /* the latest */
@@ -44,7 +49,7 @@ void archive_complain(struct archive *archive, const char *format, ...)
 
 /* Both set the failure, and return false: BUSY for a change that must wait, and for one that the
  * disk has refused, the cause. */
-bool archive_put_off(struct failure *failure);
+bool archive_busy(struct failure *failure);
 bool archive_refuse(const struct archive *archive, int error, struct failure *failure);
 
 /* For a file that nothing in the store stands for. */
@@ -74,7 +79,7 @@ bool archive_await(struct archive *archive, struct blob *blob, bool is_urgent,
                    struct failure *failure);
 
 /* For a blob that has a new content, which is to take the place of any in its file. */
-void archive_doubt(struct archive *archive, struct blob *blob);
+void archive_invalidate(struct archive *archive, struct blob *blob);
 
 /* For one whose content has been read from its file, and is damaged. */
 void archive_report_damage(struct archive *archive, struct blob *blob);
@@ -96,6 +101,7 @@ bool archive_catch_up(struct archive *archive, struct failure *failure);
 /* These may happen later: the next daemon can tell that a record has been superseded. */
 void archive_retire(struct archive *archive, struct record *record);
 void archive_erase(struct archive *archive, struct record *record);
+void archive_erase_file(struct archive *archive, int64_t stamp, enum filing filing);
 
 /* The named contents and records that last, and that the folder does not have yet. */
 int64_t archive_count_unsaved(const struct archive *archive);

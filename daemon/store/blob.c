@@ -122,7 +122,7 @@ struct blob *blob_admit(struct store *store, struct content *content, struct fai
     }
     store->damaged += blob->awaits_review && blob_health(blob) == CONTENT_DAMAGED;
     set_content(store, blob, content_hold(content), slot);
-    archive_doubt(store->archive, blob);
+    archive_invalidate(store->archive, blob);
     return blob;
 }
 

@@ -65,6 +65,11 @@ static inline enum content_health blob_health(const struct blob *blob)
     return blob->content ? blob->content->health : CONTENT_DAMAGED;
 }
 
+static inline bool blob_needs_saving(const struct blob *blob)
+{
+    return blob->file_bytes == 0 && blob_health(blob) != CONTENT_DAMAGED;
+}
+
 static inline int64_t blob_bytes(const struct blob *blob)
 {
     return blob->content ? blob->content->bytes : 0;

@@ -7,7 +7,7 @@
 bool change_begin(struct change *change, struct store *store, struct failure *failure)
 {
     if (store->change)
-        return archive_put_off(failure);
+        return archive_busy(failure);
     *change = (struct change){.store = store};
     STAILQ_INIT(&change->additions);
     STAILQ_INIT(&change->removals);
@@ -37,12 +37,19 @@ void change_end(struct change *change)
 
 /* ---- Preparing ---- */
 
-/* Takes over a prepared record, which is NULL if preparing it has failed. */
+/* Takes over a prepared record, which is NULL if preparing it has failed. What it replaces is
+ * retired in the same commit. */
 static bool add(struct change *change, struct record *record, struct failure *failure)
 {
     if (!record)
         return false;
     STAILQ_INSERT_TAIL(&change->additions, record, in_change);
+    const struct weight *namesake = record->model ? NULL : record->parts[0].named->name->weight;
+    struct record *replaced = record->model ? record->model->current
+                              : namesake    ? record_find_loose(namesake)
+                                            : NULL;
+    if (replaced)
+        change_remove(change, replaced);
     return catalog_reserve(&change->store->catalog, &record->line, failure);
 }
 
@@ -127,7 +134,8 @@ bool change_bind(struct change *change, struct title title, struct blob *blob,
     const struct weight *namesake = weight_find_name(store, title_space(title), title.name);
     bool is_loose = true;
     if (namesake && !identity_equals(&namesake->blob->identity, &blob->identity)) {
-        is_loose = record_find_loose(namesake) != NULL;
+        is_loose = record_find_loose(namesake) ||
+                   (title_is_lasting(title) && !title_is_lasting(namesake->title));
         change->result = namesake->id;
         const struct part *claim;
         LIST_FOREACH (claim, &namesake->claims, in_weight)
@@ -164,10 +172,13 @@ static bool is_taken_over(const struct part *part)
 static bool yield(struct change *change, struct record *rival, struct failure *failure)
 {
     bool keeps_names = false;
-    for (const struct part *part = rival->parts; part < rival->parts + rival->count; part++)
-        keeps_names |= part->is_claiming && !part->named->name->heir;
-    change_remove(change, rival);
-    if (!keeps_names)
+    for (size_t i = 0; !keeps_names && i < rival->count; i++)
+        keeps_names = rival->parts[i].is_claiming && !rival->parts[i].named->name->heir;
+    if (!keeps_names) {
+        STAILQ_FIRST(&change->additions)->drops_covered |= rival->model != NULL;
+        change_remove(change, rival);
+    }
+    if (!keeps_names || change->store->is_recovering)
         return true;
 
     struct ingredient *ingredients = list_ingredients(rival, failure);
@@ -198,17 +209,54 @@ static void mark_heirs(const struct record *version, bool is_marked)
             part->named->name->heir = is_marked ? part : NULL;
 }
 
+static bool take_over_all(struct change *change, const struct record *version,
+                          struct failure *failure)
+{
+    bool is_prepared = true;
+    mark_heirs(version, true);
+    for (size_t i = 0; is_prepared && i < version->count; i++)
+        is_prepared = take_over(change, &version->parts[i], failure);
+    mark_heirs(version, false);
+    return is_prepared;
+}
+
+void change_replay(struct store *store, struct record *addition, struct record *removal)
+{
+    struct change change;
+    struct failure never;
+    if (!change_begin(&change, store, &never))
+        return;
+    if (addition) {
+        record_hold(addition);
+        STAILQ_INSERT_TAIL(&change.additions, addition, in_change);
+    }
+    if (addition && addition->drops_covered)
+        take_over_all(&change, addition, &never);
+    if (removal)
+        change_remove(&change, removal);
+    records_switch(store, &change.additions, &change.removals);
+    change_end(&change);
+}
+
+static bool is_unsaved(const struct store *store, const struct record *version,
+                       const struct blob *blob)
+{
+    return store->archive && title_is_lasting(version->title) && blob && blob_needs_saving(blob);
+}
+
+/* Another publisher's contents will do, unless they are damaged. */
 static bool is_in_place(const struct store *store, const struct record *version, struct title title,
                         const struct blueprint *blueprint)
 {
     if (!version || version->title.flags != title.flags ||
         memcmp(version->digest, blueprint->digest, sizeof blueprint->digest) != 0 ||
-        !archive_has_record(store->archive, version))
+        !archive_has_record(store->archive, version) || model_find_damage(version) ||
+        is_unsaved(store, version, record_blob(version)))
         return false;
     const struct manifest_entry *entry = manifest_first(blueprint->manifest);
     for (size_t i = 0; i < version->count; i++, entry = manifest_next(entry))
-        if (entry->id != version->parts[i].entry->id ||
-            (entry->named_id && !version->parts[i].is_claiming))
+        if ((entry->named_id && !version->parts[i].is_claiming) ||
+            is_unsaved(store, version, version->parts[i].blob))
             return false;
     return true;
 }
@@ -240,11 +288,7 @@ bool change_publish(struct change *change, struct title title, const struct blue
         return false;
     change->result = version->id;
 
-    bool is_prepared = true;
-    mark_heirs(version, true);
-    for (size_t i = 0; is_prepared && i < version->count; i++)
-        is_prepared = take_over(change, &version->parts[i], failure);
-    mark_heirs(version, false);
+    bool is_prepared = take_over_all(change, version, failure);
     if (absorbs)
         absorb(change, version);
     return is_prepared;
@@ -252,7 +296,7 @@ bool change_publish(struct change *change, struct title title, const struct blue
 
 /* ---- Carrying out ---- */
 
-/* Most have been saved by now, so the rest jump the queue. */
+/* Most have been saved by now, so those that have yet to begin go before other contents. */
 static bool await_blobs(struct change *change, struct failure *failure)
 {
     struct archive *archive = change->store->archive;
@@ -278,7 +322,7 @@ static bool make_durable(struct change *change, struct failure *failure)
         (!await_blobs(change, failure) || !archive_commit(change->store->archive, change, failure)))
         return false;
     if (change->stage == CHANGE_COMMITTING)
-        return archive_put_off(failure);
+        return archive_busy(failure);
     return change->commit_errno == 0 ||
            archive_refuse(change->store->archive, change->commit_errno, failure);
 }

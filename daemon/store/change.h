@@ -49,6 +49,10 @@ bool change_publish(struct change *change, struct title title, const struct blue
 
 void change_remove(struct change *change, struct record *record);
 
+/* For recovery: at once adds a kept record, finishing what its change may have left undone, or
+ * retires one. Either may be NULL. */
+void change_replay(struct store *store, struct record *addition, struct record *removal);
+
 /* Carries a prepared change out. It is BUSY, and must be called again, while the disk is at work.
  */
 bool change_advance(struct change *change, struct failure *failure);

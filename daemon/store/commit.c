@@ -31,8 +31,8 @@ static void run_commit(struct chore *chore)
     const struct folder *folder = &commit->errand.archive->folder;
     size_t done = 0;
     bool is_filed = commit->additions == 0 || folder_sync(folder);
-    while (is_filed && done < commit->count)
-        done += is_filed = file_item(commit, done);
+    while (is_filed && done < commit->count && (is_filed = file_item(commit, done)))
+        done++;
     if (is_filed && folder_sync(folder))
         return;
 

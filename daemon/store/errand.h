@@ -20,9 +20,4 @@ static inline struct errand errand_for(struct archive *archive, void (*run)(stru
 
 void errand_note_outcome(const struct errand *errand);
 
-static inline bool blob_needs_saving(const struct blob *blob)
-{
-    return blob->file_bytes == 0 && blob_health(blob) != CONTENT_DAMAGED;
-}
-
 #endif

@@ -112,7 +112,7 @@ static bool visit_if_ours(const char *name, file_visitor *visit, void *context)
 {
     int64_t number = strtoll(name, NULL, 16);
     for (enum file_kind kind = 0; kind < FILE_KINDS; kind++)
-        if (number >= 0 && number < INT64_MAX / 2 && (number == 0) <= (kind >= FILE_HOLDERS) &&
+        if (number >= 0 && number < INT64_MAX / 2 && (number > 0 || kind >= FILE_HOLDERS) &&
             strcmp(name, folder_name(number, kind).text) == 0)
             return visit(context, number, kind);
     return true;

@@ -82,17 +82,17 @@ bool hold_awaits_copy(const struct holder *holder, uint64_t id)
 }
 
 /* Takes over the charge and the line. */
-static bool insert(struct hold model, struct failure *failure)
+static bool insert(struct hold fields, struct failure *failure)
 {
-    struct holder *holder = model.holder;
+    struct holder *holder = fields.holder;
     struct hold *hold = failure_calloc(sizeof *hold, failure);
-    if (!hold || !(model.anchor = anchor_obtain(holder->store, model.text.id, failure))) {
+    if (!hold || !(fields.anchor = anchor_obtain(holder->store, fields.text.id, failure))) {
         free(hold);
-        roster_erase(&holder->store->roster, model.line);
+        roster_erase(&holder->store->roster, fields.line);
         account_add(holder->account, RESOURCE_HOLDS, -1);
         return false;
     }
-    *hold = model;
+    *hold = fields;
     LIST_INSERT_HEAD(&hold->anchor->holds, hold, in_anchor);
     LIST_INSERT_HEAD(&holder->holds, hold, in_holder);
     return true;

@@ -13,7 +13,6 @@
 #include <xxhash.h>
 
 #define SEALS (F_SEAL_FUTURE_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
-#define KNOWN_FLAGS ((uint32_t)(AMXGEMM_PUBLIC | AMXGEMM_TRANSIENT))
 
 #define REJECT(verdict, why, ...) (failure_set(why, AMXGEMM_ERR_INVALID, __VA_ARGS__), verdict)
 
@@ -112,7 +111,7 @@ static enum label_verdict check_any(const struct label *label, struct failure *w
                       label->version, LABEL_VERSION);
     if (label->checksum != checksum_of(*label))
         return REJECT(LABEL_DAMAGED, why, "its label has the wrong checksum");
-    if (label->kind > LABEL_RETIRED || label->flags & ~KNOWN_FLAGS)
+    if (label->kind > LABEL_RETIRED || label->flags & ~TITLE_FLAGS)
         return REJECT(LABEL_FOREIGN, why, "kind %" PRIu32 " with flags %#" PRIx32 " is unknown",
                       label->kind, label->flags);
     return makes_sense(label) ? LABEL_GOOD

@@ -19,6 +19,8 @@ enum {
     LABEL_NAME_BYTES = 1024
 };
 
+#define TITLE_FLAGS ((uint32_t)(AMXGEMM_PUBLIC | AMXGEMM_TRANSIENT))
+
 enum label_kind {
     LABEL_CONTENT,
     LABEL_WEIGHT, /* a name, for the content of that identity */
@@ -40,7 +42,8 @@ struct label {
     uint32_t kind;
     int64_t compressed_bytes; /* of the payload; 0 if it is plain */
     uid_t content_owner;      /* of a record */
-    uint8_t zeroes[16];
+    uint32_t drops_covered;   /* see record.h */
+    uint8_t zeroes[12];
     uint32_t name_bytes;
     char name[LABEL_NAME_BYTES];
 };

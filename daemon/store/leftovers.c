@@ -21,6 +21,13 @@ static bool push(struct leftovers *leftovers, struct pile *pile, const void *ite
     return true;
 }
 
+void leftovers_note_unread(struct leftovers *leftovers)
+{
+    leftovers->has_unread_records = true;
+    if (leftovers->store->archive)
+        leftovers->store->archive->has_unread_records = true;
+}
+
 static bool note_record(struct leftovers *leftovers, struct survivor survivor)
 {
     struct store *store = leftovers->store;
@@ -124,7 +131,7 @@ static bool gather_line(struct leftovers *leftovers, int64_t line)
              why.message);
     if (verdict == LABEL_FOREIGN) {
         leftovers->recovery->foreign++;
-        leftovers->has_unread_records = true;
+        leftovers_note_unread(leftovers);
     } else {
         catalog_erase(&store->catalog, line);
         store->damaged++;
@@ -156,7 +163,8 @@ static void report_file(struct leftovers *leftovers, int64_t number, enum file_k
     leftovers->unusable_contents += kind == FILE_CONTENT;
     if (verdict == LABEL_FOREIGN) {
         leftovers->recovery->foreign++;
-        leftovers->has_unread_records |= kind != FILE_CONTENT;
+        if (kind != FILE_CONTENT)
+            leftovers_note_unread(leftovers);
     } else {
         leftovers->store->damaged++;
         archive_delete(archive, number, kind);
@@ -184,6 +192,7 @@ static bool gather_file(void *context, int64_t number, enum file_kind kind)
     struct leftovers *leftovers = context;
     struct store *store = leftovers->store;
     store->last_stamp = larger(store->last_stamp, number);
+    store->archive->last_inherited_file = larger(store->archive->last_inherited_file, number);
     if (kind == FILE_PARTIAL)
         archive_delete(store->archive, number, kind);
     if (kind == FILE_PARTIAL || kind == FILE_HOLDERS)

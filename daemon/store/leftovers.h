@@ -29,6 +29,9 @@ struct leftovers {
     bool has_unread_records;      /* so a content that seems unused may not be */
 };
 
+/* For a record that may be sound, but that this daemon must do without. */
+void leftovers_note_unread(struct leftovers *leftovers);
+
 /* Gives the store a blob for each content, and lists the records. What is damaged or foreign is
  * reported. */
 bool leftovers_gather(struct leftovers *leftovers, const struct inheritance *inheritance);

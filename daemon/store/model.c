@@ -170,6 +170,16 @@ static bool fill_version(struct store *store, struct record *version, struct blo
     return true;
 }
 
+/* Equal entries from another publisher have other pinned IDs, and so are another version. */
+static bool is_same_version(const struct record *a, const struct record *b)
+{
+    bool is_same = a->model == b->model && a->count == b->count &&
+                   memcmp(a->digest, b->digest, sizeof a->digest) == 0;
+    for (size_t i = 0; is_same && i < a->count; i++)
+        is_same = a->parts[i].pinned == b->parts[i].pinned;
+    return is_same;
+}
+
 static uint64_t choose_number(const struct store *store, const struct record *version,
                               const struct label *kept)
 {
@@ -180,7 +190,7 @@ static uint64_t choose_number(const struct store *store, const struct record *ve
                                       XXH3_64bits_withSeed(version->digest, WIRE_HASH_BYTES, seed));
     for (const struct record *other; (other = anchor_find_record(store, id));
          id = id_after(model->space, id))
-        if (other->model == model && memcmp(other->digest, version->digest, WIRE_HASH_BYTES) == 0)
+        if (is_same_version(other, version))
             break;
     return id;
 }

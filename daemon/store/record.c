@@ -18,6 +18,7 @@ struct record *record_create(struct store *store, struct title title, size_t cou
     *record = (struct record){
         .title = title,
         .stamp = kept ? kept->stamp : store_next_stamp(store),
+        .drops_covered = kept && kept->drops_covered && kept->kind == LABEL_MODEL,
         .references = 1,
         .account = account,
         .line = NO_LINE,
@@ -102,6 +103,7 @@ struct label record_label(const struct record *record)
                 : record->state == RECORD_RETIRED ? LABEL_RETIRED
                                                   : LABEL_MODEL,
         .content_owner = blob->owner,
+        .drops_covered = record->drops_covered,
         .name_bytes = strlen(record->title.name),
     };
     memcpy(label.name, record->title.name, label.name_bytes);
@@ -202,11 +204,11 @@ static struct record *enter(struct store *store, struct record *record)
         LIST_INSERT_HEAD(&record->model->versions, record, in_model);
     count_parts(store, record, 1);
 
-    struct record *forerunner = record->anchor->record;
+    struct record *previous = record->anchor->record;
     record->anchor->record = record;
     if (!record->model && title_is_lasting(record->title))
         hold_forget_all(record->anchor);
-    return forerunner ? record_hold(forerunner) : NULL;
+    return previous ? record_hold(previous) : NULL;
 }
 
 static void leave(struct store *store, struct record *record)
@@ -254,10 +256,10 @@ void records_switch(struct store *store, const struct record_list *additions,
     struct record *record;
     STAILQ_FOREACH (record, additions, in_change) {
         write_to_catalog(store, record);
-        struct record *forerunner = enter(store, record);
-        if (forerunner && forerunner->state == RECORD_RETIRED)
-            leave(store, forerunner);
-        record_release(store, forerunner);
+        struct record *previous = enter(store, record);
+        if (previous && previous->state == RECORD_RETIRED)
+            leave(store, previous);
+        record_release(store, previous);
     }
 
     struct record_list displaced = STAILQ_HEAD_INITIALIZER(displaced);
@@ -281,10 +283,10 @@ void record_install(struct store *store, struct record *record)
 void record_install_retired(struct store *store, struct record *record)
 {
     record->state = RECORD_RETIRED;
-    struct record *forerunner = enter(store, record);
-    if (forerunner)
-        record_discard(store, forerunner);
-    record_release(store, forerunner);
+    struct record *previous = enter(store, record);
+    if (previous)
+        record_discard(store, previous);
+    record_release(store, previous); // NOLINT(clang-analyzer-unix.Malloc): it has a reference
     write_to_catalog(store, record);
 }
 
@@ -295,7 +297,8 @@ void record_discard(struct store *store, struct record *record)
     displace(store, record, &displaced);
     pthread_mutex_unlock(store->lock);
     leave(store, record);
-    record_release(store, STAILQ_FIRST(&displaced));
+    record_release(
+        store, STAILQ_FIRST(&displaced)); // NOLINT(clang-analyzer-unix.Malloc): it has a reference
 }
 
 static bool is_any_version_held(const struct store *store, const struct model *model)
@@ -312,12 +315,12 @@ void record_review(struct store *store, struct record *record)
     if (!record || record->state == RECORD_GONE)
         return;
     struct record *current = record->model ? record->model->current : record;
-    bool is_forsaken =
+    bool is_unheld =
         current && !title_is_lasting(current->title) &&
         !(record->model ? is_any_version_held(store, record->model) : is_held(store, record));
     if (record != current && !is_held(store, record))
         record_discard(store, record);
-    if (is_forsaken)
+    if (is_unheld)
         record_discard(store, current);
 }
 

@@ -45,6 +45,7 @@ struct record {
     struct content *text;    /* its content, into which the parts point */
     uint8_t digest[WIRE_HASH_BYTES];
     int64_t bytes;
+    bool drops_covered; /* its publication dropped another model, all of whose names it has */
 
     int64_t line; /* in the catalog */
     enum filing filing;

@@ -10,7 +10,8 @@
 
 /* ---- Adding the records ---- */
 
-/* Fails only for a lack of room. If the keeper's copy is damaged, its review brings the folder's.
+/* Fails if it has no room or cannot be read, and so may be sound. If the keeper's copy is damaged,
+ * its review brings the folder's.
  */
 static bool read_manifest(struct store *store, struct blob *blob, struct failure *why)
 {
@@ -18,7 +19,10 @@ static bool read_manifest(struct store *store, struct blob *blob, struct failure
         return false;
     while (blob->awaits_review) {
         content_check_whole(blob->content);
+        int error = blob->content->file ? blob->content->read_errno : 0;
         blob_review(store, blob);
+        if (error != 0)
+            return FAIL(why, AMXGEMM_ERR_INVALID, "it cannot be read: %s", strerror(error));
     }
     return true;
 }
@@ -36,9 +40,7 @@ static const char *find_fault(const struct blob *blob)
 static void erase(struct store *store, const struct survivor *survivor)
 {
     catalog_erase(&store->catalog, survivor->line);
-    if (survivor->filing != FILING_NONE)
-        archive_delete(store->archive, survivor->label.stamp,
-                       survivor->filing == FILING_CURRENT ? FILE_RECORD : FILE_RETIRED);
+    archive_erase_file(store->archive, survivor->label.stamp, survivor->filing);
 }
 
 /* Returns whether the version can be added. One that is lost is erased, unless what it lacks may
@@ -63,7 +65,7 @@ static bool check_version(struct leftovers *leftovers, const struct survivor *su
     if (has_room && leftovers->recovery->foreign == 0)
         erase(store, survivor);
     else
-        leftovers->has_unread_records = true;
+        leftovers_note_unread(leftovers);
     return false;
 }
 
@@ -76,6 +78,16 @@ static struct record *prepare_weight(struct store *store, struct title title,
     return record;
 }
 
+/* The current record of that name and sort. It can outlast its successor only by a fault. */
+static struct record *find_older(const struct store *store, struct title title,
+                                 const struct label *label)
+{
+    if (label->kind != LABEL_WEIGHT)
+        return model_find_current(store, title_space(title), title.name);
+    const struct weight *namesake = weight_find_name(store, title_space(title), title.name);
+    return namesake ? record_find_loose(namesake) : NULL;
+}
+
 static bool add_record(struct leftovers *leftovers, struct survivor *survivor)
 {
     struct store *store = leftovers->store;
@@ -84,6 +96,9 @@ static bool add_record(struct leftovers *leftovers, struct survivor *survivor)
     memcpy(name, label->name, label->name_bytes);
     struct title title = {label->owner, label->flags, name};
     bool is_retired = survivor->filing == FILING_RETIRED || label->kind == LABEL_RETIRED;
+
+    if (is_retired)
+        change_replay(store, NULL, find_older(store, title, label));
 
     struct record *record;
     if (label->kind == LABEL_WEIGHT) {
@@ -109,7 +124,7 @@ static bool add_record(struct leftovers *leftovers, struct survivor *survivor)
     if (has_line && is_retired)
         record_install_retired(store, record);
     else if (has_line)
-        record_install(store, record);
+        change_replay(store, record, NULL);
     if (is_retired)
         archive_retire(store->archive, record);
     record_release(store, record);

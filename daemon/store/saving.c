@@ -43,7 +43,7 @@ static void end_saving(struct chore *chore)
     struct saving *saving = (struct saving *)chore;
     struct archive *archive = saving->errand.archive;
     struct blob *blob = saving->blob;
-    archive->farewells -= !blob;
+    archive->cancelled_writes -= !blob;
     errand_note_outcome(&saving->errand);
     if (!blob) {
         if (archive->store->archive)
@@ -98,10 +98,10 @@ bool archive_await(struct archive *archive, struct blob *blob, bool is_urgent,
     start_saving(archive, blob, is_urgent ? &archive->quick : &archive->bulk);
     if (blob->saving)
         blob->saving->is_awaited = true;
-    return archive_put_off(failure);
+    return archive_busy(failure);
 }
 
-void archive_doubt(struct archive *archive, struct blob *blob)
+void archive_invalidate(struct archive *archive, struct blob *blob)
 {
     if (!archive || blob->file == 0)
         return;
@@ -123,7 +123,7 @@ void archive_report_damage(struct archive *archive, struct blob *blob)
 void archive_forget(struct archive *archive, struct blob *blob)
 {
     if (blob->saving) {
-        blob->saving->errand.archive->farewells++;
+        blob->saving->errand.archive->cancelled_writes++;
         blob->saving->blob = NULL;
         blob->saving->is_cancelled = true;
     }
@@ -132,7 +132,8 @@ void archive_forget(struct archive *archive, struct blob *blob)
     archive_set_file_bytes(archive, blob, 0);
     if (blob->content)
         content_pin_file(blob->content);
-    if (!blob->saving)
+    bool may_be_needed = archive->has_unread_records && blob->file <= archive->last_inherited_file;
+    if (!blob->saving && !may_be_needed)
         archive_delete(archive, blob->file, FILE_CONTENT);
 }
 

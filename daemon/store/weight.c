@@ -136,26 +136,26 @@ amxgemm_weight_id weight_choose_id(const struct store *store, uid_t space, const
     return weight_fresh_id(space, name, identity);
 }
 
-/* The model has what tells one weight from another: its name, or else its blob and flags. */
-static bool is_like(const struct weight *weight, const struct weight *model)
+/* `wanted` has what tells one weight from another: its name, or else its blob and flags. */
+static bool is_like(const struct weight *weight, const struct weight *wanted)
 {
-    if (model->is_pinned)
-        return weight->is_pinned && weight->blob == model->blob &&
-               weight->title.flags == model->title.flags;
-    return model->name && weight->name == model->name;
+    if (wanted->is_pinned)
+        return weight->is_pinned && weight->blob == wanted->blob &&
+               weight->title.flags == wanted->title.flags;
+    return wanted->name && weight->name == wanted->name;
 }
 
-static struct weight *obtain(struct store *store, struct weight model, struct failure *failure)
+static struct weight *obtain(struct store *store, struct weight wanted, struct failure *failure)
 {
     struct weight *weight;
-    for (; (weight = find_even_if_vacant(store, model.id));
-         model.id = id_after(title_space(model.title), model.id))
-        if (is_like(weight, &model))
+    for (; (weight = find_even_if_vacant(store, wanted.id));
+         wanted.id = id_after(title_space(wanted.title), wanted.id))
+        if (is_like(weight, &wanted))
             return weight_hold(weight);
 
     if (!(weight = failure_calloc(sizeof *weight, failure)))
         return NULL;
-    *weight = model;
+    *weight = wanted;
     pthread_mutex_lock(store->lock);
     bool is_indexed = index_id(store, weight);
     pthread_mutex_unlock(store->lock);

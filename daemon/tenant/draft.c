@@ -7,7 +7,6 @@
 #include <inttypes.h>
 #include <jansson.h>
 
-#define TITLE_FLAGS ((uint32_t)(AMXGEMM_PUBLIC | AMXGEMM_TRANSIENT))
 #define KNOWN_FLAGS (TITLE_FLAGS | AMXGEMM_REPLACE | AMXGEMM_EXTEND)
 #define BYTES_PER_ITEM KIB /* less than an op's price in the budget */
 

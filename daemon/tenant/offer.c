@@ -8,7 +8,6 @@
 
 #include <inttypes.h>
 
-#define TITLE_FLAGS ((uint32_t)(AMXGEMM_PUBLIC | AMXGEMM_TRANSIENT))
 #define PRECISION_TRAITS ((uint32_t)(SCALING_WIDE_A | SCALING_NARROW_A | SCALING_ANY_A))
 
 _Static_assert((int)WIRE_MAX_NAME_BYTES == (int)LABEL_NAME_BYTES, "a label holds any name");
@@ -161,7 +160,9 @@ static bool consider_namesake(struct offer *offer, const struct tenant *tenant,
         offer->title.flags &= loose->title.flags;
     }
     if (is_same(offer, namesake)) {
+        const struct blob *blob = namesake->blob; /* only its owner's upload can mend that */
         if (loose && loose->title.flags == offer->title.flags &&
+            (blob->owner == tenant->account->uid || blob_health(blob) != CONTENT_DAMAGED) &&
             archive_has_record(tenant->commons->store.archive, loose))
             offer->match = namesake;
         return offer->match || !loose || access_check_record(tenant, loose, failure);

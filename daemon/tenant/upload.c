@@ -12,6 +12,9 @@
 /* An uploader that is silent this long, perhaps in a debugger, loses the name to whoever asks. */
 #define NAME_PATIENCE_NS (3 * NS_PER_SECOND)
 
+/* A loose weight of up to this size is not kept waiting for the disk by somebody's whole model. */
+#define MOST_URGENT_BYTES (16 * MIB)
+
 enum {
     MAX_LAPSES = 8
 };
@@ -311,7 +314,8 @@ static bool publish_named(struct tenant *tenant, struct upload *upload, struct c
     struct offer *offer = &upload->offer;
     if (!offer_reconsider(offer, tenant, failure) ||
         (title_is_lasting(offer->title) &&
-         !archive_await(store->archive, upload->blob, false, failure)) ||
+         !archive_await(store->archive, upload->blob, blob_bytes(upload->blob) <= MOST_URGENT_BYTES,
+                        failure)) ||
         !change_begin(change, store, failure))
         return false;
     if (offer->match) {

@@ -48,6 +48,8 @@ static bool sync_fails(void)
     return fails(true);
 }
 
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
 /* Of the daemon's files, only those on the disk are opened just for writing. */
 ssize_t pwrite(int file, const void *data, size_t bytes, off_t offset)
 {
@@ -94,3 +96,5 @@ ssize_t sendmsg(int socket, const struct msghdr *message, int flags)
 {
     return message->msg_name && fails(false) ? -1 : REAL(sendmsg)(socket, message, flags);
 }
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

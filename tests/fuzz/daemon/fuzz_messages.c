@@ -201,7 +201,7 @@ static void seed_fusion(amxgemm_dtype dtype, struct scaling scaling, amxgemm_dty
     REQUEST(FIRST, WIRE_HELLO, struct wire_hello, WIRE_OLDEST_VERSION, WIRE_VERSION, 0);
     REQUEST(FIRST + CLIENTS * BLOCK_MEMFD, WIRE_ATTACH, struct wire_attach, SEGMENT,
             .bytes = CLIENT_BLOCK_BYTES);
-    REQUEST(FIRST, WIRE_REGISTER, struct wire_register, N, 70, dtype, 0, {0}, scaling, 0);
+    REQUEST(FIRST, WIRE_REGISTER, struct wire_register, N, 70, dtype, .scaling = scaling);
     strip(FIRST, 1, 0, N);
     act(SETTLE, FIRST);
     request(FIRST, WIRE_SUBMIT);
@@ -382,8 +382,9 @@ static void seed_using_a_model(enum who owner, enum who other, uint64_t flags)
     start_list((struct cue){.action = SEND, .argument = other}, 0);
     append_f32_op(9, 2, C_OFFSET, N);
     REQUEST(other, WIRE_NEXT_MODEL, uint64_t, 0);
-    request(owner, WIRE_DROP_MODEL);
+    request(owner, WIRE_FIND_MODEL);
     script_append("m", 1);
+    REQUEST(owner, WIRE_DROP, uint64_t, 5);
     REQUEST(other, WIRE_MODELS, uint64_t, 0);
     REQUEST(other, WIRE_RELEASE, uint64_t, 5);
     script_end();

@@ -2,7 +2,7 @@
 #include "tests/service/harness/known_model.h"
 
 struct layer {
-    char name[16];
+    char name[24];
     float values[LAYER_N * LAYER_K];
 };
 
@@ -124,7 +124,7 @@ struct layer_ids pinned_ids(const amxgemm_model *model)
 {
     struct layer_ids ids;
     for (int layer = 0; layer < MODEL_LAYERS; layer++) {
-        char name[16];
+        char name[24];
         snprintf(name, sizeof name, "layer%d", layer);
         ids.of[layer] = find_entry(model, name).weight;
     }

@@ -1,6 +1,10 @@
 /* Flat names, and what happens where they meet; and contents, which all names of a user share. */
+#include "tests/service/harness/injury.h"
 #include "tests/service/harness/known_model.h"
 #include "tests/service/harness/users.h"
+
+#include <linux/securebits.h>
+#include <sys/prctl.h>
 
 static int64_t packed_bytes(const struct service *service)
 {
@@ -139,6 +143,17 @@ static void with_other_content_a_name_is_refused_or_taken_over(void **state)
     assert_int_equal(daemon_figure(&service->daemon, "weights"), 2);
     assert_ok(publish_layers(client, "overlapped", 1, 3, 6, 0));
     assert_true(value_named(client, "layer3") == layer_value(1, 3));
+}
+
+static void a_lasting_replacement_of_a_transient_models_name_lasts(void **state)
+{
+    const struct service *service = *state;
+    amxgemm_model *model;
+    assert_ok(publish_edition(service->client, "m", 1, AMXGEMM_TRANSIENT, &model));
+    assert_ok(register_layer(service->client, "m/layer1", 2, 1, AMXGEMM_REPLACE, NULL));
+    amxgemm_model_close(model);
+    assert_model_is_gone(service->client, "m");
+    assert_true(value_named(service->client, "m/layer1") == layer_value(2, 1));
 }
 
 static void a_name_that_is_taken_during_a_draft_fails_it_whole(void **state)
@@ -311,6 +326,47 @@ static void users_share_public_models_but_no_contents(void **state)
     amxgemm_model_close(model);
 }
 
+/* The build may be out of that user's reach, so root's rights last until the exec. */
+static void become_alice(void)
+{
+    require(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) == 0 &&
+            setresuid(ALICE, ALICE, ALICE) == 0);
+}
+
+static void publish_in_public(amxgemm_client *client, const struct problem *unused)
+{
+    (void)unused;
+    assert_ok(publish_edition(client, "m", 1, AMXGEMM_PUBLIC, NULL));
+    assert_ok(register_layer(client, "loose", 2, 0, AMXGEMM_PUBLIC, NULL));
+}
+
+static void a_second_publisher_keeps_open_versions_whole_and_mends(void **state)
+{
+    struct service *service = *state;
+    amxgemm_client *client = service->client;
+    open_to_all_users(service);
+    service->setup.before_exec = become_alice;
+    service_revive(service, SIGTERM);
+    act_as(ALICE, publish_in_public, service, NULL);
+    daemon_kill(&service->daemon);
+    struct manager *manager = service->setup.manager;
+    stored_injure(&manager->stored[manager_hear(manager).stored - 1],
+                  (struct memfd_injury){.at = AT_PAYLOAD, .bits = 1});
+    service_revive(service, SIGKILL);
+
+    amxgemm_model *model = open_model(client, "m");
+    publish_in_public(client, NULL);
+    assert_int_equal(edition_of_model(client, model), 1);
+    assert_true(value_named(client, "loose") == layer_value(2, 0));
+    assert_ok(amxgemm_model_drop(client, "m"));
+    publish_in_public(client, NULL);
+    assert_int_equal(edition_of_model(client, model), 1);
+    assert_int_equal(current_edition(client, "m"), 1);
+    amxgemm_model_close(model);
+    daemon_kill(
+        &service->daemon); /* a leak check cannot trace a process that has changed its user */
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -318,6 +374,7 @@ int main(void)
         MANAGED_TEST(replacing_or_dropping_one_name_makes_a_new_version),
         MANAGED_TEST(with_the_same_content_all_keep_their_claims_to_a_name),
         MANAGED_TEST(with_other_content_a_name_is_refused_or_taken_over),
+        SERVICE_TEST(a_lasting_replacement_of_a_transient_models_name_lasts),
         SERVICE_TEST(a_name_that_is_taken_during_a_draft_fails_it_whole),
         MANAGED_TEST(equal_content_is_stored_once_whatever_its_names),
         MANAGED_TEST(a_full_store_takes_what_it_has_and_can_be_emptied),
@@ -325,6 +382,7 @@ int main(void)
         SERVICE_TEST(ops_on_equal_content_merge),
         SERVICE_TEST(a_draft_takes_a_held_weight_as_it_would_the_values),
         SERVICE_TEST(users_share_public_models_but_no_contents),
+        MANAGED_TEST(a_second_publisher_keeps_open_versions_whole_and_mends),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -188,7 +188,7 @@ static void messages_keep_their_numbers(void **state)
                          WIRE_PLANS, WIRE_PRIORITY, WIRE_RING, WIRE_BELL, WIRE_HASH, WIRE_ATTACH,
                          WIRE_RESUBMIT, WIRE_HOLD, WIRE_DROP, WIRE_METRICS, WIRE_CLIENTS,
                          WIRE_RELEASE, WIRE_REGISTER, WIRE_LIFELINE, WIRE_DRAFT, WIRE_PIN,
-                         WIRE_DISCARD, WIRE_PUBLISH, WIRE_OPEN, WIRE_READ, WIRE_DROP_MODEL,
+                         WIRE_DISCARD, WIRE_PUBLISH, WIRE_OPEN, WIRE_READ, WIRE_FIND_MODEL,
                          WIRE_NEXT_MODEL, WIRE_MODELS, WIRE_RECALL);
     assert_numbered_from(0, RING_ASLEEP, RING_POLLING, RING_OCCUPIED);
     assert_int_equal(RING_RECORD_UNIT, 64);

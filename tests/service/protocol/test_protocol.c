@@ -70,7 +70,7 @@ static void a_message_of_the_wrong_length_is_refused(void **state)
         {WIRE_METRICS, 0, 0, 0},       {WIRE_CLIENTS, 8, 0, 0},  {WIRE_RELEASE, 8, 0, 0},
         {WIRE_REGISTER, 48, 1, 1024},  {WIRE_LIFELINE, 0, 0, 0}, {WIRE_DRAFT, 8, 1, 1024},
         {WIRE_PIN, 16, 0, 0},          {WIRE_DISCARD, 8, 0, 0},  {WIRE_PUBLISH, 48, 1, 1024},
-        {WIRE_OPEN, 8, 1, 1024},       {WIRE_READ, 48, 0, 0},    {WIRE_DROP_MODEL, 0, 1, 1024},
+        {WIRE_OPEN, 8, 1, 1024},       {WIRE_READ, 48, 0, 0},    {WIRE_FIND_MODEL, 0, 1, 1024},
         {WIRE_NEXT_MODEL, 8, 0, 0},    {WIRE_MODELS, 8, 0, 0},   {WIRE_RECALL, 0, 16, 4096},
     };
     int socket = connect_with_segment(*state);
