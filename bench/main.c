@@ -53,7 +53,7 @@ static const struct suite {
     {"users", bench_users, "bf16", true, 3},
     {"idle", bench_idle, "bf16", false, DEFAULT_PAIRS},
     {"restart", bench_restart, "bf16", false, DEFAULT_PAIRS},
-    {"state", bench_state, "bf16", false, 3},
+    {"state", bench_state, "bf16", false, 5},
     {0},
 };
 

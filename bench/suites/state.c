@@ -19,16 +19,16 @@ enum {
     QUICK_DIVISOR = 50
 };
 
-/* 4.1 GB; a tenth of that; and ten times as many of those smaller tensors. */
+/* 4.1 GB; then tensors so small that their number counts more than their bytes; and ten times as
+ * many of those. */
 static const struct size {
     int tensors;
     int64_t n;
-} sizes[] = {{1000, 3200}, {1000, 320}, {10000, 320}};
+} sizes[] = {{1000, 3200}, {1000, 64}, {10000, 64}};
 
 enum figure {
     FIRST_PRODUCT,
     ALL_READY,
-    LOADING,
     MEMORY,
     PRIVATE_MEMORY,
     FIGURES
@@ -176,6 +176,7 @@ static void time_start(const struct bench *bench, const struct files *files,
     service_stop(&service);
 }
 
+/* The timed load comes last, on memory that has been used before, as it is after a restart. */
 static json_t *measure(const struct bench *bench, const struct model *model)
 {
     struct files files = make_room(bench);
@@ -186,30 +187,30 @@ static json_t *measure(const struct bench *bench, const struct model *model)
     for (int round = 0; round < bench->pairs; round++) {
         double figures[FIGURES];
         time_start(bench, &files, model, figures);
-        figures[LOADING] = time_load(bench, &files, NULL);
         for (int i = 0; i < FIGURES; i++)
             samples[i][round] = figures[i];
     }
+    double loading = time_load(bench, &files, NULL);
     remove_files(&files);
 
-    double gain = median_ratio(samples[LOADING], samples[ALL_READY], bench->pairs);
     double medians[FIGURES];
     for (int i = 0; i < FIGURES; i++)
         medians[i] = median_of(samples[i], bench->pairs);
+    double gain = loading / medians[ALL_READY];
     printf("%7d %6.2f %13.3f %9.3f %8.3f %6.1fx %11.3f %8.0f %8.1f\n", model->weights,
-           (double)model_bytes(model) * 1e-9, medians[FIRST_PRODUCT], medians[ALL_READY],
-           medians[LOADING], gain, keeping, medians[MEMORY], medians[PRIVATE_MEMORY]);
+           (double)model_bytes(model) * 1e-9, medians[FIRST_PRODUCT], medians[ALL_READY], loading,
+           gain, keeping, medians[MEMORY], medians[PRIVATE_MEMORY]);
     return json_pack("{s:i, s:I, s:f, s:f, s:f, s:f, s:f, s:f, s:f}", "tensors", model->weights,
                      "bytes", (json_int_t)model_bytes(model), "first_product_s",
                      medians[FIRST_PRODUCT], "all_ready_s", medians[ALL_READY], "loading_s",
-                     medians[LOADING], "gain", gain, "first_load_s", keeping, "peak_mib",
-                     medians[MEMORY], "private_mib", medians[PRIVATE_MEMORY]);
+                     loading, "gain", gain, "first_load_s", keeping, "peak_mib", medians[MEMORY],
+                     "private_mib", medians[PRIVATE_MEMORY]);
 }
 
 void bench_state(const struct bench *bench)
 {
-    printf("\nseconds from starting a daemon on a state folder, or with none and loading the "
-           "checkpoint; medians of %d\n%7s %6s %13s %9s %8s %7s %11s %8s %8s\n",
+    printf("\nseconds from starting a daemon: on a state folder, medians of %d; and loading the "
+           "checkpoint, once\n%7s %6s %13s %9s %8s %7s %11s %8s %8s\n",
            bench->pairs, "tensors", "GB", "first product", "all ready", "loading", "gain",
            "into folder", "peak MiB", "private");
     json_t *rows = json_array();
