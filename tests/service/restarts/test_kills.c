@@ -16,6 +16,7 @@ enum {
     DEFAULT_KILLS = 12,
     LOADERS = 4,
     CLIENTS = 4,
+    BURST = 6, /* of lists, so that a ring is awake and admits some while the loop publishes */
     LONGEST_WAIT_US = 30000, /* before a kill; about as long as a load */
     ABSENT = EDITIONS,       /* what a drop leaves, where a load leaves an edition */
     EXIT_CUT_OFF = 3
@@ -136,10 +137,10 @@ static pid_t spawn_client(const struct service *service, const amxgemm_weight_id
         &service->daemon, number % 2 ? AMXGEMM_TRANSPORT_RING : AMXGEMM_TRANSPORT_SOCKET);
     while (!world->should_stop) {
         struct opened opened = open_and_check(client, random_below(&random, COUNT(models)));
-        for (int64_t turns = random_size(&random, 32); turns > 0; turns--) {
-            if (opened.handle && turns % 2)
+        for (int64_t turns = random_size(&random, 12); turns > 0; turns--) {
+            if (opened.handle)
                 check_again(client, &opened);
-            else
+            for (int i = 0; i < BURST; i++)
                 check_flat(client, ids);
             usleep(random_below(&random, 2000)); /* which leaves the loaders some time */
         }
