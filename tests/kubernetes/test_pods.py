@@ -87,7 +87,7 @@ def test_after_a_kill_the_model_comes_from_the_state_folder(node, daemon_pod, cl
     assert report(daemon, "status")["packings"] == 0
 
 
-def test_a_new_pod_loads_only_what_has_changed_or_is_lost(node, daemon_pod):
+def test_a_new_pod_loads_only_what_has_changed_or_is_damaged(node, daemon_pod):
     def start():
         node.reboot()
         pod = node.start_pod(daemon_pod)
@@ -106,7 +106,10 @@ def test_a_new_pod_loads_only_what_has_changed_or_is_lost(node, daemon_pod):
     assert loaded and third != second
 
     node.reboot()
-    node.host("/var/lib/amxgemmd").rename(node.host("/lost"))
+    content = max(node.host("/var/lib/amxgemmd").rglob("*"), key=lambda path: path.stat().st_size)
+    with content.open("r+b") as file:
+        file.seek(content.stat().st_size // 2)
+        file.write(b"damage")
     assert start() == (True, third)
 
 
