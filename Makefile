@@ -62,6 +62,9 @@ KERNEL_OBJECTS := $(call objects_of,$(shell find daemon/gemm -name '*[0-9]x[0-9]
 ENGINE_LIBRARIES := -ldnnl -lgomp -ltbb -lnuma -lstdc++ -lm
 DAEMON_LIBRARIES := -luv -ljansson -lsystemd -lxxhash $(ENGINE_LIBRARIES)
 
+# Every op goes through many short functions of these, which -fPIC would keep from being inlined.
+$(call objects_in,daemon/gemm daemon/sched daemon/tenant): EXTRA_FLAGS += -fno-semantic-interposition
+
 SONAME := libamxgemm.so.$(firstword $(subst ., ,$(VERSION)))
 PRODUCTS := $(addprefix $(BUILD)/,amxgemmd amxgemmctl libamxgemm.so libamxgemm.a)
 WORKER := $(BUILD)/examples/worker

@@ -20,6 +20,7 @@ enum {
 
 struct bench {
     const char *build;
+    const char *baseline; /* another build, whose daemon baseline.c times; or NULL */
     const char *isa_flag; /* as given to the daemon */
     enum isa isa;         /* what that means on this CPU */
     enum backend backend;
@@ -84,6 +85,10 @@ void bench_experts(const struct bench *bench);
 void bench_fusion(const struct bench *bench);
 void bench_restart(const struct bench *bench);
 void bench_state(const struct bench *bench);
+void bench_small_layers(const struct bench *bench);
+void bench_convoys(const struct bench *bench);
+void bench_products(const struct bench *bench);
+void bench_simulated(const struct bench *bench);
 
 struct workload bench_typed_shape(const char *type, int64_t m, int64_t k, int64_t n);
 

@@ -13,6 +13,10 @@
 #   SUITE=restart           how soon a new daemon answers, on 2 GB of kept weights
 #   SUITE=state             starting on 4 GB in a state folder, against loading it again; it
 #                           needs 8 GB of disk in $(BUILD), and 13 GB of memory
+#   SUITE=simulated         the scheduler on servers of 64 and 128 cores, in virtual time
+#   SUITE=layers|convoys|products    a small model, a crowd, and single products, beside what the
+#                           simulator predicts
+#   BASELINE=dir            those three, against the amxgemmd in another build's folder
 #   SUITE="gemma decode"    several
 #   CLIENTS=n WEIGHTS=n     one row of the crowd, by default 8 clients on 24 weights
 #   TYPE=f32|bf16|s8|u8s8   the suites that can run this type, with it alone
@@ -31,11 +35,24 @@
 
 BENCH_SHARED := $(patsubst %,$(BUILD)/obj/bench/harness/%.o,histogram worker workload) \
 	$(BUILD)/obj/daemon/platform/mapping.o $(BUILD)/obj/proto/blocks.o
-BENCH_OBJECTS := $(call objects_in,bench bench/harness bench/suites tests/manager)
+BENCH_OBJECTS := $(call objects_in,bench bench/harness bench/simulator bench/suites tests/manager \
+	tests/runner)
+# All of the scheduler but its host in the daemon.
+SCHEDULE_OBJECTS := $(filter-out $(addprefix %/,dispatcher.o mailbox.o port.o watch.o), \
+	$(call objects_in,daemon/sched))
 
-$(BUILD)/bench/bench: $(BENCH_OBJECTS) $(BUILD)/obj/daemon/sched/runner.o $(ENGINE_OBJECTS) \
-		$(PROTO_OBJECTS) $(BUILD)/libamxgemm.a
+BENCH_PARTS := $(BENCH_OBJECTS) $(SCHEDULE_OBJECTS) $(ENGINE_OBJECTS) $(PROTO_OBJECTS)
+$(BUILD)/bench/bench: $(BENCH_PARTS) $(BUILD)/libamxgemm.a
 	$(call link,-ljansson -lm $(ENGINE_LIBRARIES))
+
+# An older daemon takes only a library as old, so both sides get the baseline's. That may lack calls
+# that other suites make.
+.PHONY: $(BUILD)/bench/bench_baseline
+$(BUILD)/bench/bench_baseline: $(BENCH_PARTS) $(BASELINE)/libamxgemm.a
+	$(call link,-no-pie -Xlinker --unresolved-symbols=ignore-in-object-files -ljansson -lm \
+		$(ENGINE_LIBRARIES))
+BENCH := $(BUILD)/bench/bench$(if $(BASELINE),_baseline)
+SUITE ?= $(if $(BASELINE),layers convoys products)
 
 # Built every time, since ONEDNN may name another library than the last time.
 ONEDNN_FLAGS = $(if $(ONEDNN),-isystem $(ONEDNN)/include -L$(ONEDNN)/lib \
@@ -72,16 +89,16 @@ BENCH_FLAGS = $(if $(QUICK),--quick) $(addprefix --suite=,$(SUITE)) $(addprefix 
 	$(addprefix --pairs=,$(PAIRS)) $(addprefix --backend=,$(BACKEND)) $(addprefix --seed=,$(SEED)) \
 	$(addprefix --clients=,$(CLIENTS)) $(addprefix --weights=,$(WEIGHTS)) \
 	$(addprefix --compress=,$(COMPRESS)) $(if $(PEERS),--peers) $(if $(GGML),--ggml) \
-	$(addprefix --format=,$(FORMAT))
+	$(addprefix --format=,$(FORMAT)) $(addprefix --baseline=,$(BASELINE))
 
 .PHONY: amx-report bench bench-chart bench-programs
-bench-programs: all $(BUILD)/bench/bench $(BUILD)/bench/onednn_peer $(if $(PEERS),$(BLAS_PEERS)) \
+bench-programs: all $(BENCH) $(BUILD)/bench/onednn_peer $(if $(PEERS),$(BLAS_PEERS)) \
 	$(if $(GGML),$(GGML_PEERS))
 
 bench:
 	@.ci/packages install build
 	@$(MAKE) $(PARALLEL) bench-programs
-	@$(BUILD)/bench/bench $(BENCH_FLAGS) $(BUILD)
+	@$(BENCH) $(BENCH_FLAGS) $(BUILD)
 	@! grep -qE '"suite": "(gemma|decode)"' $(BUILD)/bench/results.json || $(MAKE) bench-chart
 
 bench-chart:

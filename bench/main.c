@@ -54,6 +54,10 @@ static const struct suite {
     {"idle", bench_idle, "bf16", false, DEFAULT_PAIRS},
     {"restart", bench_restart, "bf16", false, DEFAULT_PAIRS},
     {"state", bench_state, "bf16", false, 5},
+    {"layers", bench_small_layers, "bf16", false, DEFAULT_PAIRS},
+    {"convoys", bench_convoys, "bf16", false, 5},
+    {"products", bench_products, "bf16", true, DEFAULT_PAIRS},
+    {"simulated", bench_simulated, NULL, false, 1},
     {0},
 };
 
@@ -120,7 +124,7 @@ static uint64_t suite_bit(const struct suite *suite)
 
 static const struct suite *find_suite(const char *name)
 {
-    char names[256] = "";
+    char names[512] = "";
     for (const struct suite *suite = suites; suite->name; suite++) {
         if (strcmp(name, suite->name) == 0)
             return suite;
@@ -146,6 +150,8 @@ static void parse_option(struct bench *bench, int letter, const char *value)
         bench->named_suites |= suite_bit(find_suite(value));
     } else if (letter == 'y') {
         bench->type = find_type(value)->name;
+    } else if (letter == 'a') {
+        bench->baseline = value;
     } else if (letter == 'i') {
         bench->isa_flag = value;
     } else if (letter == 'z') {
@@ -176,14 +182,23 @@ static void parse_option(struct bench *bench, int letter, const char *value)
 static struct bench parse_arguments(int argc, char **argv)
 {
     static const struct option known[] = {
-        {"quick", no_argument, NULL, 'q'},          {"suite", required_argument, NULL, 's'},
-        {"type", required_argument, NULL, 'y'},     {"shape", required_argument, NULL, 'x'},
-        {"isa", required_argument, NULL, 'i'},      {"threads", required_argument, NULL, 't'},
-        {"pairs", required_argument, NULL, 'p'},    {"backend", required_argument, NULL, 'b'},
-        {"seed", required_argument, NULL, 'r'},     {"clients", required_argument, NULL, 'c'},
-        {"weights", required_argument, NULL, 'w'},  {"peers", no_argument, NULL, 'l'},
-        {"compress", required_argument, NULL, 'z'}, {"ggml", no_argument, NULL, 'g'},
-        {"format", required_argument, NULL, 'f'},   {0},
+        {"quick", no_argument, NULL, 'q'},
+        {"suite", required_argument, NULL, 's'},
+        {"type", required_argument, NULL, 'y'},
+        {"shape", required_argument, NULL, 'x'},
+        {"isa", required_argument, NULL, 'i'},
+        {"threads", required_argument, NULL, 't'},
+        {"pairs", required_argument, NULL, 'p'},
+        {"backend", required_argument, NULL, 'b'},
+        {"seed", required_argument, NULL, 'r'},
+        {"clients", required_argument, NULL, 'c'},
+        {"weights", required_argument, NULL, 'w'},
+        {"peers", no_argument, NULL, 'l'},
+        {"compress", required_argument, NULL, 'z'},
+        {"ggml", no_argument, NULL, 'g'},
+        {"format", required_argument, NULL, 'f'},
+        {"baseline", required_argument, NULL, 'a'},
+        {0},
     };
     struct bench bench = {.isa_flag = "auto", .backend = BACKEND_AUTO, .seed = 1};
     for (int letter; (letter = getopt_long(argc, argv, "", known, NULL)) != -1;)

@@ -57,7 +57,7 @@ run_each = @failed=; for program in $1; do $$program || failed="$$failed $$progr
 
 # From these the linker takes only what a unit test uses. Each needs only those that follow it.
 UNIT_ARCHIVES := $(addprefix $(BUILD)/obj/,helpers.a daemon.a library.a)
-$(BUILD)/obj/helpers.a: $(call test_helpers_in,tests/unit)
+$(BUILD)/obj/helpers.a: $(call test_helpers_in,tests/unit) $(call objects_in,bench/simulator tests/runner)
 $(BUILD)/obj/daemon.a: $(filter-out %/main.o,$(DAEMON_OBJECTS)) $(ENGINE_OBJECTS)
 $(BUILD)/obj/library.a: $(LIBRARY_OBJECTS)
 $(UNIT_ARCHIVES):
@@ -147,7 +147,7 @@ test-kills: $(BUILD)/tests/service/restarts/test_kills $(PRODUCTS)
 ifeq ($(SANITIZE),thread)
 $(BUILD)/obj/daemon/platform/arena.o: override SANITIZERS :=
 endif
-RACE_TESTS := $(BUILD)/tests/unit/test_pool $(BUILD)/tests/unit/test_ring $(CONCURRENCY_TESTS)
+RACE_TESTS := $(BUILD)/tests/unit/test_pool $(BUILD)/tests/unit/test_round $(BUILD)/tests/unit/test_ring $(CONCURRENCY_TESTS)
 RACE_BUILD := BUILD=$(BUILD)/races SANITIZE=thread CFLAGS="-O1 -g1" KERNELS_FROM=$(BUILD)
 # Each of the many daemons would otherwise sleep for a second as it exits.
 RACE_OPTIONS := halt_on_error=1 atexit_sleep_ms=0 suppressions=$(abspath tests/races.supp)
@@ -166,7 +166,7 @@ race-runs:
 	$(call run_each,$(RACE_TESTS))
 
 $(BUILD)/tests/builds/digest: $(BUILD)/obj/tests/builds/digest.o \
-		$(BUILD)/obj/daemon/sched/runner.o $(ENGINE_OBJECTS) $(PROTO_OBJECTS) $(BUILD)/obj/helpers.a
+		$(ENGINE_OBJECTS) $(PROTO_OBJECTS) $(BUILD)/obj/helpers.a
 	$(call link,-lcmocka $(DAEMON_LIBRARIES))
 
 $(BUILD)/digest.txt: $(BUILD)/tests/builds/digest $(EMULATOR)

@@ -3,7 +3,7 @@
 #define BENCH_HARNESS_DIRECT_H
 
 #include "bench/harness/workload.h"
-#include "daemon/sched/runner.h"
+#include "tests/runner/runner.h"
 
 /* A workload's operands, which several engines may share. */
 struct operands {

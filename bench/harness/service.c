@@ -120,6 +120,8 @@ amxgemm_weight_desc service_describe_weight(const struct workload *workload, con
     desc.n = workload->n;
     desc.k = workload->k;
     desc.dtype = workload->w;
+    desc.store_as = workload->store_as;
+    desc.group_size = workload->store_as ? WORKLOAD_GROUP_SIZE : 0;
     return desc;
 }
 

@@ -37,12 +37,14 @@ static void work_for(int64_t duration_ns)
 
 static struct histogram decode(struct worker_state *state, const struct trial *trial)
 {
+    const int64_t least_ns = trial->pauses ? SHORTEST_PAUSE_NS : trial->least_work_ns;
+    const int64_t most_ns = trial->pauses ? LONGEST_PAUSE_NS : trial->most_work_ns;
     srandom(trial->seed);
     state->weight = (int)(random() % state->model.weights);
     struct histogram histogram = histogram_start_at(trial->start_ns);
     while (histogram.end_ns < trial->start_ns + trial->duration_ns) {
-        if (trial->pauses)
-            work_for(SHORTEST_PAUSE_NS + random() % (LONGEST_PAUSE_NS - SHORTEST_PAUSE_NS + 1));
+        if (most_ns > 0)
+            work_for(least_ns + random() % (most_ns - least_ns + 1));
         state->weight = (state->weight + 1) % state->model.weights;
         histogram_call(&histogram, multiply, state);
     }

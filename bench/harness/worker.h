@@ -13,7 +13,8 @@ enum {
 struct trial {
     int64_t start_ns, duration_ns;
     unsigned seed;
-    bool pauses; /* whether the worker has work of its own to do between calls */
+    bool pauses; /* whether the worker has 20 to 100 us of work of its own between calls */
+    int64_t least_work_ns, most_work_ns; /* or else, so much */
 };
 
 /* A worker reads requests from its standard input, a socket, and writes a reply to each. */

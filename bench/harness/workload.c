@@ -166,11 +166,15 @@ static bool check_element(const struct workload *workload, const void *c, int64_
         return is_near_block_product(workload, a_row, w_row, ((const float *)c)[at]);
     double sum = 0;
     double magnitude = 0;
+    double squares = 0;
     for (int64_t p = 0; p < workload->k; p++) {
         double term = (double)value_at(workload->a, a_row + p) * weight_at(workload->w, w_row + p);
         sum += term;
         magnitude += fabs(term);
+        squares += term * term;
     }
+    if (workload->store_as) /* four bits err by about a tenth of each term */
+        return fabs(((const float *)c)[at] - sum) <= 0.6 * sqrt(squares);
     if (workload->c == AMXGEMM_S32)
         return ((const int32_t *)c)[at] == sum;
     return fabs(((const float *)c)[at] - sum) <= 0x1p-20 * magnitude;

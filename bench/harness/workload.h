@@ -7,11 +7,14 @@
 #include "amxgemm.h"
 #include "daemon/platform/mapping.h"
 
+#define WORKLOAD_GROUP_SIZE 64
+
 struct workload {
     amxgemm_dtype a, w, c;
     int64_t m, k, n;
     int64_t a_offset, w_offset; /* where each operand starts in its endless sequence of values */
     bool padded; /* the rows of A and C, to a multiple of 4 KiB, so that they share cache sets */
+    amxgemm_dtype store_as; /* 0, or what the daemon is to quantise W to, in groups */
 };
 
 /* The strides, in elements. */

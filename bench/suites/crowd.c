@@ -4,11 +4,11 @@
  * The sides run in an order that reverses from pair to pair, and each trial starts from fresh
  * random weights. Every ratio is the median of the ratios within pairs. */
 #include "bench/harness/die.h"
+#include "bench/harness/models.h"
 #include "bench/harness/process.h"
 #include "bench/harness/rounds.h"
 #include "bench/harness/service.h"
 #include "bench/harness/team.h"
-#include "proto/number.h"
 
 struct crowd {
     const struct model *model; /* which the service has loaded */
@@ -155,14 +155,8 @@ static json_t *run_crowd(const struct bench *bench, const struct service *servic
 enum {
     DEFAULT_CLIENTS = 8,
     DEFAULT_WEIGHTS = 24,
-    LONGEST_K = 3072,
-    MAX_K_OVER_N = 4,
-    N_MULTIPLE = 32,
-    QUICK_CLIENTS = 4,
-    QUICK_BYTES_DIVISOR = 32
+    QUICK_CLIENTS = 4
 };
-
-#define MODEL_BYTES (DEFAULT_WEIGHTS * 42 * MIB) /* 44 MB each */
 
 /* The list of clients ends with a zero, and a list of series with no weights. */
 struct series {
@@ -177,21 +171,9 @@ static const struct series full_series[] = {
     {0},
 };
 
-/* The same bytes, whatever the type and the number of weights. */
-static struct model divide_model(const struct bench *bench, int weights)
-{
-    struct workload shape = bench_shape(bench, 1, LONGEST_K, 0);
-    int64_t bytes = bench->quick ? MODEL_BYTES / QUICK_BYTES_DIVISOR : MODEL_BYTES;
-    int64_t elements = bytes / weights / number_bytes(shape.w);
-    while (shape.k > MAX_K_OVER_N * (elements / shape.k))
-        shape.k /= 2;
-    shape.n = round_up(elements / shape.k, N_MULTIPLE);
-    return model_of(shape, weights);
-}
-
 static void run_series(const struct bench *bench, const struct series *series, json_t *rows)
 {
-    struct model model = divide_model(bench, series->weights);
+    struct model model = models_gigabyte(bench, series->weights);
     struct service service;
     service_start(&service, bench);
     service_load(&service, &model);
@@ -220,37 +202,10 @@ void bench_crowd(const struct bench *bench)
     json_object_set_new(bench->results, "crowd", rows);
 }
 
-enum {
-    LAYERS = 30,
-    QUICK_LAYERS = 3,
-    HIDDEN = 576,
-    KEY_VALUE = 192,
-    INTERMEDIATE = 1536
-};
-
-/* The linear layers of a model with 135 million parameters. */
-static struct model small_model(const struct bench *bench)
-{
-    static const int64_t k_and_n[MODEL_MAX_SHAPES][2] = {
-        {HIDDEN, HIDDEN},       /* query */
-        {HIDDEN, KEY_VALUE},    /* key */
-        {HIDDEN, KEY_VALUE},    /* value */
-        {HIDDEN, HIDDEN},       /* output */
-        {HIDDEN, INTERMEDIATE}, /* gate */
-        {HIDDEN, INTERMEDIATE}, /* up */
-        {INTERMEDIATE, HIDDEN}, /* down */
-    };
-    struct model model = {.shape_count = MODEL_MAX_SHAPES};
-    model.weights = model.shape_count * (bench->quick ? QUICK_LAYERS : LAYERS);
-    for (int i = 0; i < model.shape_count; i++)
-        model.shapes[i] = bench_shape(bench, 1, k_and_n[i][0], k_and_n[i][1]);
-    return model;
-}
-
 /* What a process alone loses to the daemon, on matmuls so small that every hand-off shows. */
 void bench_lone(const struct bench *bench)
 {
-    struct model model = small_model(bench);
+    struct model model = models_small(bench);
     struct service service;
     service_start(&service, bench);
     service_load(&service, &model);

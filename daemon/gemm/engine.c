@@ -84,7 +84,8 @@ void engine_start(struct engine *engine, struct job *jobs, size_t count)
         if (jobs[i].routings)
             routed_start(&jobs[i], &engine->workspace, &engine->toolkit);
         else
-            job_start(&jobs[i], &engine->workspace, engine->tuner, count == 1);
+            job_start(&jobs[i], &engine->workspace, engine->tuner,
+                      count == 1 && !jobs[i].has_company);
         for (size_t earlier = 0; earlier < i; earlier++)
             if (job_follow(&jobs[i], &jobs[earlier]))
                 break;

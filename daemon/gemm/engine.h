@@ -1,8 +1,6 @@
 /* Plans multiplications, and has the memory that their tasks need (see job.h). It owns no thread,
- * trusts its arguments, and knows nothing of clients.
- *
- * Whoever starts and finishes jobs does so as thread 0, whose scratch new kernels are checked in.
- */
+ * trusts its arguments, and knows nothing of clients. One thread at a time may start and finish
+ * jobs, while others run tasks. */
 #ifndef GEMM_ENGINE_H
 #define GEMM_ENGINE_H
 

@@ -8,6 +8,13 @@
 
 #define CYCLES_PER_NS 2.5 /* a server's core, with its vector units busy */
 
+/* After any change to the plan. */
+static void count_blocks(struct job *job)
+{
+    job->end = plan_blocks(&job->choice.plan);
+    job->block_ns = (int64_t)(planner_block_cycles(&job->choice.plan) / CYCLES_PER_NS);
+}
+
 void job_start(struct job *job, struct workspace *workspace, struct tuner *tuner, bool alone)
 {
     int64_t m = 0;
@@ -17,7 +24,7 @@ void job_start(struct job *job, struct workspace *workspace, struct tuner *tuner
     job->cuts = 1;
     if (m > 0) {
         job->choice = tuner_choose(tuner, job->method, job->weight, m, alone);
-        job->end = plan_blocks(&job->choice.plan);
+        count_blocks(job);
     }
 }
 
@@ -59,7 +66,7 @@ bool job_follow(struct job *job, struct job *earlier)
     plan->m_blocks = theirs->m_blocks;
     plan->packed_m_blocks = theirs->packed_m_blocks;
     plan->l2_kc = theirs->l2_kc;
-    job->end = plan_blocks(plan);
+    count_blocks(job);
     job->twin = earlier;
     return true;
 }
@@ -173,14 +180,51 @@ void job_settle(struct task_range range, int64_t ran)
 
 static int64_t compute_ns(const struct job *job)
 {
-    double cycles =
-        job->routings ? routed_block_cycles(job) : planner_block_cycles(&job->choice.plan);
-    return (int64_t)(cycles / CYCLES_PER_NS) / job->cuts;
+    if (job->routings)
+        return (int64_t)(routed_block_cycles(job) / CYCLES_PER_NS) / job->cuts;
+    if (job->cuts == 1)
+        return job->block_ns;
+    const int64_t panels = plan_nc(&job->choice.plan);
+    return job->block_ns * divide_up(panels, job->cuts) / panels;
 }
 
 int64_t job_compute_ns(const struct job *job)
 {
     return job->next == job->end ? 0 : compute_ns(job);
+}
+
+int64_t job_work_ns(const struct job *job)
+{
+    const struct plan *plan = &job->choice.plan;
+    if (job->routings)
+        return (int64_t)(routed_cycles(job) / CYCLES_PER_NS);
+    return job->end == 0 ? 0 : compute_ns(job) * plan_blocks(plan) * plan->k_parts;
+}
+
+int64_t job_arithmetic_ns(const struct job *job)
+{
+    const struct plan *plan = &job->choice.plan;
+    if (job->routings)
+        return (int64_t)(routed_arithmetic_cycles(job) / CYCLES_PER_NS);
+    if (job->end == 0)
+        return 0;
+    return (int64_t)((double)planner_arithmetic_cycles(plan->kernel, job->weight, plan->m) /
+                     CYCLES_PER_NS);
+}
+
+bool job_is_flat(const struct job *job)
+{
+    return !job->routings && job->choice.plan.m_blocks == 1 && job->choice.plan.k_parts == 1;
+}
+
+void job_divide(struct job *job, int64_t wanted, int64_t unit, bool only_more)
+{
+    struct plan *plan = &job->choice.plan;
+    const int64_t calls = divide_up(plan->panels, plan->kernel->call_panels);
+    const int64_t fewest = only_more ? plan->n_blocks : divide_up(plan->panels, MAX_NC);
+    const int64_t blocks = round_up(larger(round_down(smaller(wanted, calls), unit), fewest), unit);
+    plan->n_blocks = smaller(blocks, plan->panels);
+    count_blocks(job);
 }
 
 int64_t task_ns(struct task task)

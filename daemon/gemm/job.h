@@ -40,11 +40,13 @@ struct job {
     size_t group_count;
     struct routing *const *routings; /* one for each group, if the weight is a stack; else NULL */
 
-    int64_t ns; /* for the tuner: the caller may set it, if job_wants_timing */
+    bool has_company; /* the caller may set it: jobs that it was not started with will run too */
+    int64_t ns;       /* for the tuner: the caller may set it, if job_wants_timing */
 
     struct workspace *workspace;
     struct choice choice; /* unless there are no rows */
     struct job *twin;     /* NULL, or one beside it that packs the same A in the same way */
+    int64_t block_ns;     /* the estimate for its largest block, uncut */
     int64_t cuts;         /* compute tasks to a block; a power of two */
     int64_t next, end;    /* of the tasks that write C, those not yet taken */
 
@@ -92,6 +94,18 @@ void job_settle(struct task_range range, int64_t ran);
 
 /* The model's estimate for the longest task that multiplies; 0 if none is left. */
 int64_t job_compute_ns(const struct job *job);
+
+/* The model's estimates for one core: of all of a job that has just started, and of its arithmetic.
+ */
+int64_t job_work_ns(const struct job *job);
+int64_t job_arithmetic_ns(const struct job *job);
+
+/* Whether each of its compute tasks reads a part of the weight that no other does, in order. */
+bool job_is_flat(const struct job *job);
+
+/* Before any task is taken, gives a flat job about `wanted` blocks, as a multiple of `unit` if it
+ * has the panels. With `only_more`, none are joined. */
+void job_divide(struct job *job, int64_t wanted, int64_t unit, bool only_more);
 
 /* Cuts the remaining compute tasks down to about this long, or to one panel, so that the job is
  * quicker to pause. No task may be running. No bit changes. */

@@ -1,8 +1,10 @@
 /* Cuts the packing of A into tasks, and hands each slice of each row to the method's packer. */
 #include "daemon/gemm/packed_a.h"
 
-/* Enough to be worth another thread's while, and little enough to spread one long tile. */
-#define BYTES_PER_TASK (64 * KIB)
+/* Enough to be worth another thread's while. A large A has longer tasks, up to a limit. */
+#define LEAST_TASK_CYCLES 4000
+#define MOST_TASK_BYTES (64 * KIB)
+#define AMPLE_TASKS 256
 
 /* Beyond this, a copy is cheap beside the arithmetic, and spares the caches A's strides. */
 #define MAX_IN_PLACE_PANELS 64
@@ -55,15 +57,18 @@ static int64_t tile_slices(const struct packed_a *a)
     return divide_up(a->rows.count, a->plan->mr) * plan_slices(a->plan);
 }
 
-static int64_t tile_slices_per_task(const struct plan *plan)
+static int64_t tile_slices_per_task(const struct packed_a *a)
 {
-    return divide_up(BYTES_PER_TASK,
-                     smaller(plan->mr, plan->m) * smaller(plan->kc, plan->chunks) * CHUNK_BYTES);
+    const struct plan *plan = a->plan;
+    const int64_t chunks = clamp(a->rows.count * plan->chunks / AMPLE_TASKS,
+                                 LEAST_TASK_CYCLES / plan->method->a_packer->chunk_cycles,
+                                 MOST_TASK_BYTES / CHUNK_BYTES);
+    return divide_up(chunks, smaller(plan->mr, plan->m) * smaller(plan->kc, plan->chunks));
 }
 
 int64_t packed_a_tasks(const struct packed_a *a)
 {
-    return divide_up(tile_slices(a), tile_slices_per_task(a->plan));
+    return divide_up(tile_slices(a), tile_slices_per_task(a));
 }
 
 double packed_a_task_cycles(const struct packed_a *a)
@@ -101,7 +106,7 @@ static void pack_tile_slice(const struct packed_a *a, int64_t tile_index, int64_
 void packed_a_fill(const struct packed_a *a, int64_t task)
 {
     const int64_t slices = plan_slices(a->plan);
-    const int64_t per_task = tile_slices_per_task(a->plan);
+    const int64_t per_task = tile_slices_per_task(a);
     const int64_t end = smaller((task + 1) * per_task, tile_slices(a));
     for (int64_t i = task * per_task; i < end; i++)
         pack_tile_slice(a, i / slices, i % slices);

@@ -69,6 +69,14 @@ static inline uint32_t *packed_weight_order(const struct packed_weight *weight)
                  : NULL;
 }
 
+/* All its panels, compressed or not. */
+static inline struct byte_range packed_weight_panels(const struct packed_weight *weight)
+{
+    return (struct byte_range){weight->data, weight->format->is_compressed
+                                                 ? (const char *)weight->directory - weight->data
+                                                 : weight->panels * weight->panel_bytes};
+}
+
 /* Where a slice of a panel is kept. The last slice may have fewer than kc chunks. */
 static inline struct byte_range packed_weight_slice(const struct packed_weight *weight,
                                                     int64_t panel, int64_t first_chunk, int64_t kc)

@@ -13,6 +13,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+enum {
+    MANY_CORES = 16,
+    CORES_PER_SPARE = 8
+};
+
 /* A kernel without NUMA has one node, number 0. */
 static int node_of_cpu(int cpu)
 {
@@ -64,6 +69,13 @@ bool placement_is_impossible(const struct placement_request *request)
     return topology_node_is_memory_only("", request->node);
 }
 
+/* A pass ends with its last task, so a client or the kernel on a worker's core holds it up. On a
+ * large node, fewer cores than all of them already take all of its bandwidth. */
+int placement_default_threads(int cores)
+{
+    return cores < MANY_CORES ? cores : cores - cores / CORES_PER_SPARE;
+}
+
 bool placement_apply(struct placement *placement, const struct placement_request *request,
                      struct failure *failure)
 {
@@ -82,6 +94,8 @@ bool placement_apply(struct placement *placement, const struct placement_request
 
     struct cgroup_limits limits = cgroup_read_limits("");
     int cores = topology_find_cores("", &placement->cpus, NULL);
+    if (CPU_COUNT(&request->cpus) == 0)
+        cores = placement_default_threads(cores);
     placement->threads = request->threads ? request->threads : (int)smaller(cores, limits.cpus);
     placement->bind_errno = bind_memory(placement->node);
     return true;
@@ -102,8 +116,8 @@ static void answer_roll_call(void *context, int64_t block, int thread)
         usleep(100);
 }
 
-/* Each worker gets its own core when there is exactly one for each. With fewer workers, as under a
- * quota, the scheduler knows better than we do which cores are free. */
+/* Each worker gets its own core when there is exactly one for each. With fewer workers, as on a
+ * large node or under a quota, the scheduler knows better than we do which cores are free. */
 struct pool *placement_create_pool(const struct placement *placement)
 {
     cpu_set_t *cores = calloc(CPU_COUNT(&placement->cpus), sizeof *cores);

@@ -11,7 +11,7 @@ enum {
 
 struct placement_request {
     int node;       /* or PLACEMENT_ANY_NODE, for that of the first usable CPU */
-    int threads;    /* 0: one per physical core, within the cgroup's quota */
+    int threads;    /* 0: about one per physical core, within the cgroup's quota */
     cpu_set_t cpus; /* empty: all those of the node in the affinity mask */
 };
 
@@ -26,6 +26,9 @@ struct placement {
  * page that they allocate. */
 bool placement_apply(struct placement *placement, const struct placement_request *request,
                      struct failure *failure);
+
+/* For so many physical cores, that the clients run on too. */
+int placement_default_threads(int cores);
 
 /* Whether the request is for the CPUs of a node that has only memory, as with CXL. */
 bool placement_is_impossible(const struct placement_request *request);

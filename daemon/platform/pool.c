@@ -10,11 +10,9 @@
 #include <semaphore.h>
 #include <stdalign.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-enum {
-    CACHE_LINE = 64,
-    LEADER = 0
-};
+static _Thread_local int own_number; /* of a thread in pool_occupy; any other leads as number 0 */
 
 /* The padding is deliberate: each counter that every thread writes has its own cache line. */
 struct pool { // NOLINT(clang-analyzer-optin.performance.Padding)
@@ -22,13 +20,15 @@ struct pool { // NOLINT(clang-analyzer-optin.performance.Padding)
     int threads;
     atomic_int helpers; /* spawned, and not yet returned to TBB */
     atomic_bool closing;
+    void (*occupation)(void *context, int thread); /* NULL outside pool_occupy */
+    void *occupation_context;
     struct pool_work work; /* constant while any of its items is unfinished */
     sem_t finished;        /* posted by a helper that finishes the run's last item */
 
     /* The run's item count in the upper half, and the claims so far in the lower. One addition
      * reads both, so a slow helper cannot mistake one run for another. */
-    alignas(CACHE_LINE) _Atomic uint64_t claims;
-    alignas(CACHE_LINE) _Atomic int64_t unfinished;
+    alignas(CACHE_LINE_BYTES) _Atomic uint64_t claims;
+    alignas(CACHE_LINE_BYTES) _Atomic int64_t unfinished;
 };
 
 static int64_t claims_limit(uint64_t claims)
@@ -41,7 +41,7 @@ static int64_t claims_made(uint64_t claims)
     return (int64_t)(claims & UINT32_MAX);
 }
 
-static int64_t unclaimed_items(struct pool *pool)
+int64_t pool_unclaimed_items(const struct pool *pool)
 {
     uint64_t claims = atomic_load_explicit(&pool->claims, memory_order_relaxed);
     return claims_limit(claims) - claims_made(claims);
@@ -50,7 +50,7 @@ static int64_t unclaimed_items(struct pool *pool)
 /* Runs one item, if any is left. */
 static bool run_one(struct pool *pool, int thread)
 {
-    if (unclaimed_items(pool) <= 0)
+    if (pool_unclaimed_items(pool) <= 0)
         return false;
     /* Acquire: pool->work, and all that it points to, as the leader published it. */
     uint64_t claims = atomic_fetch_add_explicit(&pool->claims, 1, memory_order_acquire);
@@ -65,6 +65,15 @@ static bool report_finished(struct pool *pool, int64_t items)
 {
     /* Release these items' results, and acquire everyone else's on behalf of the leader. */
     return atomic_fetch_sub_explicit(&pool->unfinished, items, memory_order_acq_rel) == items;
+}
+
+bool pool_help(struct pool *pool, int thread)
+{
+    if (!run_one(pool, thread))
+        return false;
+    if (report_finished(pool, 1))
+        sem_post(&pool->finished);
+    return true;
 }
 
 static void help(void *context, int thread)
@@ -88,7 +97,7 @@ static void help(void *context, int thread)
 
 static void summon_helpers(struct pool *pool)
 {
-    int64_t wanted = smaller(unclaimed_items(pool), pool->threads) - 1;
+    int64_t wanted = pool->occupation ? 0 : smaller(pool_unclaimed_items(pool), pool->threads) - 1;
     for (int64_t present = atomic_load(&pool->helpers); present < wanted; present++) {
         atomic_fetch_add(&pool->helpers, 1);
         arena_spawn(pool->arena, help, pool);
@@ -110,7 +119,7 @@ int64_t pool_run(struct pool *pool, const struct pool_work *work)
 {
     int64_t items = work->end - work->first;
     if (items == 1) {
-        work->run_item(work->context, work->first, LEADER);
+        work->run_item(work->context, work->first, own_number);
         return work->end;
     }
 
@@ -122,10 +131,10 @@ int64_t pool_run(struct pool *pool, const struct pool_work *work)
     int64_t done = 0;
     do {
         summon_helpers(pool); /* each time, as one may have left just as the run began */
-        if (!run_one(pool, LEADER))
+        if (!run_one(pool, own_number))
             break;
         done++;
-    } while (unclaimed_items(pool) > 0 && !pool_brake_is_on(work->brake));
+    } while (pool_unclaimed_items(pool) > 0 && !pool_brake_is_on(work->brake));
 
     int64_t claimed = smaller(claims_made(atomic_exchange(&pool->claims, 0)), items);
     if (!report_finished(pool, 1 + done + (items - claimed)))
@@ -173,7 +182,30 @@ int pool_threads(const struct pool *pool)
     return pool->threads;
 }
 
-void pool_lead(struct pool *pool, void (*function)(void *context), void *context)
+static void occupy(void *context, int thread)
 {
-    arena_enter(pool->arena, function, context);
+    struct pool *pool = context;
+    assert(atomic_load(&pool->helpers) > 0); /* as in help */
+    own_number = thread;
+    pool->occupation(pool->occupation_context, thread);
+    tiles_release();
+    atomic_fetch_sub(&pool->helpers, 1);
+}
+
+static void occupy_first_slot(void *pool)
+{
+    occupy(pool, 0);
+}
+
+void pool_occupy(struct pool *pool, void (*function)(void *context, int thread), void *context)
+{
+    pool->occupation = function;
+    pool->occupation_context = context;
+    atomic_fetch_add(&pool->helpers, pool->threads);
+    for (int i = 1; i < pool->threads; i++)
+        arena_spawn(pool->arena, occupy, pool);
+    arena_enter(pool->arena, occupy_first_slot, pool);
+    while (atomic_load(&pool->helpers) > 0)
+        usleep(100);
+    pool->occupation = NULL;
 }

@@ -13,7 +13,8 @@
 #include <stdint.h>
 
 enum {
-    POOL_MAX_THREADS = 1024
+    POOL_MAX_THREADS = 1024,
+    CACHE_LINE_BYTES = 64
 };
 
 struct pool;
@@ -39,8 +40,13 @@ void pool_destroy(struct pool *pool);
 
 int pool_threads(const struct pool *pool);
 
-/* Calls function with this thread in the leader's place, and on the leader's core. */
-void pool_lead(struct pool *pool, void (*function)(void *context), void *context);
+/* Has every thread call function, this one as number 0, and returns when they all have returned.
+ * Meanwhile any one of them at a time may lead, and it is for the others to come and help. */
+void pool_occupy(struct pool *pool, void (*function)(void *context, int thread), void *context);
+
+/* For such helpers. The second runs one item, and returns false if there is none. */
+int64_t pool_unclaimed_items(const struct pool *pool);
+bool pool_help(struct pool *pool, int thread);
 
 /* Runs the items from work->first up to the number returned, which is work->end unless stopped. */
 int64_t pool_run(struct pool *pool, const struct pool_work *work);

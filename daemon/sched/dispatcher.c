@@ -1,160 +1,69 @@
-/* The dispatcher's loop: poll the rings, run the next pass, send replies, sleep when idle. */
+/* The workers' host: their threads, the lock, the rings and the mailbox, and sleep. */
 #include "daemon/sched/dispatcher.h"
 
-#include "daemon/platform/clock.h"
+#include "daemon/platform/spin.h"
 #include "daemon/platform/tiles.h"
 #include "daemon/sched/watch.h"
+#include "daemon/sched/worker.h"
 #include "proto/waiter.h"
 
 #include <errno.h>
+#include <immintrin.h>
+#include <semaphore.h>
 #include <stdlib.h>
-
-/* The dispatcher listens between tasks. With any longer than this, the loop would be quicker. */
-#define PROMPT_NS INT64_C(100000)
 
 /* While there is work without a break, the loop hears this often that the pool is not stuck. */
 #define PROGRESS_NS (25 * NS_PER_MS)
 
-struct dispatcher {
-    struct engine *engine;
+#define MEASURING_NS (2 * NS_PER_MS) /* between system calls for a thread's CPU time */
+
+enum {
+    PAUSES = 200,         /* of a worker that waits for another, before it starts to yield */
+    SLICES_PER_YIELD = 4, /* of lookahead */
+    LATE_NS = 700000,     /* the shortest time slice that Linux gives */
+    WARINESS = 20
+};
+
+struct thread {
+    alignas(CACHE_LINE_BYTES) struct worker worker;
+    struct waiter waiter;
+    sem_t wake_up;
+    int64_t wary_until_ns;           /* see give_way */
+    int64_t measured_ns, off_cpu_ns; /* see measure_absence */
+};
+
+struct dispatcher { // NOLINT(clang-analyzer-optin.performance.Padding)
+    struct team team;
     struct pool *pool;
     struct mailbox *mailbox;
-    pthread_t thread;
+    pthread_t leader;
+    atomic_bool is_dozing, is_stopping;
+    atomic_bool owes_notice;  /* to the loop, that the mailbox has something for it */
+    atomic_bool has_farewell; /* in the list below */
+    alignas(CACHE_LINE_BYTES) struct watch watch;
 
-    struct watch watch;
-    struct waiter waiter;
-    int64_t reported_ns; /* when progress was last reported, or the current work began */
-    struct pass *spare; /* never NULL between runs; a pass that pauses belongs to its submissions */
-    struct meter meter;
-    struct schedule schedule;
+    alignas(CACHE_LINE_BYTES) atomic_bool is_locked;
+    struct submission_list farewells; /* SUBMISSION_CLOSE, until the watch lets go of its port */
+    int64_t reported_ns;              /* when progress last was, or the last doze ended */
+    struct thread threads[];
 };
 
-struct run {
-    struct dispatcher *dispatcher;
-    struct submission *lead;
-    bool is_over;
-};
-
-/* A client that sends ops by the socket has its ring watched too, so that it can go back to that.
- */
-static void open_mail(struct dispatcher *dispatcher, struct mail mail, int64_t now_ns)
+static struct dispatcher *dispatcher_of(const struct worker *worker)
 {
-    if (mail.bell && mail.bell->port) {
-        mail.bell->queue->port = mail.bell->port;
-        watch_add(&dispatcher->watch, mail.bell->port, now_ns);
-    } else if (mail.bell) {
-        schedule_sweep(&dispatcher->schedule, mail.bell->queue, now_ns);
-    }
-    if (!mail.submission)
-        return;
-    struct port *port = mail.submission->queue->port;
-    if (port && mail.submission->kind == SUBMISSION_OPS)
-        watch_add(&dispatcher->watch, port, now_ns);
-    if (port &&
-        (mail.submission->kind == SUBMISSION_DRAIN || mail.submission->kind == SUBMISSION_CLOSE)) {
-        watch_remove(port);
-        port->is_deaf = true;
-    }
-    if (port && mail.submission->kind == SUBMISSION_CLOSE)
-        port_abandon(port);
-    schedule_add(&dispatcher->schedule, mail.submission, now_ns);
-    if (atomic_load(&mail.submission->cancelled)) /* its bell has overtaken it */
-        schedule_sweep(&dispatcher->schedule, mail.submission->queue, now_ns);
+    return (struct dispatcher *)worker->team;
 }
 
-static void listen_for_submissions(struct dispatcher *dispatcher, int64_t now_ns)
+/* ---- Without the lock ---- */
+
+static int64_t read_clock(struct worker *worker)
 {
-    while (mailbox_has_mail(dispatcher->mailbox))
-        open_mail(dispatcher, mailbox_take(dispatcher->mailbox), now_ns);
-    watch_poll(&dispatcher->watch, &dispatcher->schedule, now_ns);
-    counter_add(&dispatcher->meter.pulse, 1);
-    if (now_ns - dispatcher->reported_ns > PROGRESS_NS) {
-        dispatcher->reported_ns = now_ns;
-        mailbox_report_progress(dispatcher->mailbox);
-    }
+    (void)worker;
+    return clock_now_ns();
 }
 
-static void wake_client(void *ports, int64_t index, int thread)
-{
-    (void)thread;
-    port_wake(((struct port **)ports)[index]);
-}
-
-/* A bell is a system call, and the client that it wakes may take the sender's core at once. So a
- * convoy's bells go out after all its replies, and from all of the pool, if that is not NULL. */
-static void answer_finished(struct dispatcher *dispatcher, struct pool *pool)
-{
-    struct submission_list *finished = &dispatcher->schedule.finished;
-    struct port *sleepers[PASS_MAX_OPS];
-    int64_t asleep = 0;
-    struct submission *submission;
-    TAILQ_FOREACH (submission, finished, link) {
-        if (!submission->came_by_ring || !port_answer(submission))
-            continue;
-        if (pool && asleep < PASS_MAX_OPS)
-            sleepers[asleep++] = submission->queue->port;
-        else
-            port_wake(submission->queue->port);
-    }
-    if (asleep > 0)
-        pool_run(pool, &(struct pool_work){wake_client, sleepers, .end = asleep});
-
-    /* Only now, since a port does not outlast its queue's SUBMISSION_CLOSE. */
-    while ((submission = TAILQ_FIRST(finished))) {
-        TAILQ_REMOVE(finished, submission, link);
-        if (!submission->came_by_ring)
-            mailbox_return(dispatcher->mailbox, submission);
-    }
-}
-
-/* Without memory for another pass, this one just runs on. */
-static bool should_pause(const struct run *run, int64_t now_ns)
-{
-    struct dispatcher *dispatcher = run->dispatcher;
-    return policy_should_pause(&dispatcher->schedule.policy, now_ns) &&
-           (dispatcher->spare || (dispatcher->spare = malloc(sizeof *dispatcher->spare)));
-}
-
-static bool is_run_over(void *context)
-{
-    struct run *run = context;
-    if (!run->is_over) {
-        int64_t now_ns = clock_now_ns();
-        listen_for_submissions(run->dispatcher, now_ns);
-        answer_finished(run->dispatcher, NULL);
-        run->is_over = pass_is_cancelled(run->lead->pass) || should_pause(run, now_ns);
-    }
-    return run->is_over;
-}
-
-static void start_pass(struct dispatcher *dispatcher, struct submission *lead)
-{
-    struct pass *pass = dispatcher->spare;
-    dispatcher->spare = NULL;
-    pass_gather(pass, lead, &dispatcher->schedule.policy);
-    engine_start(dispatcher->engine, pass->jobs, pass->job_count);
-    meter_start_pass(&dispatcher->meter, pass);
-}
-
-/* Returns whether the pass is at an end. */
-static bool run_pass(struct run *run, struct pass *pass)
-{
-    struct dispatcher *dispatcher = run->dispatcher;
-    struct pool_brake brake = {is_run_over, run};
-    bool ended =
-        pass_is_cancelled(pass) ||
-        runner_run(dispatcher->engine, dispatcher->pool, pass->jobs, pass->job_count, &brake) ||
-        pass_is_cancelled(pass);
-    if (ended)
-        engine_finish(dispatcher->engine, pass->jobs, pass->job_count);
-    else
-        counter_add(&dispatcher->meter.pauses, 1);
-    return ended;
-}
-
-/* Checking a submission's weights comes first, one step in each run, and damage ends the
+/* Checking a submission's weights comes first, one step in each pass, and damage ends the
  * submission. */
-static void run_function(struct submission *submission, struct pool *pool)
+static void call(struct submission *submission, struct pool *pool)
 {
     if (!submission->batch.awaits_check)
         submission->function(submission, pool);
@@ -163,105 +72,343 @@ static void run_function(struct submission *submission, struct pool *pool)
     submission->done = submission->batch.count;
 }
 
-static void execute(struct dispatcher *dispatcher, struct submission *lead, int64_t now_ns)
+static void run(struct worker *worker, struct pass *pass, int64_t task)
 {
-    if (lead->kind == SUBMISSION_OPS && !lead->pass && !lead->batch.awaits_check)
-        start_pass(dispatcher, lead);
-    struct pass *pass = lead->pass;
-    bool is_prompt = pass && pass_fit_tasks(pass, pause_task_ns(&lead->queue->flow)) <= PROMPT_NS;
-    schedule_begin_run(&dispatcher->schedule, lead);
-
-    if (!is_prompt)
-        watch_announce(&dispatcher->watch, RING_OCCUPIED);
-    bool ended = true;
-    if (pass)
-        ended = run_pass(&(struct run){dispatcher, lead, false}, pass);
+    if (pass_is_call(pass))
+        call(pass->submissions[0], dispatcher_of(worker)->pool);
     else
-        run_function(lead, dispatcher->pool);
-    if (!is_prompt) {
-        watch_announce(&dispatcher->watch, RING_POLLING);
-        listen_for_submissions(dispatcher, clock_now_ns()); /* to see who had to wait */
-    }
-
-    int64_t ended_ns = clock_now_ns();
-    meter_end_run(&dispatcher->meter, lead, now_ns, ended_ns);
-    schedule_end_run(&dispatcher->schedule, lead, ended, ended_ns);
-    if (pass && ended) {
-        free(dispatcher->spare);
-        dispatcher->spare = pass;
-    }
+        task_run(round_task(&pass->round, task), worker->number);
 }
 
-/* Returns false when it is time to stop. */
-static bool rest(struct dispatcher *dispatcher)
+static bool help(struct worker *worker)
 {
-    waiter_begin(&dispatcher->waiter, dispatcher->watch.peer_is_elsewhere);
-    do {
-        if (mailbox_has_mail(dispatcher->mailbox) || watch_has_packet(&dispatcher->watch))
-            return true;
-    } while (waiter_again(&dispatcher->waiter));
-
-    tiles_release();
-    bool has_work = !watch_doze(&dispatcher->watch) || mailbox_await(dispatcher->mailbox);
-    watch_announce(&dispatcher->watch, RING_POLLING); /* one bell does for a whole convoy */
-    return has_work;
+    return pool_help(dispatcher_of(worker)->pool, worker->number);
 }
 
-static void dispatch(void *context)
+static void prefetch(struct worker *worker, struct byte_range range)
+{
+    (void)worker;
+    for (int64_t at = 0; at < range.bytes; at += CACHE_LINE_BYTES)
+        _mm_prefetch(range.data + at, _MM_HINT_T1);
+}
+
+static void wake(struct worker *worker, int sleeper)
+{
+    sem_post(&dispatcher_of(worker)->threads[sleeper].wake_up);
+}
+
+static bool peek(struct worker *worker)
+{
+    struct dispatcher *dispatcher = dispatcher_of(worker);
+    return watch_peek(&dispatcher->watch) || mailbox_has_mail(dispatcher->mailbox) ||
+           atomic_load_explicit(&dispatcher->has_farewell, memory_order_relaxed);
+}
+
+/* A user pays for waking its clients, which includes any time for which they take this core. */
+static bool run_errand(struct worker *worker)
+{
+    struct dispatcher *dispatcher = dispatcher_of(worker);
+    if (atomic_load_explicit(&dispatcher->owes_notice, memory_order_relaxed) &&
+        atomic_exchange(&dispatcher->owes_notice, false)) {
+        mailbox_notify(dispatcher->mailbox);
+        return true;
+    }
+    if (!watch_has_bells(&dispatcher->watch))
+        return false;
+    const int64_t began_ns = clock_now_ns();
+    struct user *payer = watch_ring_bell(&dispatcher->watch);
+    if (payer)
+        payer->waking_ns += smaller(clock_now_ns() - began_ns, POLICY_MIN_SLICE_NS);
+    return true;
+}
+
+static bool try_lock(struct worker *worker)
+{
+    atomic_bool *is_locked = &dispatcher_of(worker)->is_locked;
+    return !atomic_load_explicit(is_locked, memory_order_relaxed) &&
+           !atomic_exchange_explicit(is_locked, true, memory_order_acquire);
+}
+
+/* ---- With the lock ---- */
+
+/* A client that sends ops by the socket has its ring watched too, so that it can go back to that.
+ */
+static void open_mail(struct dispatcher *dispatcher, struct mail mail)
+{
+    struct queues *queues = &dispatcher->team.schedule.queues;
+    if (mail.bell && mail.bell->port) {
+        mail.bell->queue->port = mail.bell->port;
+        watch_add(&dispatcher->watch, mail.bell->port, queues->times.now_ns);
+    } else if (mail.bell) {
+        queues_sweep(queues, mail.bell->queue);
+    }
+    if (!mail.submission)
+        return;
+    struct port *port = mail.submission->queue->port;
+    if (port && mail.submission->kind == SUBMISSION_OPS)
+        watch_add(&dispatcher->watch, port, queues->times.now_ns);
+    if (port &&
+        (mail.submission->kind == SUBMISSION_DRAIN || mail.submission->kind == SUBMISSION_CLOSE)) {
+        watch_remove(&dispatcher->watch, port);
+        port->is_deaf = true;
+    }
+    if (port && mail.submission->kind == SUBMISSION_CLOSE)
+        port_abandon(port);
+    queues_add(queues, mail.submission);
+    if (atomic_load(&mail.submission->cancelled)) /* its bell has overtaken it */
+        queues_sweep(queues, mail.submission->queue);
+}
+
+static void take_pulse(struct dispatcher *dispatcher, bool has_mail)
+{
+    struct schedule *schedule = &dispatcher->team.schedule;
+    const int64_t now_ns = schedule->queues.times.now_ns;
+    const bool is_due = now_ns - dispatcher->reported_ns > PROGRESS_NS;
+    if (!(is_due || has_mail) || !seats_have_all_moved(&schedule->seats))
+        return;
+    counter_add(&schedule->meter.pulse, 1);
+    if (is_due) {
+        dispatcher->reported_ns = now_ns;
+        mailbox_report_progress(dispatcher->mailbox);
+        dispatcher->owes_notice = true;
+    }
+}
+
+static bool admit(struct worker *worker)
+{
+    struct dispatcher *dispatcher = dispatcher_of(worker);
+    struct schedule *schedule = &dispatcher->team.schedule;
+    const bool has_mail = mailbox_has_mail(dispatcher->mailbox);
+    take_pulse(dispatcher, has_mail);
+    while (mailbox_has_mail(dispatcher->mailbox))
+        open_mail(dispatcher, mailbox_take(dispatcher->mailbox));
+    schedule->loop_items = schedule->call ? pool_unclaimed_items(dispatcher->pool) : 0;
+    return watch_admit(&dispatcher->watch, &schedule->queues) || has_mail;
+}
+
+static void give_back(struct dispatcher *dispatcher, struct submission *submission)
+{
+    mailbox_return(dispatcher->mailbox, submission);
+    dispatcher->owes_notice = true;
+}
+
+/* A port does not outlast its queue's SUBMISSION_CLOSE. */
+static void say_farewells(struct dispatcher *dispatcher)
+{
+    EACH (submission, farewell, &dispatcher->farewells, link) {
+        if (watch_has_let_go(&dispatcher->watch, farewell->queue->port)) {
+            TAILQ_REMOVE(&dispatcher->farewells, farewell, link);
+            give_back(dispatcher, farewell);
+        }
+    }
+    dispatcher->has_farewell = !TAILQ_EMPTY(&dispatcher->farewells);
+}
+
+static void answer(struct worker *worker)
+{
+    struct dispatcher *dispatcher = dispatcher_of(worker);
+    struct submission_list *finished = &dispatcher->team.schedule.queues.finished;
+    EACH (submission, submission, finished, link) {
+        TAILQ_REMOVE(finished, submission, link);
+        if (submission->came_by_ring)
+            watch_answer(&dispatcher->watch, submission);
+        else if (submission->kind == SUBMISSION_CLOSE && submission->queue->port)
+            TAILQ_INSERT_TAIL(&dispatcher->farewells, submission, link);
+        else
+            give_back(dispatcher, submission);
+    }
+    if (!TAILQ_EMPTY(&dispatcher->farewells))
+        say_farewells(dispatcher);
+}
+
+static void unlock(struct worker *worker)
+{
+    struct dispatcher *dispatcher = dispatcher_of(worker);
+    watch_announce(&dispatcher->watch,
+                   dealing_is_deaf(&dispatcher->team.schedule) ? RING_OCCUPIED : RING_POLLING);
+    atomic_store_explicit(&dispatcher->is_locked, false, memory_order_release);
+}
+
+static const struct host host = {
+    read_clock, run, help, prefetch, wake, peek, run_errand, try_lock, admit, answer, unlock,
+};
+
+/* ---- Resting ---- */
+
+/* Clients that share a worker's core take it when it yields, and also when they are woken. Only the
+ * kernel knows for how long. A worker's own sleep does not count. */
+static void measure_absence(struct thread *thread, bool has_slept)
+{
+    thread->measured_ns = clock_now_ns();
+    const int64_t off_cpu_ns = thread->measured_ns - clock_thread_cpu_ns();
+    if (!has_slept)
+        worker_note_absence(&thread->worker, larger(off_cpu_ns - thread->off_cpu_ns, 0));
+    thread->off_cpu_ns = off_cpu_ns;
+}
+
+static void stop_everyone(struct dispatcher *dispatcher)
+{
+    dispatcher->is_stopping = true;
+    for (int i = 0; i < dispatcher->team.schedule.seats.count; i++)
+        sem_post(&dispatcher->threads[i].wake_up);
+}
+
+static bool has_nothing_to_do(const struct worker *worker)
+{
+    const struct dispatcher *dispatcher = dispatcher_of(worker);
+    return dispatcher->team.schedule.queues.submission_count == 0 && !dispatcher->has_farewell &&
+           !dispatcher->owes_notice && !watch_has_bells(&dispatcher->watch) &&
+           !worker_has_new_order(worker);
+}
+
+/* The listener sleeps until there is mail, and keeps the lock meanwhile. Returns whether it did. */
+static bool doze(struct worker *worker)
+{
+    struct dispatcher *dispatcher = dispatcher_of(worker);
+    if (!try_lock(worker))
+        return false;
+    const bool sleeps = has_nothing_to_do(worker) && watch_doze(&dispatcher->watch);
+    if (sleeps) {
+        tiles_release();
+        worker_stop_listening(worker);
+        dispatcher->is_dozing = true;
+        if (!mailbox_await(dispatcher->mailbox))
+            stop_everyone(dispatcher);
+        dispatcher->is_dozing = false;
+        dispatcher->team.peeked_ns = dispatcher->reported_ns = clock_now_ns();
+    }
+    unlock(worker); /* which announces it to all: one bell does for a whole convoy */
+    return sleeps;
+}
+
+static void sleep_until_needed(struct thread *thread)
+{
+    tiles_release();
+    worker_stop_listening(&thread->worker);
+    if (worker_fall_asleep(&thread->worker))
+        while (sem_wait(&thread->wake_up) != 0)
+            continue; /* interrupted by a signal */
+}
+
+/* For a client's sake, when the worker has better things to do. A yield to a busy thread lasts a
+ * whole time slice, so after one that does, clients are left to the kernel for a while. */
+static void give_way(struct thread *thread)
+{
+    const int64_t began_ns = clock_now_ns();
+    if (began_ns < thread->wary_until_ns)
+        return;
+    sched_yield();
+    const int64_t ns = clock_now_ns() - began_ns;
+    if (ns > LATE_NS)
+        thread->wary_until_ns = began_ns + smaller(WARINESS * ns, NS_PER_SECOND);
+}
+
+/* A spell of steps that found nothing to do. */
+struct lull {
+    int steps;
+    struct spin spin;
+    bool has_begun_waiting;
+};
+
+/* Returns false when it is time to sleep instead. */
+static bool let_a_moment_pass(struct thread *thread, struct lull *lull)
+{
+    const struct dispatcher *dispatcher = dispatcher_of(&thread->worker);
+    if (!worker_is_listener(&thread->worker))
+        return spin_again(&lull->spin);
+    if (!lull->has_begun_waiting)
+        waiter_begin(&thread->waiter, dispatcher->watch.peer_is_elsewhere);
+    lull->has_begun_waiting = true;
+    return waiter_again(&thread->waiter);
+}
+
+static void rest(struct thread *thread, struct lull *lull, enum step step)
+{
+    struct worker *worker = &thread->worker;
+    if (lull->steps++ == 0)
+        lull->spin = spin_start();
+    if (step == STEP_WAIT && lull->steps < PAUSES) {
+        _mm_pause();
+        return;
+    }
+    if (step == STEP_PREFETCH) {
+        if (lull->steps % SLICES_PER_YIELD == 1)
+            give_way(thread);
+    } else if (step == STEP_WAIT) {
+        sched_yield();
+    } else if (!let_a_moment_pass(thread, lull)) {
+        *lull = (struct lull){0};
+        measure_absence(thread, false);
+        if (!worker_is_listener(worker) || dispatcher_of(worker)->is_dozing)
+            sleep_until_needed(thread);
+        else if (!doze(worker))
+            sched_yield();
+        measure_absence(thread, true);
+    }
+}
+
+static void serve(void *context, int number)
 {
     struct dispatcher *dispatcher = context;
-    runner_warm_up(dispatcher->engine, dispatcher->pool);
-    for (;;) {
-        int64_t now_ns = clock_now_ns();
-        if (dispatcher->schedule.submission_count == 0)
-            dispatcher->reported_ns = now_ns;
-        listen_for_submissions(dispatcher, now_ns);
-        if (policy_needs_cpu_time(&dispatcher->schedule.policy))
-            policy_note_cpu_time(&dispatcher->schedule.policy, clock_thread_cpu_ns(),
-                                 clock_now_ns());
-        bool linger;
-        struct submission *lead = schedule_next(&dispatcher->schedule, now_ns, &linger);
-        if (lead)
-            execute(dispatcher, lead, now_ns);
-        answer_finished(dispatcher, dispatcher->pool);
-
-        if (linger)
-            sched_yield(); /* whoever is expected may need this core to get here */
-        else if (dispatcher->schedule.submission_count == 0 && !rest(dispatcher))
-            return;
+    struct thread *thread = &dispatcher->threads[number];
+    engine_warm_up(dispatcher->team.schedule.engine, number);
+    worker_start(&thread->worker, &dispatcher->team, number);
+    measure_absence(thread, true);
+    struct lull lull = {0};
+    while (!atomic_load_explicit(&dispatcher->is_stopping, memory_order_relaxed)) {
+        const enum step step = worker_step(&thread->worker);
+        if (thread->worker.now_ns - thread->measured_ns > MEASURING_NS)
+            measure_absence(thread, false);
+        if (step != STEP_TASK && thread->worker.unreported == 0 &&
+            watch_take_wanted_cpu(&dispatcher->watch))
+            give_way(thread);
+        if (step < STEP_PREFETCH) {
+            lull = (struct lull){0};
+            continue;
+        }
+        rest(thread, &lull, step);
+        watch_take_wanted_cpu(&dispatcher->watch); /* that client has had its chance */
     }
 }
+
+/* ---- Starting and stopping ---- */
 
 static void *lead_pool(void *context)
 {
     struct dispatcher *dispatcher = context;
     pthread_setname_np(pthread_self(), "dispatcher");
-    pool_lead(dispatcher->pool, dispatch, dispatcher);
+    pool_occupy(dispatcher->pool, serve, dispatcher);
     return NULL;
 }
 
 static void destroy(struct dispatcher *dispatcher)
 {
-    free(dispatcher->spare);
-    schedule_clear(&dispatcher->schedule);
+    schedule_clear(&dispatcher->team.schedule);
     free(dispatcher);
+}
+
+int64_t dispatcher_bytes(int threads)
+{
+    return schedule_bytes(threads) + threads * (int64_t)sizeof(struct thread);
 }
 
 struct dispatcher *dispatcher_start(struct engine *engine, struct pool *pool,
                                     struct mailbox *mailbox)
 {
-    struct dispatcher *dispatcher = calloc(1, sizeof *dispatcher);
+    const size_t bytes = sizeof(struct dispatcher) + pool_threads(pool) * sizeof(struct thread);
+    struct dispatcher *dispatcher = aligned_alloc(alignof(struct dispatcher), bytes);
     if (!dispatcher)
         return NULL;
-    dispatcher->engine = engine;
+    memset(dispatcher, 0, bytes);
     dispatcher->pool = pool;
     dispatcher->mailbox = mailbox;
-    dispatcher->watch = (struct watch){.mailbox = mailbox, .attention = RING_POLLING};
-    dispatcher->spare = malloc(sizeof *dispatcher->spare);
-    meter_init(&dispatcher->meter);
-    schedule_init(&dispatcher->schedule);
-    errno = dispatcher->spare ? pthread_create(&dispatcher->thread, NULL, lead_pool, dispatcher)
-                              : ENOMEM;
+    watch_init(&dispatcher->watch, mailbox);
+    TAILQ_INIT(&dispatcher->farewells);
+    for (int i = 0; i < pool_threads(pool); i++)
+        sem_init(&dispatcher->threads[i].wake_up, 0, 0);
+    errno = team_init(&dispatcher->team, &host, engine)
+                ? pthread_create(&dispatcher->leader, NULL, lead_pool, dispatcher)
+                : ENOMEM;
     if (errno == 0)
         return dispatcher;
     destroy(dispatcher);
@@ -271,11 +418,11 @@ struct dispatcher *dispatcher_start(struct engine *engine, struct pool *pool,
 void dispatcher_stop(struct dispatcher *dispatcher)
 {
     mailbox_close(dispatcher->mailbox);
-    pthread_join(dispatcher->thread, NULL);
+    pthread_join(dispatcher->leader, NULL);
     destroy(dispatcher);
 }
 
 const struct meter *dispatcher_meter(const struct dispatcher *dispatcher)
 {
-    return &dispatcher->meter;
+    return &dispatcher->team.schedule.meter;
 }

@@ -1,13 +1,18 @@
-/* The thread that leads the pool. It takes submissions from its mailbox and straight from the
- * rings, and runs them in the order that the policy gives. */
+/* Puts every thread of the pool to work as a worker (see worker.h), on the submissions that come
+ * from the mailbox and straight from the rings. To the rest of the daemon, "the dispatcher" is
+ * whichever of them holds the schedule's lock, or is calling a submission's function. One of each
+ * runs at a time. */
 #ifndef SCHED_DISPATCHER_H
 #define SCHED_DISPATCHER_H
 
+#include "daemon/gemm/engine.h"
 #include "daemon/sched/mailbox.h"
 #include "daemon/sched/meter.h"
-#include "daemon/sched/runner.h"
 
 struct dispatcher;
+
+/* The memory that one takes, while each worker has a pass of its own. */
+int64_t dispatcher_bytes(int threads);
 
 /* Borrows all three. Returns NULL and sets errno on failure. */
 struct dispatcher *dispatcher_start(struct engine *engine, struct pool *pool,

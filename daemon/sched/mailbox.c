@@ -96,12 +96,15 @@ void mailbox_return(struct mailbox *mailbox, struct submission *submission)
     pthread_mutex_lock(&mailbox->lock);
     TAILQ_INSERT_TAIL(&mailbox->finished, submission, link);
     pthread_mutex_unlock(&mailbox->lock);
-    mailbox->on_finished(mailbox->context);
 }
 
 void mailbox_report_progress(struct mailbox *mailbox)
 {
     atomic_store(&mailbox->has_progress, true);
+}
+
+void mailbox_notify(struct mailbox *mailbox)
+{
     mailbox->on_finished(mailbox->context);
 }
 

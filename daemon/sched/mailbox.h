@@ -26,7 +26,7 @@ struct mail {
     struct submission *submission;
 };
 
-/* `on_finished` is called on the dispatcher's thread whenever there is something to collect. */
+/* `on_finished` is called on a worker's thread when there is something to collect. */
 void mailbox_init(struct mailbox *mailbox, void (*on_finished)(void *context), void *context);
 
 /* For the loop. Nothing more may be sent for a queue after its SUBMISSION_CLOSE. */
@@ -42,6 +42,9 @@ bool mailbox_take_progress(struct mailbox *mailbox); /* whether any was reported
 struct mail mailbox_take(struct mailbox *mailbox);
 void mailbox_return(struct mailbox *mailbox, struct submission *submission);
 void mailbox_report_progress(struct mailbox *mailbox);
+
+/* Must follow those two, on any worker. It wakes the loop, which may take the caller's core. */
+void mailbox_notify(struct mailbox *mailbox);
 
 /* Sleeps until there is mail. Returns false if there will be no more. */
 bool mailbox_await(struct mailbox *mailbox);

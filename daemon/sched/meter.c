@@ -36,8 +36,16 @@ static void count_on_weights(const struct admitted_op *op)
             count_op(&op->contents[i]->usage, op);
 }
 
-void meter_start_pass(struct meter *meter, const struct pass *pass)
+void meter_open_pass(struct meter *meter, const struct pass *pass)
 {
+    for (size_t i = 0; i < pass->submission_count; i++) {
+        struct submission *submission = pass->submissions[i];
+        if (submission->waiting_since_ns)
+            observe(&meter->queue_ns, pass->opened_ns - submission->waiting_since_ns);
+        submission->waiting_since_ns = 0;
+    }
+    if (pass_is_call(pass))
+        return;
     counter_add(&meter->passes, 1);
     counter_add(&meter->ops, (int64_t)pass->op_count);
     counter_add(&meter->merged_ops, (int64_t)(pass->op_count - pass->job_count));
@@ -56,13 +64,6 @@ void meter_start_pass(struct meter *meter, const struct pass *pass)
     }
 }
 
-static void end_wait(struct meter *meter, struct submission *submission, int64_t run_began_ns)
-{
-    if (submission->waiting_since_ns)
-        observe(&meter->queue_ns, run_began_ns - submission->waiting_since_ns);
-    submission->waiting_since_ns = 0;
-}
-
 static void share_out(const struct submission *submission, double ns_per_size)
 {
     for (size_t i = submission->done; i < submission->done + submission->taken; i++) {
@@ -76,18 +77,16 @@ static void share_out(const struct submission *submission, double ns_per_size)
     }
 }
 
-void meter_end_run(struct meter *meter, struct submission *lead, int64_t began_ns, int64_t now_ns)
+void meter_charge_pass(const struct pass *pass, int64_t ns)
 {
-    int64_t ns = now_ns - began_ns;
+    if (pass_is_call(pass))
+        counter_add(&pass->submissions[0]->queue->usage.compute_ns, ns);
+    else
+        for (size_t i = 0; i < pass->submission_count; i++)
+            share_out(pass->submissions[i], (double)ns / pass->size);
+}
+
+void meter_close_pass(struct meter *meter, int64_t ns)
+{
     observe(&meter->compute_ns, ns);
-    const struct pass *pass = lead->pass;
-    if (!pass) {
-        end_wait(meter, lead, began_ns);
-        counter_add(&lead->queue->usage.compute_ns, ns);
-        return;
-    }
-    for (size_t t = 0; t < pass->submission_count; t++) {
-        end_wait(meter, pass->submissions[t], began_ns);
-        share_out(pass->submissions[t], (double)ns / pass->size);
-    }
 }

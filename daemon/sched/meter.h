@@ -1,5 +1,5 @@
-/* What the dispatcher has done since the start. It counts work before it answers for it, and any
- * thread may read. */
+/* What the workers have done since the start. Work is counted before it is answered for, under the
+ * schedule's lock, and any thread may read. */
 #ifndef SCHED_METER_H
 #define SCHED_METER_H
 
@@ -17,7 +17,7 @@ struct histogram {
 };
 
 struct meter {
-    counter pulse;           /* moves between any two blocks, and on any mail */
+    counter pulse;           /* moves during work and on any mail, unless a worker is stuck */
     counter ops, merged_ops; /* the latter joined another op's GEMM */
     counter passes, pauses;
     struct histogram queue_ns, compute_ns, pass_rows;
@@ -26,8 +26,9 @@ struct meter {
 /* Starts from zeroes. */
 void meter_init(struct meter *meter);
 
-/* These also add to the usage of the queues and weights involved. */
-void meter_start_pass(struct meter *meter, const struct pass *pass);
-void meter_end_run(struct meter *meter, struct submission *lead, int64_t began_ns, int64_t now_ns);
+/* The first two add to the usage of the queues and weights involved. Times are the pool's. */
+void meter_open_pass(struct meter *meter, const struct pass *pass);
+void meter_charge_pass(const struct pass *pass, int64_t ns);
+void meter_close_pass(struct meter *meter, int64_t ns);
 
 #endif

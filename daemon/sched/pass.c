@@ -5,15 +5,15 @@
 
 #include <math.h>
 
-_Static_assert(STAGES_WINDOW <= RUNNER_MAX_JOBS, "a whole stage fits in a pass");
+_Static_assert(STAGES_WINDOW <= ROUND_MAX_JOBS, "a whole stage fits in a pass");
 
 /* Sizes are as pass_op_size gives them. */
 struct gathering {
     struct pass *pass;
-    double lead_size;  /* with free rows */
-    double row_size;   /* of one row on each of the pass's weights */
-    bool is_trial;     /* ops are only added up, and not taken */
-    double queue_size; /* from the queue at hand */
+    struct queues *queues;
+    double lead_size; /* with free rows */
+    double row_size;  /* of one row on each of the pass's weights */
+    bool is_trial;    /* ops are only added up, and not taken */
 };
 
 static double row_size(const struct admitted_op *op)
@@ -59,24 +59,27 @@ static struct job *job_for(struct pass *pass, const struct admitted_op *op)
 }
 
 /* Order means nothing within a stage, so the op trades places with the first that is not taken. */
-static void take(struct pass *pass, struct submission *submission, size_t index, struct job *job)
+static void take(const struct gathering *gathering, struct submission *submission, size_t index,
+                 struct job *job)
 {
+    struct pass *pass = gathering->pass;
     struct admitted_op *ops = submission->batch.ops;
     struct admitted_op op = ops[index];
     ops[index] = ops[submission->done + submission->taken];
     ops[submission->done + submission->taken] = op;
 
-    if (submission->taken++ == 0)
+    if (submission->taken++ == 0) {
         pass->submissions[pass->submission_count++] = submission;
-    submission->pass = pass;
+        queues_lend(gathering->queues, submission, pass);
+    }
     pass->op_count++;
     pass->size += pass_op_size(&op, PASS_FREE_ROWS);
     job->group_count++;
 }
 
-static struct gathering take_lead(struct pass *pass, struct submission *lead)
+static struct gathering take_lead(struct pass *pass, struct submission *lead, struct queues *queues)
 {
-    struct gathering gathering = {.pass = pass, .lead_size = stage_size(lead)};
+    struct gathering gathering = {pass, queues, .lead_size = stage_size(lead)};
     for (size_t i = lead->done, end = stage_end(lead); i < end; i++) {
         const struct admitted_op *op = &lead->batch.ops[i];
         if (!job_for(pass, op)) {
@@ -87,68 +90,78 @@ static struct gathering take_lead(struct pass *pass, struct submission *lead)
             gathering.row_size += row_size(op);
         }
         lead->queue->flow.user->pass_size += pass_op_size(op, 1);
-        take(pass, lead, i, job_for(pass, op));
+        take(&gathering, lead, i, job_for(pass, op));
     }
     return gathering;
 }
 
-static void merge_submission(struct gathering *gathering, struct submission *submission)
+static void merge_submission(const struct gathering *gathering, struct submission *submission)
 {
     struct pass *pass = gathering->pass;
-    struct user *user = submission->queue->flow.user;
-    if (submission->kind != SUBMISSION_OPS || submission->pass || submission->batch.awaits_check ||
-        atomic_load(&submission->cancelled) ||
+    struct submission_queue *queue = submission->queue;
+    struct user *user = queue->flow.user;
+    if (user->pass_size >= user->pass_limit || atomic_load(&submission->cancelled) ||
+        (user->is_rationed && !policy_has_claim(&queue->flow)) ||
         gathering->lead_size > PASS_MAX_RATIO * stage_size(submission))
         return;
+    const uint64_t number = 2 * pass->number + gathering->is_trial;
+    if (queue->gathering != number)
+        queue->gathered = 0;
+    queue->gathering = number;
+
     for (size_t i = submission->done, end = stage_end(submission); i < end; i++) {
         struct job *job = job_for(pass, &submission->batch.ops[i]);
         double size = pass_op_size(&submission->batch.ops[i], 1);
         if (!job || pass->op_count == PASS_MAX_OPS ||
-            gathering->queue_size + size > PASS_MAX_RATIO * gathering->lead_size ||
+            queue->gathered + size > PASS_MAX_RATIO * gathering->lead_size ||
             user->pass_size + size > user->pass_limit)
             continue;
-        gathering->queue_size += size;
+        queue->gathered += size;
         user->pass_size += size;
         if (!gathering->is_trial)
-            take(pass, submission, i, job);
+            take(gathering, submission, i, job);
     }
 }
 
-/* In the order of their requests, so that limited places go round. */
-static void merge_queues(struct gathering *gathering, const struct policy *policy)
+/* In the order of their arrival, so that limited places go round. The lead has an op of each job.
+ */
+static void merge_waiting(const struct gathering *gathering)
 {
-    EACH (flow, flow, &policy->flows) {
-        const struct user *user = flow->user;
-        if (user->pass_size >= user->pass_limit || (user->is_rationed && !policy_has_claim(flow)))
+    struct pass *pass = gathering->pass;
+    const struct submission *lead = pass->submissions[0];
+    const struct job *next = pass->jobs;
+    for (size_t i = lead->done; i < lead->done + lead->taken; i++) {
+        const struct admitted_op *op = &lead->batch.ops[i];
+        if (job_for(pass, op) != next)
             continue;
-        gathering->queue_size = 0;
-        struct submission *submission = TAILQ_FIRST(&queue_of(flow)->submissions);
-        for (int i = 0; submission && i < PASS_LOOKAHEAD;
-             i++, submission = TAILQ_NEXT(submission, link))
-            merge_submission(gathering, submission);
+        EACH (submission, other, queues_waiting_for(gathering->queues, op->contents[0]), in_bucket)
+            if (job_for(pass, &other->batch.ops[other->done]) == next)
+                merge_submission(gathering, other);
+        next++;
     }
 }
 
 /* A user that offers far more than the least that any user does is rationed: it may add that much,
  * and the rows that cost next to nothing. Otherwise the others would wait for all of its ops. If
  * the lead alone is over its ration, its user has the pass to itself. */
-static void ration_users(struct gathering gathering, struct policy *policy, struct user *leader)
+static void ration_users(struct gathering gathering, struct user *leader)
 {
+    const struct policy *policy = &gathering.queues->policy;
     double lead_size = leader->pass_size;
     gathering.is_trial = true;
-    merge_queues(&gathering, policy);
+    merge_waiting(&gathering);
 
     double least = INFINITY;
     double total = 0;
-    EACH (user, user, &policy->users) {
+    EACH (user, user, &policy->flows.users, link) {
         least = user->pass_size > 0 && user->pass_size < least ? user->pass_size : least;
         total += user->pass_size;
     }
-    double ration = least + floor(policy->spare_rows) * gathering.row_size;
+    double ration = least + (double)convoy_spare_ops(&policy->convoys) * gathering.row_size;
     double unrationed = fmax(ration, CONVOY_MAX_RATIO * least);
     bool is_free = total <= PASS_FREE_ROWS * gathering.row_size;
     bool is_private = !is_free && lead_size > unrationed;
-    EACH (user, user, &policy->users) {
+    EACH (user, user, &policy->flows.users, link) {
         user->is_rationed = !is_free && !is_private && user->pass_size > unrationed;
         if (user->is_rationed)
             user->pass_limit = ration;
@@ -179,21 +192,40 @@ static void lay_out_groups(struct pass *pass)
     }
 }
 
-void pass_gather(struct pass *pass, struct submission *lead, struct policy *policy)
+void pass_gather(struct pass *pass, struct submission *lead, struct queues *queues)
 {
+    const struct flows *flows = &queues->policy.flows;
     pass->job_count = pass->op_count = pass->submission_count = 0;
     pass->size = 0;
-    EACH (user, user, &policy->users)
+    EACH (user, user, &flows->users, link) {
         user->pass_size = 0;
-    struct gathering gathering = take_lead(pass, lead);
+        user->is_rationed = false;
+    }
+    if (submission_needs_call(lead)) {
+        pass->submissions[pass->submission_count++] = lead;
+        queues_lend(queues, lead, pass);
+        return;
+    }
+    struct gathering gathering = take_lead(pass, lead, queues);
 
-    EACH (user, user, &policy->users)
-        user->pass_limit =
-            pause_is_narrowed(policy, user) ? PASS_FEW_ROWS * gathering.row_size : INFINITY;
-    if (has_several_users(policy))
-        ration_users(gathering, policy, lead->queue->flow.user);
-    merge_queues(&gathering, policy);
+    /* A narrowed user adds no more than one connection could. */
+    EACH (user, user, &flows->users, link)
+        user->pass_limit = policy_is_narrowed(user, queues->times.now_ns)
+                               ? PASS_FEW_ROWS * gathering.row_size
+                               : INFINITY;
+    if (flows_have_several_users(flows))
+        ration_users(gathering, lead->queue->flow.user);
+    merge_waiting(&gathering);
     lay_out_groups(pass);
+}
+
+size_t pass_list_flows(const struct pass *pass, struct flow **flows)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < pass->submission_count; i++)
+        if (submission_is_first(pass->submissions[i]))
+            flows[count++] = &pass->submissions[i]->queue->flow;
+    return count;
 }
 
 bool pass_is_cancelled(const struct pass *pass)
@@ -204,17 +236,6 @@ bool pass_is_cancelled(const struct pass *pass)
     return true;
 }
 
-int64_t pass_fit_tasks(struct pass *pass, int64_t ns)
-{
-    int64_t longest = 0;
-    for (struct job *job = pass->jobs; job < pass->jobs + pass->job_count; job++) {
-        if (ns > 0)
-            job_shorten_tasks(job, ns);
-        longest = larger(longest, job_compute_ns(job));
-    }
-    return longest;
-}
-
 static bool has_fault(const struct submission *submission)
 {
     for (size_t i = submission->done; i < submission->done + submission->taken; i++)
@@ -223,13 +244,13 @@ static bool has_fault(const struct submission *submission)
     return false;
 }
 
-void pass_disband(struct pass *pass)
+void pass_disband(struct pass *pass, struct queues *queues)
 {
     for (size_t i = 0; i < pass->submission_count; i++) {
         struct submission *submission = pass->submissions[i];
         submission->done =
             has_fault(submission) ? submission->batch.count : submission->done + submission->taken;
         submission->taken = 0;
-        submission->pass = NULL;
     }
+    queues_take_back(queues, pass->submissions, pass->submission_count);
 }

@@ -1,402 +1,309 @@
 /* Keeps the virtual times of users and flows, and decides from them. */
 #include "daemon/sched/policy.h"
 
-/* A flow's vtime strays no further than this from its user's flow_vtime_ns, as it would if it
- * always used less than its share, or merged with larger shares than its own. */
-#define MAX_DRIFT_NS PAUSE_MAX_SLICE_NS
+/* Short tasks and narrow passes are less efficient, so they last only this long after they were
+ * last needed. */
+#define RESTRAINT_NS (200 * NS_PER_MS)
 
-/* The most that a user pays for each client after the first that a pass wakes, and for how long. */
-#define WAKE_NS INT64_C(50000)
-#define WAKE_WINDOW_NS INT64_C(5000000)
+enum {
+    LEAST_SLICE_NS = 20000, /* beside another user */
+    SURVEY_NS = 200000,
+    SURVEY_FLOW_NS = 2000,
+    RETURN_MEMORY = 8 /* in ops */
+};
 
-void policy_init(struct policy *policy)
+void policy_init(struct policy *policy, int threads)
 {
-    TAILQ_INIT(&policy->flows);
-    TAILQ_INIT(&policy->users);
+    policy->threads = threads;
+    flows_init(&policy->flows);
+    convoys_init(&policy->convoys, &policy->flows);
 }
 
-/* ---- Virtual time ---- */
-
-/* These count the run under way, as it would be charged if it ended now. */
-static int64_t pool_vtime(const struct policy *policy, int64_t now_ns)
+/* Most shares are 1, and a division is slow. */
+static int64_t over(int64_t ns, double share)
 {
-    return policy->vtime_ns +
-           (policy->lead ? over(now_ns - policy->decided_ns, policy->user_shares) : 0);
+    return share == 1 ? ns : (int64_t)((double)ns / share);
 }
 
-static int64_t flow_vtime(const struct policy *policy, const struct user *user, int64_t now_ns)
+/* A user that waits for each result loses any delay from its rate, so its slices may be shorter. */
+static int64_t slice_of(const struct flow *flow, bool beside_another_user)
 {
-    int64_t ns = running_ns(policy, user, now_ns);
-    return user->flow_vtime_ns + (ns > 0 ? over(ns, user->flow_shares) : 0);
-}
-
-/* Old debts are limited, as most of them are for time that nobody else wanted. */
-static void charge_user(struct policy *policy, struct user *user, int64_t ns)
-{
-    int64_t debt_ns = larger(POLICY_MAX_CREDIT_NS, user->blocking_ns);
-    int64_t most_ns = policy->vtime_ns + over(debt_ns, user->share);
-    user->vtime_ns = smaller(user->vtime_ns, most_ns) + over(ns, user->share);
-    policy->vtime_ns += over(ns, policy->user_shares);
+    const int64_t ns = larger(flow->last_op_ns, flow->op_ns);
+    if (ns == 0)
+        return POLICY_MIN_SLICE_NS;
+    return clamp(ns, beside_another_user ? LEAST_SLICE_NS : POLICY_MIN_SLICE_NS,
+                 POLICY_MAX_SLICE_NS);
 }
 
 /* ---- Arriving and leaving ---- */
 
-static bool is_busy(enum flow_state state)
-{
-    return state == FLOW_WAITING || state == FLOW_RUNNING;
-}
-
-/* Every change of state comes through here, which keeps the counts and the list true. */
-static void set_state(struct policy *policy, struct flow *flow, enum flow_state state)
+/* A flow carries no more than an op's worth of credit or debt, as it would if it were held or ran
+ * out of order, or merged with other shares than its own. A user may save up a little more, so that
+ * light use goes first; and all that it is owed for work that could not give way. */
+static void catch_up(const struct policy *policy, struct flow *flow)
 {
     struct user *user = flow->user;
-    enum flow_state old = flow->state;
-    flow->state = state;
-    user->active_flows += (state != FLOW_IDLE) - (old != FLOW_IDLE);
-    user->busy_flows += is_busy(state) - is_busy(old);
-    user->running_flows += (state == FLOW_RUNNING) - (old == FLOW_RUNNING);
-    history_of(policy, flow->last_weight)->expected +=
-        (state == FLOW_EXPECTED) - (old == FLOW_EXPECTED);
-    if (user->paused == flow && !is_busy(state))
-        user->paused = NULL;
-    if (old == FLOW_IDLE)
-        TAILQ_INSERT_TAIL(&policy->flows, flow, link);
-    if (state == FLOW_IDLE)
-        TAILQ_REMOVE(&policy->flows, flow, link);
+    const int64_t op_ns = smaller(flow->last_op_ns, POLICY_MAX_SLICE_NS);
+    flow->vtime_ns = clamp(flow->vtime_ns, user->flow_vtime_ns - 2 * op_ns,
+                           user->flow_vtime_ns + over(2 * op_ns, flow->share));
+    int64_t credit_ns = over(POLICY_MAX_CREDIT_NS, user->share);
+    EACH (user, other, &policy->flows.users, link)
+        if (other != user)
+            credit_ns = larger(credit_ns, over(other->blocking_ns, other->share));
+    user->vtime_ns = larger(user->vtime_ns, policy->vtime_ns - credit_ns);
+}
+
+static void note_slice(struct policy *policy, const struct flow *flow, int64_t now_ns)
+{
+    struct user *user = flow->user;
+    const int64_t slice_ns = slice_of(flow, flows_have_several_users(&policy->flows));
+    if (slice_ns <= user->quickest.slice_ns || now_ns >= user->quickest.until_ns ||
+        (flow == user->quickest.flow && slice_ns <= 2 * user->quickest.slice_ns)) {
+        user->quickest.flow = flow;
+        user->quickest.slice_ns = slice_ns;
+        user->quickest.until_ns = now_ns + RESTRAINT_NS;
+    }
+}
+
+void policy_request(struct policy *policy, struct flow *flow, uint64_t weight, int priority,
+                    struct request_times times)
+{
+    const int64_t return_ns = clamp(times.sent_ns - flow->since_ns, 0, 2 * FLOW_MAX_WAIT_NS);
+    if (flow->ops > 0) /* one stall does not make a habit */
+        average(&flow->return_ns, smaller(return_ns, 3 * flow->return_ns + LEAST_SLICE_NS),
+                RETURN_MEMORY);
+    const double share = priority >= 0 ? 1.0 + priority : 1 / (1.0 - priority);
+    flow->user->flow_shares += flow->state != FLOW_IDLE ? share - flow->share : 0;
+    flow->share = share;
+    catch_up(policy, flow);
+    flow->since_ns = times.now_ns;
+    flow->weight = weight;
+    flow->op_ns = 0;
+    convoy_arrive(&policy->convoys, flow, return_ns, times.now_ns);
+    note_slice(policy, flow, times.now_ns);
 }
 
 void policy_withdraw(struct policy *policy, struct flow *flow)
 {
-    if (flow->state == FLOW_IDLE)
-        return;
-    set_state(policy, flow, FLOW_IDLE);
+    convoy_leave(&policy->convoys, flow);
+    flow_set_state(&policy->flows, flow, FLOW_IDLE);
     flow->predecessor = NULL;
 }
 
 void policy_forget(struct policy *policy, struct flow *flow)
 {
     policy_withdraw(policy, flow);
-    convoy_forget(policy, flow);
-    if (policy->follower == flow)
-        policy->follower = NULL;
+    convoy_forget(&policy->convoys, flow);
+    if (flow->user->quickest.flow == flow)
+        flow->user->quickest.until_ns = 0;
 }
 
-/* The request may have come at any time since the last poll. The credit lets light use go first. */
-static void wake_user(struct policy *policy, struct user *user, int64_t now_ns)
+bool policy_needs_survey(const struct policy *policy, int64_t now_ns)
 {
-    if (!user->is_active)
-        TAILQ_INSERT_TAIL(&policy->users, user, link);
-    user->is_active = true;
-    user->busy_since_ns = now_ns;
-    user->vtime_ns = larger(user->vtime_ns, pool_vtime(policy, policy->polled_ns) -
-                                                over(policy->credit_ns, user->share));
+    return now_ns - policy->surveyed_ns >= SURVEY_NS + policy->flows.active_count * SURVEY_FLOW_NS;
 }
 
-void policy_request(struct policy *policy, struct flow *flow, uint64_t weight, int priority,
-                    int64_t now_ns)
+void policy_survey(struct policy *policy, int64_t taken_ns, int64_t now_ns)
 {
-    bool is_prompt = flow->state == FLOW_EXPECTED && now_ns < convoy_expected_until(policy, flow);
-    if (is_prompt) {
-        history_of(policy, flow->last_weight)->returned_ns = now_ns;
-        backoff_hit(&flow->backoff);
-    }
-    policy_withdraw(policy, flow);
-    if (flow->user->busy_flows == 0)
-        wake_user(policy, flow->user, now_ns);
-
-    flow->share = priority >= 0 ? 1.0 + priority : 1 / (1.0 - priority);
-    /* Absence earns nothing, but a flow that was only heard late must not lose its place. */
-    int64_t credit_ns = is_prompt ? MAX_DRIFT_NS : smaller(flow->last_op_ns, MAX_DRIFT_NS);
-    flow->vtime_ns = larger(flow->vtime_ns, flow_vtime(policy, flow->user, now_ns) - credit_ns);
-    flow->since_ns = now_ns;
-    flow->weight = weight;
-    flow->op_ns = 0;
-    flow->is_held = flow->is_on_route = false;
-    convoy_find_predecessor(policy, flow);
-    set_state(policy, flow, FLOW_WAITING);
+    EACH (flow, flow, &policy->flows.active, in_active)
+        if (flow->state == FLOW_AWAY &&
+            now_ns - flow->since_ns > (flow == flow->user->quickest.flow
+                                           ? RESTRAINT_NS
+                                           : CONVOY_PATIENCE * FLOW_MAX_WAIT_NS))
+            policy_withdraw(policy, flow);
+    const int64_t elapsed_ns = now_ns - policy->surveyed_ns;
+    convoy_survey(&policy->convoys, taken_ns / policy->threads, elapsed_ns);
+    policy->surveyed_ns = now_ns;
 }
 
 /* ---- Deciding ---- */
 
-/* Lingering is charged to the user that it is for. So are the replies and admissions that follow
- * a run, which for many small ops take longer than the run does. */
-static void charge_interval(struct policy *policy, int64_t now_ns)
+bool policy_precedes(const struct flow *a, const struct flow *b)
 {
-    struct user *debtor = policy->debtor;
-    policy->debtor = NULL;
-    if (!debtor)
-        return;
-    charge_user(policy, debtor, now_ns - policy->polled_ns);
-    if (policy->polls == 1) /* the run had no chance to pause before all this was done */
-        debtor->blocking_ns += now_ns - policy->polled_ns;
+    return a->user == b->user ? a->vtime_ns < b->vtime_ns : a->user->vtime_ns < b->user->vtime_ns;
 }
 
-void policy_note_cpu_time(struct policy *policy, int64_t cpu_ns, int64_t now_ns)
+struct flow *policy_due(struct policy *policy, int64_t now_ns)
 {
-    int64_t lost_ns = now_ns - cpu_ns - policy->off_cpu_ns;
-    struct user *loser = policy->debtor;
-    struct user *waker = policy->waker;
-    if (policy->noted_decision == policy->decisions && loser && loser != waker) {
-        lost_ns = clamp(lost_ns, 0, policy->wake_ns);
-        policy->wake_ns -= lost_ns;
-        loser->vtime_ns -= over(lost_ns, loser->share);
-        waker->vtime_ns += over(lost_ns, waker->share);
+    convoy_expire(&policy->convoys, now_ns);
+    struct flow *due = NULL;
+    EACH (user, user, &policy->flows.users, link) {
+        struct flow *first = TAILQ_FIRST(&user->ready);
+        if (first && (!due || policy_precedes(first, due)))
+            due = first;
     }
-    policy->off_cpu_ns = now_ns - cpu_ns;
-    policy->noted_decision = policy->decisions + 1;
-    if (now_ns - policy->woken_ns > WAKE_WINDOW_NS)
-        policy->wake_ns = 0;
+    return due ? convoy_choose(&policy->convoys, due) : NULL;
 }
 
-static bool is_ready(struct policy *policy, const struct flow *flow)
+/* Another user takes over once it is owed a slice. Within a user, an op that is no more than twice
+ * another's is left to finish: each pass under way holds its packed A. */
+bool policy_is_owed(const struct flow *flow, const struct flow *lead, int64_t stint_ns)
 {
-    return flow->state == FLOW_WAITING && !convoy_awaits_companions(policy, flow);
+    const struct user *user = flow->user;
+    const int64_t slice_ns = slice_of(flow, user != lead->user);
+    if (user != lead->user)
+        return user->vtime_ns + (stint_ns < 0 ? 0 : over(slice_ns, user->share)) <=
+               lead->user->vtime_ns;
+    return flow->vtime_ns <= lead->vtime_ns && lead->op_ns >= 2 * slice_ns &&
+           (stint_ns < 0 || stint_ns >= slice_ns);
 }
 
-static void expire_flows(struct policy *policy, int64_t now_ns)
+/* A client that waits for each result is briefly away after every op. Two such flows would
+ * alternate whatever their priorities, and such a user would get just one op between two of another
+ * user's tasks, however long those are. The wait starts as its op's workers begin to come free. */
+static bool is_awaited(const struct flow *away, const struct flow *next, int64_t now_ns)
 {
-    EACH (flow, flow, &policy->flows) {
-        if (flow->state != FLOW_EXPECTED || now_ns < convoy_expected_until(policy, flow))
+    const struct user *user = away->user;
+    const int64_t blocking_ns = next->user->blocking_ns;
+    const bool is_behind =
+        user == next->user
+            ? away->share > next->share && away->vtime_ns < next->vtime_ns
+            : TAILQ_EMPTY(&user->ready) &&
+                  user->vtime_ns + over(blocking_ns, next->user->share) <= next->user->vtime_ns;
+    const int64_t wait_ns =
+        smaller(user == next->user ? away->last_op_ns : blocking_ns, FLOW_MAX_WAIT_NS);
+    const int64_t running_ns = away->state == FLOW_RUNNING ? 2 * away->last_op_ns : 0;
+    return is_behind && (away->state == FLOW_AWAY || away->state == FLOW_RUNNING) &&
+           away->return_ns < wait_ns && now_ns - away->since_ns < running_ns + wait_ns;
+}
+
+/* A user pays for the workers that wait for it while another could use them. */
+int policy_reserve(struct policy *policy, const struct flow *next, int64_t now_ns)
+{
+    struct user *payer = policy->reservation.user;
+    if (payer)
+        payer->vtime_ns += over((now_ns - policy->reservation.since_ns) *
+                                    policy->reservation.workers / policy->threads,
+                                payer->share);
+    policy->reservation.user = NULL;
+    if (!next)
+        return 0;
+
+    int workers = 0;
+    EACH (user, user, &policy->flows.users, link) {
+        if (!user->awaited || !is_awaited(user->awaited, next, now_ns))
             continue;
-        if (policy->lingered_ns >= flow->since_ns)
-            backoff_miss(&flow->backoff);
-        policy_withdraw(policy, flow);
-    }
-}
-
-static void survey_users(struct policy *policy, int64_t now_ns)
-{
-    policy->user_shares = 0;
-    policy->credit_ns = POLICY_MAX_CREDIT_NS;
-    EACH (user, user, &policy->users) {
-        user->is_active =
-            user->active_flows > 0 || now_ns - user->served_ns <= POLICY_MAX_LINGER_NS;
-        if (user->is_active)
-            policy->user_shares += user->share;
-        else
-            TAILQ_REMOVE(&policy->users, user, link);
-        policy->credit_ns = larger(policy->credit_ns, user->blocking_ns);
-        user->due = NULL;
-        user->is_rationed = false;
-        user->flow_shares = 0;
-        user->least_vtime_ns = user->least_waiting_vtime_ns = INT64_MAX;
-    }
-}
-
-/* A user waits for a flow of higher priority that has had less than its share. Otherwise two flows
- * that each wait for their results would alternate, whatever their priorities. */
-static void await_priorities(struct policy *policy)
-{
-    EACH (flow, flow, &policy->flows) {
-        const struct flow *due = flow->user->due;
-        if (due && flow->share > due->share && flow->vtime_ns < due->vtime_ns)
-            flow->user->due = NULL;
-    }
-}
-
-/* Finds each user's due flow. Returns whether any flow is waiting. */
-static bool survey_flows(struct policy *policy)
-{
-    bool any_waiting = false;
-    bool any_priority = false;
-    EACH (flow, flow, &policy->flows) {
-        struct user *user = flow->user;
-        any_priority |= flow->share != 1;
-        user->flow_shares += flow->share;
-        user->least_vtime_ns = smaller(user->least_vtime_ns, flow->vtime_ns);
-        if (flow->state != FLOW_WAITING)
-            continue;
-        any_waiting = true;
-        user->least_waiting_vtime_ns = smaller(user->least_waiting_vtime_ns, flow->vtime_ns);
-        if (is_ready(policy, flow) && (!user->due || flow->vtime_ns < user->due->vtime_ns))
-            user->due = flow;
-    }
-    if (any_priority)
-        await_priorities(policy);
-    return any_waiting;
-}
-
-static struct user *find_due_user(struct policy *policy)
-{
-    struct user *due = NULL;
-    EACH (user, user, &policy->users) {
-        if (user->busy_flows > 0)
-            user->flow_vtime_ns = larger(user->flow_vtime_ns, user->least_vtime_ns);
-        if (user->paused)
-            user->due = user->paused; /* switching passes at each pause would pack each A anew */
-        if (user->due && (!due || user->vtime_ns < due->vtime_ns))
-            due = user;
-    }
-    return due;
-}
-
-/* A user that waits for each result would get just one op between two of the due user's tasks,
- * however long those are. So if it is a whole task behind, the pool lingers for up to as long. */
-static struct user *find_awaited_user(struct policy *policy, const struct user *due, int64_t now_ns)
-{
-    int64_t linger_ns = smaller(due->blocking_ns, POLICY_MAX_LINGER_NS);
-    struct user *awaited = NULL;
-    EACH (user, user, &policy->users) {
-        if (user->due || user->backoff.left > 0 ||
-            user->vtime_ns + over(due->blocking_ns, due->share) > due->vtime_ns)
-            continue;
-        if (now_ns - user->served_ns < linger_ns) {
-            user->lingered_ns = now_ns;
-            awaited = user;
-        } else if (user->lingered_ns >= user->served_ns) {
-            user->lingered_ns = 0;
-            backoff_miss(&user->backoff);
+        workers += user->awaited->last_width;
+        if (user != next->user) {
+            policy->reservation.user = user;
+            policy->reservation.workers = user->awaited->last_width;
+            policy->reservation.since_ns = now_ns;
         }
     }
-    return awaited;
+    return workers;
 }
 
-/* Returns NULL to linger, and then sets the debtor if another user could have run. */
-static struct flow *choose(struct policy *policy, int64_t now_ns)
+/* A user that is well behind all the others has none but its own. */
+int policy_rivals(const struct policy *policy, const struct flow *flow, int other_passes)
 {
-    struct user *due = find_due_user(policy);
-    if (!due || (policy->debtor = find_awaited_user(policy, due, now_ns)))
-        return NULL;
-    policy->follower = convoy_choose_follower(policy, due->due, now_ns);
-    if (!policy->follower)
-        return due->due;
-    if (is_ready(policy, policy->follower))
-        return policy->follower;
-    policy->debtor = due;
-    return NULL;
+    const struct user *user = flow->user;
+    bool is_behind = flows_have_several_users(&policy->flows) && TAILQ_EMPTY(&user->ready);
+    EACH (user, other, &policy->flows.users, link)
+        is_behind &= other == user || other->busy_flows == 0 ||
+                     user->vtime_ns + over(POLICY_MIN_SLICE_NS, user->share) < other->vtime_ns;
+    return is_behind ? 0 : other_passes + policy->flows.ready_count;
 }
 
-struct decision policy_decide(struct policy *policy, int64_t now_ns)
+/* Of other flows than this one, and perhaps only of other users'. INT64_MAX if there is none. */
+static int64_t shortest_slice(const struct policy *policy, const struct flow *flow,
+                              bool counts_own_user, int64_t now_ns)
 {
-    charge_interval(policy, now_ns);
-    policy->decisions++;
-    policy->decided_ns = policy->polled_ns = now_ns;
-    policy->follower = NULL;
-    policy->polls = 0;
-    expire_flows(policy, now_ns);
-    survey_users(policy, now_ns);
-    if (!survey_flows(policy))
-        return (struct decision){0};
-    struct flow *lead = choose(policy, now_ns);
-    if (!lead)
-        policy->lingered_ns = now_ns;
-    return (struct decision){.lead = lead, .linger = !lead};
+    int64_t ns = INT64_MAX;
+    EACH (user, user, &policy->flows.users, link)
+        if (now_ns < user->quickest.until_ns && user->quickest.flow != flow &&
+            (counts_own_user || user != flow->user))
+            ns = smaller(ns, user->quickest.slice_ns);
+    return ns;
+}
+
+int64_t policy_task_ns(const struct policy *policy, const struct flow *flow, int64_t now_ns)
+{
+    const int64_t slice_ns = shortest_slice(policy, flow, true, now_ns);
+    return slice_ns < INT64_MAX ? slice_ns / 2 : 0;
+}
+
+void policy_note_tasks(struct policy *policy, const struct flow *flow, int64_t ns, int64_t now_ns)
+{
+    struct user *user = flow->user;
+    user->blocking_ns = ns + user->woke_ns;
+    user->woke_ns /= 2;
+    const int64_t slice_ns = shortest_slice(policy, flow, false, now_ns);
+    if (slice_ns < (policy_is_narrowed(user, now_ns) ? INT64_MAX : ns))
+        user->narrow_until_ns = now_ns + RESTRAINT_NS;
 }
 
 bool policy_has_claim(const struct flow *flow)
 {
-    return flow->vtime_ns - POLICY_MAX_CREDIT_NS <= flow->user->least_waiting_vtime_ns;
+    const struct flow *first = TAILQ_FIRST(&flow->user->ready);
+    return !first || flow->vtime_ns - POLICY_MAX_CREDIT_NS <= first->vtime_ns;
 }
 
-/* ---- Runs ---- */
+/* ---- Running ---- */
 
-void policy_join_run(struct policy *policy, struct flow *flow)
+void policy_start(struct policy *policy, struct flow *flow)
 {
-    if (!policy->lead)
-        policy->lead = flow;
-    policy->running_users += flow->user->running_flows == 0;
-    set_state(policy, flow, FLOW_RUNNING);
+    convoy_leave(&policy->convoys, flow);
+    flow_set_state(&policy->flows, flow, FLOW_RUNNING);
 }
 
-bool policy_should_pause(struct policy *policy, int64_t now_ns)
+/* Time that nobody else wanted is no debt, so newcomers start from the vtime of whoever is being
+ * served; but not from beyond that of one who waits. */
+static void charge_user(struct policy *policy, struct user *user, int64_t ns)
 {
-    struct overrun overrun = pause_poll(policy, now_ns);
-    return overrun.own_ns > 0 || overrun.other_ns > 0;
+    int64_t least_ns = user->vtime_ns;
+    EACH (user, other, &policy->flows.users, link)
+        if (!TAILQ_EMPTY(&other->ready))
+            least_ns = smaller(least_ns, other->vtime_ns);
+    policy->vtime_ns = larger(policy->vtime_ns, least_ns);
+    const int64_t waking_ns = user->waking_ns ? atomic_exchange(&user->waking_ns, 0) : 0;
+    user->vtime_ns += over(ns + waking_ns / policy->threads, user->share);
+    user->woke_ns = larger(user->woke_ns, waking_ns / policy->threads);
 }
 
-/* The flows held for a follower help to pay for its run, so that it costs the rest nothing. */
-static bool pays(const struct policy *policy, const struct flow *flow)
+/* The flows' common vtime is where they would all be if time could be shared exactly. It also keeps
+ * up with the flow being served, if no other wants the time: none waits, or is about to. */
+static void charge_flow(struct flow *flow, int64_t ns)
 {
-    return flow->state == FLOW_RUNNING || convoy_holds(policy, flow);
+    struct user *user = flow->user;
+    const struct flow *first = TAILQ_FIRST(&user->ready);
+    int64_t least_ns = smaller(flow->vtime_ns, first ? first->vtime_ns : INT64_MAX);
+    if (user->awaited && user->awaited->share > flow->share)
+        least_ns = smaller(least_ns, user->awaited->vtime_ns);
+    user->flow_vtime_ns = larger(user->flow_vtime_ns + over(ns, user->flow_shares), least_ns);
+    flow->vtime_ns += over(ns, flow->share);
 }
 
-/* Equally among the users that pay, and each one's part equally among its flows that do. */
-static void charge_run(struct policy *policy, int64_t run_ns)
+/* Equally among the users, and each one's part equally among its flows. */
+void policy_charge(struct policy *policy, struct flow *const *flows, size_t count, int64_t busy_ns,
+                   int64_t ns)
 {
-    int paying_users = 0;
-    EACH (flow, flow, &policy->flows)
-        if (pays(policy, flow))
-            paying_users += flow->user->paying_flows++ == 0;
-    int64_t part_ns = run_ns / larger(paying_users, 1);
-    EACH (flow, flow, &policy->flows) {
-        const struct user *user = flow->user;
-        if (pays(policy, flow))
-            flow->vtime_ns = smaller(flow->vtime_ns, user->flow_vtime_ns + MAX_DRIFT_NS) +
-                             over(part_ns, user->paying_flows * flow->share);
+    int users = 0;
+    for (size_t i = 0; i < count; i++)
+        users += flows[i]->user->riders++ == 0;
+    const int64_t part_ns = busy_ns / larger((int64_t)users * policy->threads, 1);
+    for (size_t i = 0; i < count; i++) {
+        charge_flow(flows[i], over(part_ns, flows[i]->user->riders));
+        flows[i]->op_ns += ns;
     }
-    EACH (user, user, &policy->users) {
-        if (user->paying_flows == 0)
-            continue;
-        charge_user(policy, user, part_ns);
-        convoy_charge(policy, user, run_ns);
-        if (user->flow_shares > 0)
-            user->flow_vtime_ns += over(part_ns, user->flow_shares);
-        user->paying_flows = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (flows[i]->user->riders > 0)
+            charge_user(policy, flows[i]->user, part_ns);
+        flows[i]->user->riders = 0;
     }
 }
 
-/* What the run shows about its users, for later decisions. */
-static void review_users(struct policy *policy, bool completed, int64_t now_ns)
+void policy_complete(struct policy *policy, struct flow *const *flows, size_t count, uint64_t pass,
+                     int width, int64_t now_ns)
 {
-    struct flow *lead = policy->lead;
-    struct user *user = lead->user;
-    if (completed && user->running_flows > 1 && has_several_users(policy)) {
-        policy->waker = user;
-        policy->woken_ns = now_ns;
-        policy->wake_ns = (user->running_flows - 1) * WAKE_NS;
+    for (size_t i = 0; i < count; i++) {
+        struct flow *flow = flows[i];
+        flow_set_state(&policy->flows, flow, FLOW_AWAY);
+        flow->since_ns = now_ns;
+        flow->last_op_ns = larger(flow->op_ns, 1);
+        flow->last_width = width;
+        const struct flow *rival = flow->user->awaited;
+        if (!rival || flow->share >= rival->share || now_ns - rival->since_ns > FLOW_MAX_WAIT_NS)
+            flow->user->awaited = flow;
     }
-
-    bool is_rationed = false;
-    EACH (user, served, &policy->users) {
-        if (served->running_flows == 0)
-            continue;
-        is_rationed |= served->is_rationed;
-        if (served->lingered_ns >= served->served_ns)
-            backoff_hit(&served->backoff);
-        served->backoff.left -= served->backoff.left > 0;
-        served->served_ns = now_ns;
-        served->served_decision = policy->decisions;
-    }
-    if (completed && lead->op_ns == 0 && lead->weight && has_several_users(policy))
-        convoy_review_spare_rows(policy, is_rationed, now_ns - policy->decided_ns);
-}
-
-/* Nobody waits for a rationed user's flow to return, since others are ready to take its place. */
-static void complete(struct policy *policy, struct flow *flow)
-{
-    convoy_record_op(policy, flow);
-    flow->last_op_ns = flow->op_ns;
-    if (flow->backoff.left > 0 || flow->user->is_rationed)
-        policy_withdraw(policy, flow);
-    else
-        set_state(policy, flow, FLOW_EXPECTED);
-    flow->backoff.left -= flow->backoff.left > 0;
-}
-
-void policy_end_run(struct policy *policy, bool completed, int64_t now_ns)
-{
-    int64_t run_ns = now_ns - policy->decided_ns;
-    struct overrun overrun = pause_poll(policy, now_ns);
-    charge_run(policy, run_ns);
-    pause_review_run(policy, overrun, completed, now_ns);
-    review_users(policy, completed, now_ns);
-
-    bool any_waiting = false;
-    EACH (flow, flow, &policy->flows) {
-        if (flow->state == FLOW_RUNNING) {
-            flow->since_ns = now_ns;
-            flow->is_held = false;
-            flow->op_ns += larger(run_ns, 1);
-            pause_review_tasks(&flow->task_limit, overrun.own_ns, now_ns);
-            if (completed)
-                complete(policy, flow);
-            else
-                set_state(policy, flow, FLOW_WAITING);
-        }
-        any_waiting |= flow->state == FLOW_WAITING;
-    }
-    /* With none, the dispatcher may sleep before it decides again. */
-    policy->debtor = any_waiting ? policy->lead->user : NULL;
-    policy->lead = NULL;
-    policy->running_users = 0;
+    convoy_form(&policy->convoys, flows, count, pass);
 }

@@ -81,16 +81,15 @@ void port_wake(const struct port *port)
     wire_send(port->socket, &(struct wire_message){.header.type = WIRE_BELL}, MSG_DONTWAIT);
 }
 
-/* Returns whether the client needs waking. */
-static bool reply(struct port *port, struct wire_message message)
+static void reply(struct port *port, struct wire_message message)
 {
     if (!port->is_dead && !ring_write(&port->ring, &message))
         expel(port, "has no room for a reply");
-    return !port->is_dead && ring_take_bell_duty(&port->ring);
+    port->needs_bell |= !port->is_dead && ring_take_bell_duty(&port->ring);
 }
 
 /* `failure` is NULL for a success. */
-static bool conclude(struct port *port, uint64_t tag, const struct failure *failure)
+static void conclude(struct port *port, uint64_t tag, const struct failure *failure)
 {
     struct wire_message message = {.header = {.type = WIRE_DONE, .tag = tag}};
     if (failure) {
@@ -99,18 +98,18 @@ static bool conclude(struct port *port, uint64_t tag, const struct failure *fail
         message.tail = failure->message;
         message.tail_bytes = strlen(failure->message);
     }
-    return reply(port, message);
+    reply(port, message);
 }
 
-static bool acknowledge(struct port *port, const struct port_call *call)
+static void acknowledge(struct port *port, const struct port_call *call)
 {
     const int64_t *stamp = &call->submission.batch.stamp;
-    return reply(port, (struct wire_message){.header = {.type = WIRE_ACCEPTED, .tag = call->tag},
-                                             .body = stamp,
-                                             .body_bytes = sizeof *stamp});
+    reply(port, (struct wire_message){.header = {.type = WIRE_ACCEPTED, .tag = call->tag},
+                                      .body = stamp,
+                                      .body_bytes = sizeof *stamp});
 }
 
-bool port_answer(struct submission *submission)
+void port_answer(struct submission *submission)
 {
     struct port_call *call = (struct port_call *)submission;
     struct port *port = submission->queue->port;
@@ -125,8 +124,7 @@ bool port_answer(struct submission *submission)
     }
     call->in_use = false;
     port->call_count--;
-    return conclude(port, call->tag,
-                    atomic_load(&submission->cancelled) ? &batch_cancelled : failure);
+    conclude(port, call->tag, atomic_load(&submission->cancelled) ? &batch_cancelled : failure);
 }
 
 static bool make_room(struct port_call *call, size_t count, struct failure *failure)
@@ -167,14 +165,13 @@ static struct submission *submit(struct port *port, const union packet *packet, 
 
     struct failure failure;
     if (!admit(port, call, packet, tail_bytes, &failure)) {
-        if (conclude(port, call->tag, &failure))
-            port_wake(port);
+        conclude(port, call->tag, &failure);
         return NULL;
     }
     call->in_use = true;
     port->call_count++;
-    if (packet->submit.body.flags & WIRE_SUBMIT_ACKNOWLEDGE && acknowledge(port, call))
-        port_wake(port);
+    if (packet->submit.body.flags & WIRE_SUBMIT_ACKNOWLEDGE)
+        acknowledge(port, call);
     return submission;
 }
 
@@ -199,6 +196,7 @@ struct submission *port_receive(struct port *port)
     ssize_t bytes = port->is_dead ? 0 : ring_read(&port->ring, &packet, sizeof packet);
     if (bytes == 0)
         return NULL;
+    atomic_store_explicit(&port->read, port->ring.read, memory_order_relaxed);
 
     ssize_t tail_bytes = bytes - (ssize_t)offsetof(union packet, submit.ops);
     if (bytes == sizeof packet.cancel && is_a(&packet, WIRE_CANCEL))

@@ -37,13 +37,21 @@ struct port {
     bool is_dead;
     bool has_cancellation; /* that the schedule has yet to hear of */
 
+    bool needs_bell; /* its client is asleep, and has been written to */
+
+    /* The watch's; see watch.h. */
+    bool is_watched;
+    int64_t heard_ns;
+    _Atomic uint32_t read; /* a copy of ring.read, for those without the lock */
+    atomic_bool is_noticed, is_owed_bell;
+    _Atomic(struct port *) next_watched;
+    struct port *next_noticed;
+    STAILQ_ENTRY(port) in_bells;
+    struct user *bell_payer;
+
+    struct bell bell;
     int call_count;
     struct port_call calls[RING_MAX_CALLS];
-
-    bool is_watched; /* in a watch's list; see watch.h */
-    LIST_ENTRY(port) in_watch;
-    int64_t heard_ns;
-    struct bell bell;
 };
 
 /* Maps the ring in a memfd, which stays the caller's. Borrows the queue, tenant and socket. */
@@ -56,10 +64,25 @@ void port_close(struct port *port);
  */
 struct submission *port_receive(struct port *port);
 
-/* Answers and takes back a finished submission that port_receive gave. Returns whether the client
- * is asleep, and now needs port_wake. Any thread may do that. */
-bool port_answer(struct submission *submission);
+/* Answers and takes back a finished submission that port_receive gave. */
+void port_answer(struct submission *submission);
+
+/* These two are for any thread. The first is owed after either of those above sets needs_bell. */
 void port_wake(const struct port *port);
+
+static inline bool port_has_news(const struct port *port)
+{
+    return atomic_load(&port->ring.in->written) !=
+           atomic_load_explicit(&port->read, memory_order_relaxed);
+}
+
+/* Starts to fetch the next packet. */
+static inline void port_prefetch(const struct port *port)
+{
+    const uint32_t read = atomic_load_explicit(&port->read, memory_order_relaxed);
+    for (uint32_t at = 0; at < sizeof(struct wire_op) + RING_RECORD_UNIT; at += RING_RECORD_UNIT)
+        __builtin_prefetch(&port->ring.in->records[(read + at) % RING_QUEUE_BYTES]);
+}
 
 /* Cancels its submissions, and receives and answers no more. */
 void port_abandon(struct port *port);

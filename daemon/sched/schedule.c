@@ -1,184 +1,319 @@
-/* Tells the policy whose each queue is, and about its first submission. */
+/* A pass's life: opened, given rounds and workers, charged for as it goes, and closed. */
 #include "daemon/sched/schedule.h"
 
-#include <search.h>
+#include "daemon/sched/sizing.h"
+
 #include <stdlib.h>
 
-struct user_entry {
-    uid_t uid;
-    struct user user;
+enum {
+    /* What the workers do not time: joining a pass, and admitting and answering an op. */
+    JOINING_NS = 2000,
+    OP_NS = 1000
 };
 
-/* The daemon's own work gets this much of the smallest share of any user. */
-#define BACKGROUND_SHARE 0.01
+/* ---- Memory ---- */
 
-void schedule_init(struct schedule *schedule)
+static size_t pass_bytes(int threads)
 {
-    TAILQ_INIT(&schedule->finished);
-    schedule->background.share = BACKGROUND_SHARE;
-    policy_init(&schedule->policy);
+    return sizeof(struct pass) + threads * sizeof(struct lane);
+}
+
+int64_t schedule_bytes(int threads)
+{
+    return (int64_t)(sizeof(struct schedule) +
+                     threads * (sizeof(struct seat) + pass_bytes(threads)));
+}
+
+/* The arrays are left untouched, as few passes need more than their first pages. */
+static bool add_spare(struct schedule *schedule)
+{
+    const int threads = schedule->seats.count;
+    struct pass *pass = aligned_alloc(alignof(struct pass), pass_bytes(threads));
+    if (!pass)
+        return false;
+    memset(pass, 0, offsetof(struct pass, submissions));
+    pass->round.lanes = memset(pass + 1, 0, threads * sizeof(struct lane));
+    TAILQ_INSERT_HEAD(&schedule->spare, pass, link);
+    return true;
+}
+
+bool schedule_init(struct schedule *schedule, struct engine *engine)
+{
+    const struct machine *machine = &engine_toolkit(engine)->machine;
+    schedule->engine = engine;
+    schedule->lookahead.cache_bytes = machine->cpu.l2_bytes * 3 / 4;
+    TAILQ_INIT(&schedule->open);
+    TAILQ_INIT(&schedule->hungry);
+    TAILQ_INIT(&schedule->spare);
+    meter_init(&schedule->meter);
+    queues_init(&schedule->queues, machine->threads);
+    return seats_open(&schedule->seats, machine->threads) && add_spare(schedule);
 }
 
 void schedule_clear(struct schedule *schedule)
 {
-    tdestroy(schedule->users, free);
+    TAILQ_CONCAT(&schedule->spare, &schedule->open, link);
+    EACH (pass, pass, &schedule->spare, link)
+        free(pass);
+    queues_clear(&schedule->queues);
+    seats_close(&schedule->seats);
 }
 
-static int compare_users(const void *left, const void *right)
+/* ---- Opening and closing ---- */
+
+static void set_hungry(struct schedule *schedule, struct pass *pass, bool is_hungry)
 {
-    uid_t a = ((const struct user_entry *)left)->uid;
-    uid_t b = ((const struct user_entry *)right)->uid;
-    return (a > b) - (a < b);
+    if (is_hungry && !pass->is_hungry)
+        TAILQ_INSERT_TAIL(&schedule->hungry, pass, in_hungry);
+    if (pass->is_hungry && !is_hungry)
+        TAILQ_REMOVE(&schedule->hungry, pass, in_hungry);
+    pass->is_hungry = is_hungry;
 }
 
-/* A user outlasts its connections, so that connecting anew sheds no debt. Without memory for one,
- * the queue is served with the daemon's own work. */
-static struct user *user_for(struct schedule *schedule, const struct account *account)
+void schedule_note_crew(struct schedule *schedule, struct pass *pass)
 {
-    struct user_entry *fresh = account ? malloc(sizeof *fresh) : NULL;
-    if (!fresh)
-        return &schedule->background;
-    *fresh = (struct user_entry){account->uid, {.share = account->share}};
-    struct user_entry **found = tsearch(fresh, &schedule->users, compare_users);
-    if (!found || *found != fresh)
-        free(fresh);
-    if (schedule->background.share > BACKGROUND_SHARE * account->share)
-        schedule->background.share = BACKGROUND_SHARE * account->share;
-    return found ? &(*found)->user : &schedule->background;
+    set_hungry(schedule, pass, pass->crew.size < pass->wanted);
+    if (pass->crew.size == 0)
+        pass->stint_ns = 0;
 }
 
-static uint64_t weight_to_share(const struct submission *submission)
+static void note_loss(struct crew *crew, void *schedule)
 {
-    if (submission->kind != SUBMISSION_OPS || submission->pass || submission->batch.awaits_check)
-        return 0;
-    const struct admitted_op *op = &submission->batch.ops[submission->done];
-    return op->rows.rows <= PASS_FEW_ROWS ? op->contents[0]->serial : 0;
+    schedule_note_crew(schedule, (struct pass *)((char *)crew - offsetof(struct pass, crew)));
 }
 
-static void request_run(struct schedule *schedule, struct submission_queue *queue, int64_t now_ns)
+void schedule_collect(struct schedule *schedule)
 {
-    const struct submission *first = TAILQ_FIRST(&queue->submissions);
-    if (first && queue->flow.state != FLOW_WAITING && queue->flow.state != FLOW_RUNNING)
-        policy_request(&schedule->policy, &queue->flow, weight_to_share(first),
-                       atomic_load_explicit(&queue->priority, memory_order_relaxed), now_ns);
+    seats_collect(&schedule->seats, note_loss, schedule);
 }
 
-static void finish(struct schedule *schedule, struct submission *submission)
+struct pass *schedule_open_pass(struct schedule *schedule, struct submission *lead)
 {
-    struct submission_queue *queue = submission->queue;
-    if (submission == TAILQ_FIRST(&queue->submissions) && queue->flow.state == FLOW_WAITING)
-        policy_withdraw(&schedule->policy, &queue->flow);
-    TAILQ_REMOVE(&queue->submissions, submission, link);
-    schedule->submission_count--;
-    if (submission->kind == SUBMISSION_CLOSE)
-        policy_forget(&schedule->policy, &queue->flow);
-    TAILQ_INSERT_TAIL(&schedule->finished, submission, link);
-}
-
-static bool needs_run(const struct submission *submission)
-{
-    bool is_work = submission->kind == SUBMISSION_OPS || submission->kind == SUBMISSION_FUNCTION;
-    return submission->pass || (is_work && !atomic_load(&submission->cancelled));
-}
-
-static void skip_needless(struct schedule *schedule, struct submission_queue *queue, int64_t now_ns)
-{
-    for (struct submission *first;
-         (first = TAILQ_FIRST(&queue->submissions)) && !needs_run(first);) {
-        policy_withdraw(&schedule->policy, &queue->flow);
-        finish(schedule, first);
-    }
-    request_run(schedule, queue, now_ns);
-}
-
-void schedule_add(struct schedule *schedule, struct submission *submission, int64_t now_ns)
-{
-    struct submission_queue *queue = submission->queue;
-    if (!queue->flow.user) {
-        queue->flow.user = user_for(schedule, queue->account);
-        TAILQ_INIT(&queue->submissions);
-    }
-    schedule->submission_count++;
-    TAILQ_INSERT_TAIL(&queue->submissions, submission, link);
-    submission->waiting_since_ns = now_ns;
-    if (submission == TAILQ_FIRST(&queue->submissions))
-        skip_needless(schedule, queue, now_ns);
-}
-
-void schedule_sweep(struct schedule *schedule, struct submission_queue *queue, int64_t now_ns)
-{
-    for (struct submission *submission = TAILQ_FIRST(&queue->submissions), *next; submission;
-         submission = next) {
-        next = TAILQ_NEXT(submission, link);
-        if (submission->kind != SUBMISSION_OPS || !atomic_load(&submission->cancelled))
-            continue;
-        if (submission->pass)
-            schedule->has_cancelled_pass = true;
-        else if (submission != schedule->running)
-            finish(schedule, submission);
-    }
-    request_run(schedule, queue, now_ns);
-}
-
-static struct submission *find_cancelled_pass(struct schedule *schedule)
-{
-    if (!schedule->has_cancelled_pass)
+    struct queues *queues = &schedule->queues;
+    if (TAILQ_EMPTY(&schedule->spare) && !add_spare(schedule))
         return NULL;
-    struct submission *submission;
-    EACH (flow, flow, &schedule->policy.flows)
-        TAILQ_FOREACH (submission, &queue_of(flow)->submissions, link)
-            if (submission->pass && pass_is_cancelled(submission->pass))
-                return submission;
-    schedule->has_cancelled_pass = false;
-    return NULL;
+    struct pass *pass = TAILQ_FIRST(&schedule->spare);
+    TAILQ_REMOVE(&schedule->spare, pass, link);
+    TAILQ_INSERT_TAIL(&schedule->open, pass, link);
+    pass->number = ++schedule->passes;
+    pass->lead = &lead->queue->flow;
+    pass->opened_ns = pass->dealt_ns = schedule_now(schedule);
+    pass->charged_ns = 0;
+    pass->is_urgent = false;
+    atomic_store_explicit(&pass->round.busy_ns, 0, memory_order_relaxed);
+    pass_gather(pass, lead, queues);
+    meter_open_pass(&schedule->meter, pass);
+
+    const int rivals = policy_rivals(&queues->policy, pass->lead, schedule->open_count);
+    pass->jobs->has_company = schedule->open_count++ > 0;
+    engine_start(schedule->engine, pass->jobs, pass->job_count);
+    const bool has_lanes = sizing_plan(pass, schedule->seats.count, rivals);
+    pass->ahead_ns = lookahead_note_pass(&schedule->lookahead, pass, has_lanes ? pass->lanes : 0);
+    pass->is_timed = pass->job_count == 1 && job_wants_timing(pass->jobs);
+    pass->wanted = pass->width;
+    if (pass_is_call(pass))
+        schedule->call = pass;
+    schedule_note_crew(schedule, pass);
+    return pass;
 }
 
-struct submission *schedule_next(struct schedule *schedule, int64_t now_ns, bool *linger)
+/* Leaves the pass's flows in schedule->flows, and returns how many there are. */
+static size_t charge(struct schedule *schedule, struct pass *pass, int64_t untimed_ns)
 {
-    for (;;) {
-        struct decision decision = policy_decide(&schedule->policy, now_ns);
-        struct submission *cancelled = find_cancelled_pass(schedule);
-        if (cancelled) {
-            *linger = false;
-            return cancelled;
-        }
-        *linger = decision.linger;
-        if (!decision.lead)
-            return NULL;
-        struct submission_queue *queue = queue_of(decision.lead);
-        if (needs_run(TAILQ_FIRST(&queue->submissions)))
-            return TAILQ_FIRST(&queue->submissions);
-        skip_needless(schedule, queue, now_ns);
+    const int64_t busy_ns =
+        atomic_load_explicit(&pass->round.busy_ns, memory_order_relaxed) - pass->charged_ns;
+    const size_t count = pass_list_flows(pass, schedule->flows);
+    pass->charged_ns += busy_ns;
+    pass->stint_ns += pass->crew.size > 0 ? busy_ns / pass->width : 0;
+    schedule->unmerged_ns += pass->lead->weight ? 0 : busy_ns;
+    policy_charge(&schedule->queues.policy, schedule->flows, count, busy_ns + untimed_ns,
+                  busy_ns / pass->width);
+    meter_charge_pass(pass, busy_ns / schedule->seats.count);
+    return count;
+}
+
+/* Workers that finish early cannot start on another weight while the memory is busy with this one,
+ * so a pass takes them for as long as it lasts. */
+static struct convoy_sample sample_of(const struct schedule *schedule, const struct pass *pass,
+                                      size_t flows)
+{
+    const int threads = schedule->seats.count;
+    const int64_t taken_ns = larger(pass->charged_ns + (int64_t)pass->width * JOINING_NS,
+                                    (schedule_now(schedule) - pass->dealt_ns) * pass->width);
+    return (struct convoy_sample){flows, taken_ns / threads, pass->arithmetic_ns / threads,
+                                  pass->ahead_ns};
+}
+
+static void close_pass(struct schedule *schedule, struct pass *pass, bool is_done)
+{
+    struct policy *policy = &schedule->queues.policy;
+    const int threads = schedule->seats.count;
+    const int64_t now_ns = schedule_now(schedule);
+    const size_t count = charge(schedule, pass, (int64_t)pass->op_count * OP_NS);
+    if (is_done && pass->is_timed && pass->number == schedule->passes && pass->jobs->cuts == 1)
+        pass->jobs->ns = now_ns - pass->opened_ns;
+    engine_finish(schedule->engine, pass->jobs, pass->job_count);
+    meter_close_pass(&schedule->meter, pass->charged_ns / threads);
+    if (is_done && pass->lead->weight)
+        convoy_measure(&policy->convoys, sample_of(schedule, pass, count));
+    schedule->last_weight = pass->lead->weight;
+
+    if (pass == schedule->call) {
+        policy_note_tasks(policy, pass->lead, now_ns - pass->opened_ns, now_ns);
+        schedule->call = NULL;
+        queues_resume(&schedule->queues);
     }
+    if (pass == schedule->cramped)
+        schedule->cramped = NULL;
+    policy_complete(policy, schedule->flows, count, pass->number, pass->width, now_ns);
+    pass_disband(pass, &schedule->queues);
+    set_hungry(schedule, pass, false);
+    TAILQ_REMOVE(&schedule->open, pass, link);
+    TAILQ_INSERT_HEAD(&schedule->spare, pass, link);
+    schedule->open_count--;
 }
 
-void schedule_begin_run(struct schedule *schedule, struct submission *lead)
+/* ---- Rounds ---- */
+
+static bool are_done(const struct pass *pass)
 {
-    schedule->running = lead;
-    policy_join_run(&schedule->policy, &lead->queue->flow);
-    for (size_t i = 0; lead->pass && i < lead->pass->submission_count; i++) {
-        const struct submission *submission = lead->pass->submissions[i];
-        if (submission != lead && submission == TAILQ_FIRST(&submission->queue->submissions))
-            policy_join_run(&schedule->policy, &submission->queue->flow);
+    for (size_t i = 0; i < pass->job_count; i++)
+        if (!job_is_done(&pass->jobs[i]))
+            return false;
+    return true;
+}
+
+static bool take_round(struct schedule *schedule, struct pass *pass)
+{
+    struct policy *policy = &schedule->queues.policy;
+    if (!pass_is_call(pass)) {
+        sizing_fit_tasks(pass, policy_task_ns(policy, pass->lead, schedule_now(schedule)));
+        policy_note_tasks(policy, pass->lead, pass->task_ns + (int64_t)pass->op_count * OP_NS,
+                          schedule_now(schedule));
     }
+    struct round *round = &pass->round;
+    pass->has_round = round_begin(round, pass->jobs, pass->job_count, pass->lanes);
+    if (pass->has_round)
+        pass->wanted =
+            (int)smaller(pass->width, larger(round->packing_end, round->end - round->packing_end));
+    return pass->has_round;
 }
 
-void schedule_end_run(struct schedule *schedule, struct submission *lead, bool completed,
-                      int64_t now_ns)
+bool schedule_begin_round(struct schedule *schedule, struct pass *pass)
 {
-    policy_end_run(&schedule->policy, completed, now_ns);
-    schedule->running = NULL;
-    if (!completed)
+    if (!take_round(schedule, pass) && !are_done(pass)) {
+        engine_evict(schedule->engine);
+        take_round(schedule, pass);
+    }
+    if (!pass->has_round && are_done(pass)) {
+        close_pass(schedule, pass, true);
+        return false;
+    }
+    schedule->cramped = pass->has_round ? NULL : pass;
+    return pass->has_round;
+}
+
+void schedule_post(struct schedule *schedule, struct pass *pass)
+{
+    pass->next_ended = atomic_load_explicit(&schedule->ended, memory_order_relaxed);
+    while (!atomic_compare_exchange_weak(&schedule->ended, &pass->next_ended, pass))
+        continue;
+}
+
+/* The next round waits until the pass has workers again, so that meanwhile it can be evicted. */
+static void end_round(struct schedule *schedule, struct pass *pass)
+{
+    const bool may_pause = round_settle(&pass->round);
+    crew_dismiss(&pass->crew, &schedule->seats);
+    pass->has_round = pass->is_urgent = false;
+    pass->wanted = pass->width;
+    if (are_done(pass) || pass_is_cancelled(pass)) {
+        close_pass(schedule, pass, are_done(pass));
         return;
-    struct pass *pass = lead->pass;
-    struct submission *const *submissions = pass ? pass->submissions : &lead;
-    size_t count = pass ? pass->submission_count : 1;
-    if (pass)
-        pass_disband(pass);
+    }
+    if (!may_pause)
+        take_round(schedule, pass);
+    set_hungry(schedule, pass, true);
+}
+
+bool schedule_end_rounds(struct schedule *schedule)
+{
+    if (!atomic_load_explicit(&schedule->ended, memory_order_relaxed))
+        return false;
+    for (struct pass *pass = atomic_exchange(&schedule->ended, NULL), *next; pass; pass = next) {
+        next = pass->next_ended;
+        end_round(schedule, pass);
+    }
+    return true;
+}
+
+/* Every round runs a task at least, so that a job ends however often it is cut short. */
+static void cut_short(struct schedule *schedule, struct pass *pass, int64_t kept)
+{
+    pass->is_timed = false;
+    if (round_trim(&pass->round, kept))
+        schedule_post(schedule, pass);
+}
+
+/* ---- Reviewing ---- */
+
+static void choose_lead(struct pass *pass, struct flow *const *flows, size_t count)
+{
     for (size_t i = 0; i < count; i++)
-        if (submissions[i]->done == submissions[i]->batch.count ||
-            atomic_load(&submissions[i]->cancelled))
-            finish(schedule, submissions[i]);
-    for (size_t i = 0; i < count; i++)
-        request_run(schedule, submissions[i]->queue, now_ns);
+        if (policy_precedes(flows[i], pass->lead))
+            pass->lead = flows[i];
+}
+
+static void review_pass(struct schedule *schedule, struct pass *pass)
+{
+    const int64_t now_ns = schedule_now(schedule);
+    if (atomic_load_explicit(&pass->round.busy_ns, memory_order_relaxed) - pass->charged_ns >
+        (int64_t)pass->submission_count * OP_NS)
+        choose_lead(pass, schedule->flows, charge(schedule, pass, 0));
+
+    const bool is_cancelled = pass_is_cancelled(pass);
+    if (!pass->has_round) {
+        if (is_cancelled)
+            close_pass(schedule, pass, false);
+        return;
+    }
+    const int64_t limit_ns = policy_task_ns(&schedule->queues.policy, pass->lead, now_ns);
+    const bool is_coarse = limit_ns > 0 && pass->task_ns > limit_ns &&
+                           (pass->limit_ns == 0 || pass->limit_ns > 2 * limit_ns);
+    pass->is_urgent = is_cancelled || schedule->cramped;
+    if (pass->is_urgent || is_coarse)
+        cut_short(schedule, pass, !is_cancelled);
+
+    /* Its workers have lost their cores, or are still in other passes' tasks. */
+    if (pass->crew.size >= pass->wanted && round_has_tasks(&pass->round) && !pass_is_call(pass) &&
+        now_ns - pass->dealt_ns > SCHEDULE_REVIEW_NS + 2 * (pass->work_ns / pass->width))
+        pass->wanted = (int)smaller(pass->crew.size + 1, schedule->seats.count);
+    schedule_note_crew(schedule, pass);
+}
+
+static void survey(struct schedule *schedule)
+{
+    int64_t lost_ns = 0;
+    for (int i = 0; i < schedule->seats.count; i++)
+        lost_ns += atomic_load_explicit(&schedule->seats.all[i].lost_ns, memory_order_relaxed);
+    policy_survey(&schedule->queues.policy, schedule->unmerged_ns + lost_ns - schedule->lost_ns,
+                  schedule_now(schedule));
+    schedule->lost_ns = lost_ns;
+    schedule->unmerged_ns = 0;
+}
+
+/* Most passes are over before any review sees them. */
+bool schedule_review(struct schedule *schedule)
+{
+    const int64_t now_ns = schedule_now(schedule);
+    if (now_ns - schedule->reviewed_ns < SCHEDULE_REVIEW_NS)
+        return false;
+    schedule->reviewed_ns = now_ns;
+    schedule_collect(schedule);
+    EACH (pass, pass, &schedule->open, link)
+        if (now_ns - pass->opened_ns >= SCHEDULE_REVIEW_NS)
+            review_pass(schedule, pass);
+    if (policy_needs_survey(&schedule->queues.policy, now_ns))
+        survey(schedule);
+    return true;
 }

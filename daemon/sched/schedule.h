@@ -1,37 +1,73 @@
-/* The queues that have work, kept in step with the policy's flows. For the dispatcher only. */
+/* The open passes, and the life of each. There is no thread for this: whichever worker holds the
+ * lock does it. It reads no clock. A pass that has fewer workers than it can use is *hungry*. */
 #ifndef SCHED_SCHEDULE_H
 #define SCHED_SCHEDULE_H
 
-#include "daemon/sched/pass.h"
+#include "daemon/gemm/engine.h"
+#include "daemon/sched/lookahead.h"
+#include "daemon/sched/meter.h"
 
-struct schedule {
-    size_t submission_count;         /* in all the queues */
-    struct submission_list finished; /* for the caller to take away */
-    struct submission *running;      /* the lead of the run under way, or NULL */
-    bool has_cancelled_pass;         /* a hint: a paused pass may be wanted by nobody */
-    void *users;                     /* a tsearch tree, by account */
-    struct user background;          /* of the queues with no account */
-    struct policy policy;
+/* Between looks at the passes that have been open for as long. */
+#define SCHEDULE_REVIEW_NS INT64_C(20000)
+
+TAILQ_HEAD(pass_list, pass);
+
+struct schedule { // NOLINT(clang-analyzer-optin.performance.Padding)
+    /* For any thread. */
+    alignas(CACHE_LINE_BYTES) _Atomic(struct pass *) ended; /* rounds; see schedule_post */
+    _Atomic int64_t alarm_ns; /* when it next has something to do, even with no news */
+    atomic_bool is_bustling;  /* so many passes are open that one worker does nothing else */
+    struct seats seats;
+    struct lookahead lookahead;
+
+    struct engine *engine;
+    struct pass_list open, hungry, spare;
+    int open_count;
+    uint64_t passes;      /* ever opened */
+    struct pass *call;    /* the one that calls a function, or NULL */
+    int64_t loop_items;   /* that it has for helpers; the caller keeps this current */
+    struct pass *cramped; /* NULL, or one that waits for the others to give up the workspace */
+    uint64_t last_weight; /* of the latest pass to close, until lookahead starts from it */
+    int64_t reviewed_ns;
+    int64_t unmerged_ns, lost_ns; /* see policy_survey */
+    struct flow *flows[PASS_MAX_OPS];
+    struct meter meter;
+    struct queues queues;
 };
 
-/* Starts from zeroes. */
-void schedule_init(struct schedule *schedule);
+/* Starts from zeroes, and borrows the engine. Clear it even if this fails, for lack of memory. */
+bool schedule_init(struct schedule *schedule, struct engine *engine);
 void schedule_clear(struct schedule *schedule);
 
-/* Queues a submission in submission->queue. */
-void schedule_add(struct schedule *schedule, struct submission *submission, int64_t now_ns);
+/* What it allocates while each worker has a pass of its own. */
+int64_t schedule_bytes(int threads);
 
-/* Finishes a queue's cancelled ops, wherever they are in it. Those in a pass finish when it ends,
- * which is next if all of its submissions are cancelled. It may be called during a run. */
-void schedule_sweep(struct schedule *schedule, struct submission_queue *queue, int64_t now_ns);
+/* For the worker that ends a round, which needs no lock to say so. */
+void schedule_post(struct schedule *schedule, struct pass *pass);
 
-/* Returns the submission that leads the next run. With NULL, `linger` says whether any are waiting.
- * Submissions that need no run, being cancelled or only markers, finish on the way. */
-struct submission *schedule_next(struct schedule *schedule, int64_t now_ns, bool *linger);
+/* Takes in the rounds that were posted, and closes the passes that are done. Returns whether
+ * there were any. */
+bool schedule_end_rounds(struct schedule *schedule);
 
-/* A run is the lead's function, a step in checking its weights, or some or all of lead->pass. */
-void schedule_begin_run(struct schedule *schedule, struct submission *lead);
-void schedule_end_run(struct schedule *schedule, struct submission *lead, bool completed,
-                      int64_t now_ns);
+/* ---- For dealing.c ---- */
+
+static inline int64_t schedule_now(const struct schedule *schedule)
+{
+    return schedule->queues.times.now_ns;
+}
+
+/* Charges for the open passes, and stops those that must. Returns false if it is too soon to. */
+bool schedule_review(struct schedule *schedule);
+
+/* From the submission that is due. Returns NULL if there is no memory for one until another ends.
+ */
+struct pass *schedule_open_pass(struct schedule *schedule, struct submission *lead);
+
+/* Returns false if the pass has closed instead, or is now the cramped one. */
+bool schedule_begin_round(struct schedule *schedule, struct pass *pass);
+
+/* Frees the workers that have left their crews. After any other change to a crew, note it. */
+void schedule_collect(struct schedule *schedule);
+void schedule_note_crew(struct schedule *schedule, struct pass *pass);
 
 #endif

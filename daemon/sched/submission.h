@@ -1,4 +1,4 @@
-/* What the dispatcher is given to do, and the queues that hold it. */
+/* What the workers are given to do, and the queues that hold it. */
 #ifndef SCHED_SUBMISSION_H
 #define SCHED_SUBMISSION_H
 
@@ -26,6 +26,8 @@ struct submission {
     size_t done, taken;       /* ops; those taken come next, and are in `pass` */
     struct pass *pass;
     TAILQ_ENTRY(submission) link;
+    struct submission_list *bucket; /* where passes can find it by its next weight; or NULL */
+    TAILQ_ENTRY(submission) in_bucket;
 };
 
 TAILQ_HEAD(submission_list, submission);
@@ -41,7 +43,11 @@ struct submission_queue {
     struct usage usage; /* which the loop may read */
     struct flow flow;
     struct submission_list submissions;
-    struct port *port; /* NULL without a ring */
+    struct port *port;                     /* NULL without a ring */
+    TAILQ_ENTRY(submission_queue) in_line; /* while its function waits for another's to end */
+    bool is_in_line;
+    uint64_t gathering; /* the latest that it added to */
+    double gathered;    /* and how much */
 };
 
 static inline struct submission_queue *queue_of(struct flow *flow)

@@ -36,8 +36,7 @@ static void update_status(uv_timer_t *timer)
         tell(server, memcpy(server->supervision.status, status, sizeof status));
 }
 
-/* The dispatcher waits for every block that a helper has claimed, so its pulse is the whole pool's.
- * The nudge moves the pulse of a dispatcher that is merely idle. */
+/* The pulse stops if any worker does. The nudge moves that of a pool that is merely idle. */
 static void feed_watchdog(uv_timer_t *timer)
 {
     struct server *server = timer->loop->data;

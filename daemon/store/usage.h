@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-/* Only the dispatcher writes a counter, so adding needs no locked instruction. */
+/* Only one thread at a time writes a counter, so adding needs no locked instruction. */
 typedef _Atomic int64_t counter;
 
 static inline void counter_add(counter *total, int64_t more)

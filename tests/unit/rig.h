@@ -2,7 +2,7 @@
 #ifndef UNIT_RIG_H
 #define UNIT_RIG_H
 
-#include "daemon/sched/runner.h"
+#include "tests/runner/runner.h"
 #include "tests/support/check.h"
 #include "tests/support/matrix.h"
 

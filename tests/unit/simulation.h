@@ -1,76 +1,69 @@
-/* Clients and a pool on a simulated clock, with the real schedule, merging and policy between them.
- * A pass takes as long as its weight does to read, or longer if it has more rows than are free. */
+/* Short ways to set up the simulator (see bench/simulator), for the tests of the scheduler. */
 #ifndef UNIT_SIMULATION_H
 #define UNIT_SIMULATION_H
 
-#include "daemon/sched/schedule.h"
-#include "tests/support/random.h"
+#include "bench/simulator/simulator.h"
+#include "tests/support/check.h"
 
-#define US INT64_C(1000)
-#define MS INT64_C(1000000)
-#define NEVER INT64_MAX
+/* With cores of their own for the clients. It lasts until the next is started. */
+static inline struct simulator *simulation_start_on(struct machine_spec spec, uint64_t seed)
+{
+    static struct simulator *latest;
+    if (latest)
+        simulator_destroy(latest);
+    return latest = simulator_create(spec, seed);
+}
 
-enum {
-    SIMULATION_MAX_CLIENTS = 72,
-    SIMULATION_MAX_DEPTH = 16,
-    SIMULATION_USERS = 16,
-    SIMULATION_NO_USER = -1,  /* the daemon itself */
-    SIMULATION_TICK_NS = 2000 /* of an idle pool */
-};
+static inline struct simulator *simulation_start(int threads, uint64_t seed)
+{
+    return simulation_start_on(machine_server(threads, 1), seed);
+}
 
-/* One op in flight, and the pause before the next. */
-struct call {
-    struct submission submission;
-    struct admitted_op op;
-    int64_t start_ns; /* it may be set to stall the client */
-    bool is_pending;
-};
+/* Weights that each take the whole machine about so long to read. */
+static inline const struct route *route_of(struct simulator *simulator, int64_t op_ns,
+                                           int64_t length)
+{
+    const struct machine_spec *spec = &simulator->hardware.spec;
+    const int64_t rate =
+        smaller((int64_t)spec->node_rate, (int64_t)spec->core_rate * spec->threads);
+    const int64_t k = op_ns * rate < 8 * MIB ? 1024 : 8192;
+    const struct layer layer = {k, {round_up(op_ns * rate / (2 * k), NR)}};
+    return simulator_route(simulator, AMXGEMM_BF16, &layer, 1, length);
+}
 
-/* It cycles through `weights` weights from `first_weight`, or with none, has ops that never merge.
- */
-struct client {
-    int user, priority;
-    uint64_t first_weight;
-    int64_t weights, position;
-    bool wanders;  /* it takes them in random order */
-    int64_t rows;  /* of an op; 0 for 1 */
-    int depth;     /* ops in flight; 0 for 1 */
-    int64_t op_ns; /* to read a weight */
-    int64_t
-        block_ns; /* between a pass's chances to pause, unless it is asked for more; 0 for none */
-    int64_t least_pause_ns, most_pause_ns;
+/* From random places on the route. Returns the first. */
+static inline struct client *add_many(struct simulator *simulator, int count, struct client client)
+{
+    for (int i = 0; i < count; i++) {
+        client.position =
+            client.route ? simulator_random(simulator, 0, client.route->length - 1) : 0;
+        simulator_add(simulator, client);
+    }
+    return &simulator->clients[simulator->client_count - count];
+}
 
-    struct submission_queue queue;
-    struct call calls[SIMULATION_MAX_DEPTH];
+/* Of the pool's time, in the latest run. */
+static inline int64_t served_ns(const struct client *client)
+{
+    return client->queue.usage.compute_ns;
+}
 
-    /* Of the latest simulation_run. */
-    int64_t ops, served_ns, longest_wait_ns; /* from request to result, less op_ns */
-};
+/* Lets its calls end, and has it make no more. */
+static inline void stall(struct simulator *simulator, struct client *client)
+{
+    client->is_stalled = true;
+    for (int i = 0; i < client->depth; i++)
+        while (client->calls[i].sent_ns != NEVER)
+            simulator_run(simulator, 10 * US);
+}
 
-struct simulation {
-    /* These may be set before it runs. */
-    int64_t free_rows; /* 0 for any number */
-    int64_t max_tasks; /* into which the columns of a pass can be cut */
-    int64_t reply_ns;  /* of the dispatcher's time, for each op */
-    int64_t wake_ns; /* that each client after the first woken by a pass takes from the next run */
-    struct account accounts[SIMULATION_USERS];
-
-    struct schedule schedule;
-    struct random random;
-    int64_t now_ns, off_cpu_ns, next_off_cpu_ns;
-    int count;
-    struct client clients[SIMULATION_MAX_CLIENTS];
-
-    /* Of the latest simulation_run. */
-    int64_t ops, passes, lingered_ns;
-};
-
-/* There is one, which this resets. */
-struct simulation *simulation_start(uint32_t seed);
-struct client *simulation_add(struct simulation *simulation, struct client client);
-void simulation_run(struct simulation *simulation, int64_t ns);
-
-/* Gives a client a new connection. It must have no op in flight, or be the last and be removed. */
-void simulation_disconnect(struct simulation *simulation, struct client *client);
+/* Over some passes, each serves so many clients. */
+static inline void assert_in_step(struct simulator *simulator, int clients, int64_t cycle_ns)
+{
+    simulator_run(simulator, 50 * cycle_ns);
+    assert_true(simulator->passes > 10);
+    assert_in_range(simulator->ops, clients * (simulator->passes - 2),
+                    clients * (simulator->passes + 2));
+}
 
 #endif

@@ -5,6 +5,8 @@
  * again without a pause. So the job ends, however scarce the workspace is. */
 #include "daemon/gemm/experts/routed.h"
 
+#include "daemon/gemm/experts/product.h"
+
 #include <assert.h>
 
 /* For a job that has had no room to plan in: more than anyone should count on waiting for. */
@@ -104,6 +106,29 @@ void routed_settle(struct task_range range, int64_t ran)
 double routed_block_cycles(const struct job *job)
 {
     return job->routed.wave.longest_cycles > 0 ? job->routed.wave.longest_cycles : UNKNOWN_CYCLES;
+}
+
+double routed_cycles(const struct job *job)
+{
+    const struct wave *wave = &job->routed.wave;
+    if (!job->has_phase)
+        return job->next == job->end ? 0 : UNKNOWN_CYCLES * wave->threads;
+    double cycles = 0;
+    for (int64_t i = 0; i < wave->first.count; i++)
+        cycles += wave->first.items[i].cycles;
+    for (int64_t i = 0; i < wave->second.count; i++)
+        cycles += wave->second.items[i].cycles;
+    return cycles;
+}
+
+double routed_arithmetic_cycles(const struct job *job)
+{
+    const struct wave *wave = &job->routed.wave;
+    double cycles = 0;
+    for (const struct projection *p = wave->projections; p < wave->projections + PROJECTIONS; p++)
+        if (p->stack && wave->visit_count > 0)
+            cycles += (double)planner_arithmetic_cycles(p->kernel, p->stack, wave->visit_count);
+    return cycles;
 }
 
 void routed_cut(struct job *job)

@@ -11,6 +11,10 @@ void routed_settle(struct task_range range, int64_t ran);
 /* Of the longest block, before it is cut. */
 double routed_block_cycles(const struct job *job);
 
+/* Of the wave at hand: all its products, and their arithmetic alone. */
+double routed_cycles(const struct job *job);
+double routed_arithmetic_cycles(const struct job *job);
+
 /* Doubles job->cuts. */
 void routed_cut(struct job *job);
 

@@ -45,7 +45,7 @@ struct family {
 };
 
 struct onednn {
-    int threads;
+    int threads;            /* the engine's, and one more for the probe */
     struct mapping scratch; /* GENERATOR_SCRATCH_BYTES for each thread */
     int variant_count;
     TAILQ_HEAD(, variant) unused; /* least recently used first */
@@ -129,7 +129,8 @@ static void generate(struct family *family, struct variant *variant, struct tile
         generated_create(family->method->onednn_dtype, shape, onednn->threads, &variant->refusal);
     if (!variant->generated)
         return;
-    if (probe_same_bits(family->method, &family->kernel, family->offer.twin, shape)) {
+    if (probe_same_bits(family->method, &family->kernel, family->offer.twin, shape,
+                        onednn->threads - 1)) {
         TAILQ_INSERT_TAIL(&onednn->unused, variant, link);
         onednn->variant_count++;
         return;
@@ -215,6 +216,7 @@ struct onednn *onednn_create(enum isa isa, unsigned features, int threads)
     if (isa < ISA_AMX)
         dnnl_set_max_cpu_isa(isa == ISA_AVX512 ? dnnl_cpu_isa_avx512_core_bf16 : dnnl_cpu_isa_avx2);
 
+    threads++;
     size_t families = 0;
     for (size_t i = 0; method_at(i); i++)
         families += method_at(i)->onednn_dtype != 0;
@@ -244,6 +246,7 @@ void onednn_destroy(struct onednn *onednn)
 
 int64_t onednn_max_bytes(int threads)
 {
+    threads++;
     return START_UP_BYTES + threads * GENERATOR_SCRATCH_BYTES +
            ONEDNN_MAX_VARIANTS * (VARIANT_BYTES + threads * VARIANT_THREAD_BYTES);
 }

@@ -1,5 +1,5 @@
 /* oneDNN's generated code, presented as kernels. It only fills accumulators: packing, threads and
- * epilogues stay ours. For thread 0, except that any may multiply. */
+ * epilogues stay ours. For one thread at a time, except that any may multiply. */
 #ifndef GEMM_ONEDNN_ONEDNN_H
 #define GEMM_ONEDNN_ONEDNN_H
 

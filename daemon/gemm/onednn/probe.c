@@ -30,10 +30,11 @@ static void fill(char *out, int64_t words, amxgemm_dtype dtype, unsigned seed)
 }
 
 static void run(const struct method *method, const struct kernel *kernel, struct tile_shape shape,
-                struct operands *space, char *accumulators)
+                int thread, struct operands *space, char *accumulators)
 {
     struct kernel_call call = {
         .kernel = kernel,
+        .thread = thread,
         .rows = shape.rows,
         .mr = kernel->mr,
         .panels = 1,
@@ -59,14 +60,14 @@ static void run(const struct method *method, const struct kernel *kernel, struct
 }
 
 bool probe_same_bits(const struct method *method, const struct kernel *kernel,
-                     const struct kernel *twin, struct tile_shape shape)
+                     const struct kernel *twin, struct tile_shape shape, int thread)
 {
     struct operands *space = aligned_alloc(alignof(struct operands), sizeof *space);
     if (!space)
         return false;
     fill(space->w, shape.chunks * CHUNK_WORDS * NR, method->onednn_dtype, UINT16_MAX);
-    run(method, kernel, shape, space, space->accumulators[0]);
-    run(method, twin, shape, space, space->accumulators[1]);
+    run(method, kernel, shape, thread, space, space->accumulators[0]);
+    run(method, twin, shape, thread, space, space->accumulators[1]);
 
     bool same = true;
     for (int64_t at = 0; at < shape.rows * ACCUMULATOR_ROW_BYTES; at += ACCUMULATOR_ROW_BYTES)

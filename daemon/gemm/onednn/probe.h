@@ -4,8 +4,8 @@
 
 #include "daemon/gemm/format.h"
 
-/* Runs both kernels on one tile of made-up values, as thread 0, and compares the bits. */
+/* Runs both kernels on one tile of made-up values, as this thread, and compares the bits. */
 bool probe_same_bits(const struct method *method, const struct kernel *kernel,
-                     const struct kernel *twin, struct tile_shape shape);
+                     const struct kernel *twin, struct tile_shape shape, int thread);
 
 #endif

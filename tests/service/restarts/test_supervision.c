@@ -105,7 +105,7 @@ static int count_warnings(const struct service *service)
     return count;
 }
 
-static void the_watchdog_starves_while_the_pool_is_stuck_though_the_loop_is_not(void **state)
+static void the_watchdog_starves_while_a_worker_is_stuck_though_the_loop_is_not(void **state)
 {
     struct service *service = *state;
     restart_with_watchdog(service);
@@ -113,6 +113,7 @@ static void the_watchdog_starves_while_the_pool_is_stuck_though_the_loop_is_not(
     assert_eventually((thread = find_dispatcher(service->daemon.pid)));
     if (ptrace(PTRACE_SEIZE, thread, NULL, NULL) != 0)
         skip_because("stopping one thread takes ptrace");
+    submit_long_job(service->client); /* or it might be asleep, and not be missed */
     require(ptrace(PTRACE_INTERRUPT, thread, NULL, NULL) == 0);
     require(waitpid(thread, NULL, __WALL) == thread);
 
@@ -121,7 +122,7 @@ static void the_watchdog_starves_while_the_pool_is_stuck_though_the_loop_is_not(
     int pings = hear(service).pings;
     assert_eventually(count_warnings(service) > warnings + 6);
     assert_int_equal(hear(service).pings, pings);
-    assert_int_equal(daemon_figure(&service->daemon, "weights"), 0);
+    assert_int_equal(daemon_figure(&service->daemon, "weights"), 1);
 
     require(ptrace(PTRACE_DETACH, thread, NULL, NULL) == 0);
     assert_pings_go_on(service);
@@ -340,7 +341,7 @@ int main(void)
         MANAGED_TEST(a_socket_of_the_wrong_kind_is_explained),
         MANAGED_TEST(it_reports_readiness_its_state_and_stopping),
         MANAGED_TEST(the_watchdog_is_fed_at_rest_and_during_a_long_job),
-        MANAGED_TEST(the_watchdog_starves_while_the_pool_is_stuck_though_the_loop_is_not),
+        MANAGED_TEST(the_watchdog_starves_while_a_worker_is_stuck_though_the_loop_is_not),
         MANAGED_TEST(the_manager_is_still_told_everything_when_descriptors_run_out),
         MANAGED_TEST(a_replacement_that_cannot_be_kept_is_refused_and_changes_nothing),
         MANAGED_TEST(a_manager_that_stops_reading_holds_up_only_new_contents),

@@ -151,9 +151,11 @@ static amxgemm_ticket queue_tickets(struct service *service, amxgemm_client *cli
     return obstacle;
 }
 
+/* With a second thread, the other would get what is left idle at the end of each op. */
 static void a_higher_priority_gets_through_its_queue_first(void **state)
 {
     struct service *service = *state;
+    service_restart(service, daemon_setup_with(service->setup, "--threads", "1"));
     struct problem problem = solved_problem(service, (struct shape){64, 512, 512});
     amxgemm_options options = amxgemm_options_init();
     options.priority = INT32_MIN;

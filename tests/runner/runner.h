@@ -1,7 +1,7 @@
-/* Runs the engine's tasks on the pool, as its leader. The tasks of several jobs make one range, so
- * that nobody waits at the end of one job for the start of the next. */
-#ifndef SCHED_RUNNER_H
-#define SCHED_RUNNER_H
+/* Runs the engine's tasks on a pool, with no schedule, for tests and benchmarks of the engine
+ * alone. The tasks of several jobs make one range. */
+#ifndef RUNNER_RUNNER_H
+#define RUNNER_RUNNER_H
 
 #include "daemon/gemm/engine.h"
 #include "daemon/platform/pool.h"

@@ -1,5 +1,5 @@
 /* Takes the jobs' tasks, hands them to the pool, and gives back those that the brake stopped. */
-#include "daemon/sched/runner.h"
+#include "tests/runner/runner.h"
 
 #include "daemon/platform/clock.h"
 
