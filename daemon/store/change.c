@@ -6,8 +6,10 @@
 
 bool change_begin(struct change *change, struct store *store, struct failure *failure)
 {
-    if (store->change)
-        return archive_busy(failure);
+    if (store->change) {
+        archive_busy(failure);
+        return false;
+    }
     *change = (struct change){.store = store};
     STAILQ_INIT(&change->additions);
     STAILQ_INIT(&change->removals);

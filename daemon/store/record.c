@@ -286,7 +286,8 @@ void record_install_retired(struct store *store, struct record *record)
     struct record *previous = enter(store, record);
     if (previous)
         record_discard(store, previous);
-    record_release(store, previous); // NOLINT(clang-analyzer-unix.Malloc): it has a reference
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): enter gave a reference
+    record_release(store, previous);
     write_to_catalog(store, record);
 }
 
@@ -297,8 +298,8 @@ void record_discard(struct store *store, struct record *record)
     displace(store, record, &displaced);
     pthread_mutex_unlock(store->lock);
     leave(store, record);
-    record_release(
-        store, STAILQ_FIRST(&displaced)); // NOLINT(clang-analyzer-unix.Malloc): it has a reference
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the list has a reference
+    record_release(store, STAILQ_FIRST(&displaced));
 }
 
 static bool is_any_version_held(const struct store *store, const struct model *model)

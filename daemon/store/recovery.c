@@ -17,7 +17,7 @@ static bool read_manifest(struct store *store, struct blob *blob, struct failure
 {
     if (!blob->content && blob->file_bytes > 0 && !archive_load(store->archive, blob, why))
         return false;
-    while (blob->awaits_review) {
+    while (blob->content && blob->awaits_review) {
         content_check_whole(blob->content);
         int error = blob->content->file ? blob->content->read_errno : 0;
         blob_review(store, blob);
