@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ CONFIG = {
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
     "head_dim": 16,
-    "max_position_embeddings": 4096,
+    "max_position_embeddings": 512,
     "rms_norm_eps": 0.01,
     "rope_theta": 500,
     "tie_word_embeddings": False,
@@ -234,15 +235,19 @@ def test_it_keeps_its_version_and_its_place_through_a_new_model_and_crashes(buil
     with serve(build, "--state-dir", tmp_path / "state") as ctl:
         llama = Llama(ctl, tmp_path / "checkpoint")
         llama.load()
-        expected = llama.run("a", "-i", "-n", "1500")
-        with llama.start("a", "-i", "-n", "1500") as process:
+        expected = llama.run("a", "-i", "-n", "200")
+        with llama.start("a", "-i", "-n", "200") as process:
             out = os.read(process.stdout.fileno(), 1)
             process.send_signal(signal.SIGSTOP)
             llama.load(TENSORS | {"lm_head.weight": -TENSORS["lm_head.weight"]})
-            process.send_signal(signal.SIGCONT)
-            for _ in range(12):
+            for _ in range(8):
+                process.send_signal(signal.SIGCONT)
                 out += os.read(process.stdout.fileno(), len(expected))
+                ctl.daemon.send_signal(signal.SIGSTOP)
+                time.sleep(0.01)  # in which the next call is made, and not answered
+                process.send_signal(signal.SIGSTOP)
                 ctl.restart()
+            process.send_signal(signal.SIGCONT)
             rest, err = process.communicate(timeout=TIMEOUT_SECONDS)
         assert (out + rest, err) == (expected, b"")
 
