@@ -154,11 +154,11 @@ void simulator_cancel(struct simulator *simulator, struct call *call)
 void simulator_reconnect(struct simulator *simulator, struct client *client)
 {
     struct queues *queues = &simulator->team.schedule.queues;
-    struct submission farewell = {.kind = SUBMISSION_CLOSE, .queue = &client->queue};
+    struct submission closing = {.kind = SUBMISSION_CLOSE, .queue = &client->queue};
     if (!TAILQ_EMPTY(&client->queue.submissions))
         die("a client with a call in flight cannot reconnect");
-    queues_add(queues, &farewell);
-    TAILQ_REMOVE(&queues->finished, &farewell, link);
+    queues_add(queues, &closing);
+    TAILQ_REMOVE(&queues->finished, &closing, link);
     simulator->team.schedule.alarm_ns = 0;
     connect_client(simulator, client);
 }

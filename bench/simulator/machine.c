@@ -11,23 +11,26 @@ const struct machine_spec machine_ice_lake = {
     .shares_cores = true,
     .cpu = {CPU_AVX2 | CPU_AVX512F | CPU_AVX512BW | CPU_AVX512VNNI, 48 * KIB, 1280 * KIB},
     .isa = ISA_AVX512,
-    .cycles_per_ns = 2.5,
-    .unhidden = 0.125,
+    .cycles_per_ns = 1.6,
+    .unhidden = 0.25,
     .node_rate = 24,
     .core_rate = 12,
     .remote_core_rate = 7,
-    .cached_rate = 40,
+    .cached_rate = 25,
     .line_ns = 60,
-    .task_ns = 200,
-    .admit_ns = 250,
-    .answer_ns = 100,
-    .pass_ns = 400,
-    .call_ns = 500,
+    .task_ns = 400,
+    .admit_ns = 1100,
+    .answer_ns = 400,
+    .pass_ns = 1800,
+    .call_ns = 1500,
     .signal_ns = 4000,
     .wake_ns = 30000,
-    .switch_ns = 1500,
+    .switch_ns = 2500,
 };
 
+/* With no client on its core, a worker finds the schedule's code and data in its caches. Those
+ * times are from a profile of the round trip of a tiny op. The kernels run at the planner's own
+ * figures. */
 struct machine_spec machine_server(int threads, int nodes)
 {
     struct machine_spec spec = machine_ice_lake;
@@ -36,7 +39,15 @@ struct machine_spec machine_server(int threads, int nodes)
     spec.shares_cores = false;
     spec.cpu.l2_bytes = 2 * MIB;
     spec.node_rate = 300;
+    spec.cycles_per_ns = 2.5;
+    spec.unhidden = 0.125;
+    spec.cached_rate = 40;
     spec.line_ns = 100;
+    spec.task_ns = 200;
+    spec.admit_ns = 500;
+    spec.answer_ns = 150;
+    spec.pass_ns = 900;
+    spec.call_ns = 700;
     return spec;
 }
 

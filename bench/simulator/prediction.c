@@ -4,6 +4,9 @@
 #include "bench/harness/roofline.h"
 #include "bench/simulator/simulator.h"
 
+/* The kernel for bf16 widens it to f32 here, and undoes its compression. */
+#define WIDENING_RATE 14
+
 enum {
     READINGS = 5
 };
@@ -32,7 +35,10 @@ double prediction_rate(const struct bench *bench, const struct model *model, str
     for (int i = 0; i < model->shape_count; i++)
         layers[i] = (struct layer){model->shapes[i].k, {model->shapes[i].n}};
     const struct workload *shape = model->shapes;
-    struct simulator *simulator = simulator_create(this_machine(bench), 1);
+    struct machine_spec spec = this_machine(bench);
+    if (shape->w == AMXGEMM_BF16 && !shape->store_as)
+        spec.cached_rate = WIDENING_RATE;
+    struct simulator *simulator = simulator_create(spec, 1);
     struct client client = {
         .route = simulator_route(simulator, shape->store_as ? shape->store_as : shape->w, layers,
                                  model->shape_count, model->weights),

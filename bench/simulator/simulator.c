@@ -21,6 +21,10 @@ enum {
     ROUND_LINES = 4 /* for the schedule to end one */
 };
 
+/* Threads that wait by yielding all look busy, so Linux spreads them over the cores little better
+ * than at random, and leaves them there for about this long. */
+#define PLACEMENT_NS (5 * MS)
+
 struct thread {
     struct worker worker;
     struct core core;
@@ -85,7 +89,7 @@ static void run(struct worker *worker, struct pass *pass, int64_t task)
     thread->warm_orders = worker->orders;
     machine_write_line(hardware, &thread->core,
                        &pass->round.lanes[worker->lane % pass->round.filled_lanes]);
-    if (pass_is_call(pass))
+    if (pass_is_function(pass))
         thread->core.now_ns += client_of((struct call *)pass->submissions[0])->function_ns;
     else
         machine_run_task(hardware, &thread->core, round_task(&pass->round, task));
@@ -134,13 +138,18 @@ static void deliver(struct simulator *simulator, struct call *call, int64_t ns)
         clients_continue(simulator, call, ns + spec->line_ns);
         return;
     }
-    const int number = (int)(client_of(call) - simulator->clients) % spec->threads;
+    struct client *client = client_of(call);
+    if (ns - client->placed_ns > PLACEMENT_NS) {
+        client->core = (int)simulator_random(simulator, 0, spec->threads - 1);
+        client->placed_ns = ns;
+    }
+    const int number = client->core;
     call->answered_ns = ns;
     STAILQ_INSERT_TAIL(&simulator->threads[number].answered, call, link);
     alert(simulator, number, ns);
 }
 
-static bool run_errand(struct worker *worker)
+static bool run_deferred(struct worker *worker)
 {
     struct simulator *simulator = simulator_of(worker);
     struct call *call = STAILQ_FIRST(&simulator->bells);
@@ -228,7 +237,17 @@ static void unlock(struct worker *worker)
 }
 
 static const struct host host = {
-    read_clock, run, help, prefetch, wake, peek, run_errand, try_lock, admit, answer, unlock,
+    .now_ns = read_clock,
+    .run = run,
+    .help = help,
+    .prefetch = prefetch,
+    .wake = wake,
+    .peek = peek,
+    .run_deferred = run_deferred,
+    .try_lock = try_lock,
+    .admit = admit,
+    .answer = answer,
+    .unlock = unlock,
 };
 
 /* ---- The kernel ---- */
@@ -246,7 +265,9 @@ static void let_clients_run(struct simulator *simulator, struct thread *thread, 
         STAILQ_REMOVE_HEAD(&thread->answered, link);
         core->now_ns = clients_continue(simulator, call, core->now_ns + spec->switch_ns);
     }
-    for (int i = core->number; yields && i < simulator->client_count; i += spec->threads) {
+    for (int i = 0; yields && i < simulator->client_count; i++) {
+        if (simulator->clients[i].core != core->number)
+            continue;
         const int64_t sent_ns = simulator->clients[i].calls->sent_ns;
         core->now_ns += sent_ns < began_ns && began_ns - sent_ns < SPIN_NS ? spec->switch_ns : 0;
     }

@@ -51,6 +51,8 @@ struct client {
     bool is_stalled; /* see simulator_resume */
 
     struct submission_queue queue;
+    int core;          /* that it shares with a worker, if it does */
+    int64_t placed_ns; /* when the kernel chose that */
     struct call *calls;
 
     /* Of the latest simulator_run. Waits are from a request to its result. */

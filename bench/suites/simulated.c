@@ -104,9 +104,9 @@ static double run_crowd(struct crowd crowd, enum arrangement arrangement, int64_
 
     /* It settles, and is then timed, for so many calls of each client. */
     const int64_t tick_ns = crowd.pass_ns + crowd.work_ns;
-    const int64_t ops = arrangement == NO_MERGING ? 20 * cycles : cycles * crowd.clients;
+    const int64_t ops = arrangement == NO_MERGING ? 40 * cycles : cycles * crowd.clients;
     for (int64_t done = 0;
-         done < ops + (arrangement == NO_MERGING ? 0 : SETTLING_CYCLES * crowd.clients);
+         done < ops + (arrangement == NO_MERGING ? crowd.clients : SETTLING_CYCLES * crowd.clients);
          done += simulator->ops)
         simulator_run(simulator, tick_ns);
     do

@@ -9,7 +9,7 @@ enum {
     LATENESS = 4,     /* times the usual time away, after which a flow is not waited for */
     SURE_STEPS = 2,   /* on a route, before a flow chases or is chased */
     SPARE_STEPS = 8,  /* that a chase may take, beyond twice its gap */
-    PER_FLOW_NS = 700 /* to answer a flow and admit its next op, which its convoy waits for */
+    PER_FLOW_NS = 900 /* to answer a flow and admit its next op, which its convoy waits for */
 };
 
 /* A convoy is split only when it has this much more than its share of the flows. */
@@ -17,7 +17,7 @@ enum {
 
 /* Many convoys get in each other's way before they fill the pool, by this much. Two just alternate.
  */
-#define JOSTLING 0.25
+#define CONTENTION 0.25
 
 /* Over which it is judged whether the cores are crowded. */
 #define FADING_NS (20 * NS_PER_MS)
@@ -75,7 +75,7 @@ static bool is_held(const struct convoys *convoys, const struct convoy *convoy)
     if (!chase->chaser || convoy->pass == chase->chaser->last_pass)
         return false;
     const struct flow *first = TAILQ_FIRST(&convoy->parked);
-    return chase->quarry->convoy == convoy || (is_crowded(convoys) && is_on_route(first) &&
+    return chase->target->convoy == convoy || (is_crowded(convoys) && is_on_route(first) &&
                                                are_matched(first->user, chase->chaser->user));
 }
 
@@ -151,14 +151,14 @@ void convoy_leave(struct convoys *convoys, struct flow *flow)
 {
     if (!flow->convoy)
         return;
-    if (flow->state != FLOW_PARKED || flow == convoys->chase.quarry)
+    if (flow->state != FLOW_PARKED || flow == convoys->chase.target)
         convoys->deadline_ns = 0; /* the others may have been waiting only for this one */
     detach(convoys, flow);
 }
 
 void convoy_forget(struct convoys *convoys, const struct flow *flow)
 {
-    if (flow == convoys->chase.chaser || flow == convoys->chase.quarry)
+    if (flow == convoys->chase.chaser || flow == convoys->chase.target)
         end_chase(convoys);
     EACH (flow, other, &convoys->flows->active, in_active)
         if (other->predecessor == flow)
@@ -211,14 +211,14 @@ static void record_op(struct convoys *convoys, struct flow *flow, uint64_t pass)
     flow->last_pass = pass;
 
     struct chase *chase = &convoys->chase;
-    chase->gap += (flow == chase->quarry) - (flow == chase->chaser);
+    chase->gap += (flow == chase->target) - (flow == chase->chaser);
     chase->ops_left -= flow == chase->chaser;
 }
 
-/* A chaser that passes its quarry, or takes too long, was not on its route after all. */
+/* A chaser that passes its target, or takes too long, was not on its route after all. */
 static bool is_over(const struct chase *chase)
 {
-    return chase->chaser->last_pass == chase->quarry->last_pass || chase->gap < -SURE_STEPS ||
+    return chase->chaser->last_pass == chase->target->last_pass || chase->gap < -SURE_STEPS ||
            chase->ops_left <= 0;
 }
 
@@ -309,7 +309,7 @@ static double cycle_ns(const struct convoy_load *load, int flows, int convoys)
     if (convoys == 1)
         return pass_ns(fmax(read_ns - away_ns, read_ns / CACHE_SPEED_UP), arithmetic_ns) + away_ns;
     const double each_ns = pass_ns(read_ns, arithmetic_ns);
-    return fmax((convoys + JOSTLING * (convoys - 2)) * each_ns, each_ns + away_ns);
+    return fmax((convoys + CONTENTION * (convoys - 2)) * each_ns, each_ns + away_ns);
 }
 
 static int best_count(const struct convoys *convoys, int flows)
@@ -389,7 +389,7 @@ void convoy_survey(struct convoys *convoys, int64_t taken_ns, int64_t elapsed_ns
     convoys->debt_ns = larger(convoys->debt_ns - elapsed_ns / CONVOY_DEBT_RATIO, 0);
     const bool may_chase = !is_shared || convoys->debt_ns < CONVOY_MAX_DEBT_NS;
     if (chase->chaser &&
-        (!may_chase || chase->chaser->state == FLOW_IDLE || chase->quarry->state == FLOW_IDLE))
+        (!may_chase || chase->chaser->state == FLOW_IDLE || chase->target->state == FLOW_IDLE))
         end_chase(convoys);
     if (!chase->chaser && may_chase && count > convoys->wanted + 0.5)
         start_chase(convoys);

@@ -4,7 +4,7 @@
  *
  *   - The flows that shared a pass wait for one another, up to the size that a convoy should have.
  *   - While there are too many convoys, one *chases* the next ahead of it. The chaser runs out of
- *     order, and its quarry is held. */
+ *     order, and its target is held. */
 #ifndef SCHED_CONVOY_H
 #define SCHED_CONVOY_H
 
@@ -14,7 +14,7 @@ enum {
     CONVOY_STOPS = 4096, /* weights that share a slot only spoil each other's hints */
     CONVOY_MOST = 256,   /* that can be waited for at once */
 
-    /* Each flow that comes back renews its convoy's wait, up to so many times over. A quarry is
+    /* Each flow that comes back renews its convoy's wait, up to so many times over. A target is
      * held for so many of its own cycles. */
     CONVOY_PATIENCE = 5,
 
@@ -71,7 +71,7 @@ struct convoy_sample {
 };
 
 struct chase {
-    struct flow *chaser, *quarry; /* both NULL if there is none */
+    struct flow *chaser, *target; /* both NULL if there is none */
     int64_t gap;                  /* in ops */
     int64_t ops_left;             /* of the chaser's, before it gives up */
 };

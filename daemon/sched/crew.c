@@ -119,7 +119,7 @@ static void mark_for_waking(struct seats *seats, int word, uint64_t bits)
         seats->to_wake[word] |= atomic_fetch_and(&seats->asleep[word], ~bits) & bits;
 }
 
-void seats_rouse(struct seats *seats, bool needs_listener)
+void seats_mark_sleepers(struct seats *seats, bool needs_listener)
 {
     seats->fence++;
     for (int word = 0; word < seats->words; word++) {

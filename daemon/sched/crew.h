@@ -89,7 +89,7 @@ void crew_dismiss(struct crew *crew, struct seats *seats);
 
 /* After orders: marks for waking the sleepers that have one. If `needs_listener` and every free
  * worker is asleep, one of those too. */
-void seats_rouse(struct seats *seats, bool needs_listener);
+void seats_mark_sleepers(struct seats *seats, bool needs_listener);
 
 /* Whether every worker that had something to do, when this last returned true, has moved since. */
 bool seats_have_all_moved(struct seats *seats);

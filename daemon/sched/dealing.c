@@ -4,7 +4,7 @@
 enum {
     RETRY_NS = 1000,    /* while something wants workers */
     PROMPT_NS = 100000, /* a task that is no longer lets its worker listen often enough */
-    BUSTLING_PASSES = 4
+    BUSY_PASSES = 4
 };
 
 /* One go at giving orders. */
@@ -15,18 +15,18 @@ struct dealing {
     bool has_dealt, has_called_others, has_long_work;
 };
 
-static int appetite(const struct schedule *schedule, const struct pass *pass)
+static int workers_wanted(const struct schedule *schedule, const struct pass *pass)
 {
     if (!pass->has_round)
-        return schedule->cramped ? 0 : pass->width;
+        return schedule->evicting || schedule_lacks_room_for(schedule, pass) ? 0 : pass->width;
     return round_has_tasks(&pass->round) ? pass->wanted - pass->crew.size : 0;
 }
 
-static struct pass *find_neediest(const struct schedule *schedule)
+static struct pass *first_wanting(const struct schedule *schedule)
 {
     struct pass *best = NULL;
-    EACH (pass, pass, &schedule->hungry, in_hungry) {
-        if (appetite(schedule, pass) <= 0)
+    EACH (pass, pass, &schedule->wanting, in_wanting) {
+        if (workers_wanted(schedule, pass) <= 0)
             continue;
         if (pass->is_urgent)
             return pass;
@@ -36,9 +36,9 @@ static struct pass *find_neediest(const struct schedule *schedule)
     return best;
 }
 
-static int64_t stint_of(const struct pass *pass)
+static int64_t run_ns_of(const struct pass *pass)
 {
-    return pass->crew.size > 0 ? pass->stint_ns : -1;
+    return pass->crew.size > 0 ? pass->run_ns : -1;
 }
 
 /* Of the passes that should give way, the one that has had the most. */
@@ -47,10 +47,10 @@ static struct pass *find_victim(const struct schedule *schedule, const struct fl
 {
     struct pass *victim = NULL;
     EACH (pass, pass, &schedule->open, link) {
-        if (pass == own || pass->crew.size == 0 || pass->is_urgent || pass_is_call(pass) ||
+        if (pass == own || pass->crew.size == 0 || pass->is_urgent || pass_is_function(pass) ||
             (victim && !policy_precedes(victim->lead, pass->lead)))
             continue;
-        if (((own && own->is_urgent) || policy_is_owed(flow, pass->lead, pass->stint_ns)) &&
+        if (((own && own->is_urgent) || policy_is_owed(flow, pass->lead, pass->run_ns)) &&
             round_has_tasks(&pass->round))
             victim = pass;
     }
@@ -71,7 +71,7 @@ static void enlist_free(struct dealing *dealing, struct pass *pass, int count, b
 {
     const struct schedule *schedule = dealing->schedule;
     const struct seats *seats = &schedule->seats;
-    const bool stays_out = schedule->open_count >= BUSTLING_PASSES && seats->free_count > count;
+    const bool stays_out = schedule->open_count >= BUSY_PASSES && seats->free_count > count;
     bool joins = !stays_out && count <= 2 && seats_is_free(seats, dealing->self);
     for (int worker = CREW_NOBODY; count > 0; count--) {
         worker = seats_next_free(seats, worker + 1);
@@ -96,8 +96,8 @@ static void enlist_from(struct dealing *dealing, struct pass *pass, int count, s
     counter_add(&schedule->meter.pauses, 1);
 }
 
-/* Finds workers for a hungry pass, or else for a new one that `due` leads. Returns whether anything
- * has changed. */
+/* Finds workers for a pass that wants more, or else for a new one that `due` leads. Returns whether
+ * anything has changed. */
 static bool serve(struct dealing *dealing, struct pass *pass, struct submission *due, bool by_force)
 {
     struct schedule *schedule = dealing->schedule;
@@ -118,7 +118,7 @@ static bool serve(struct dealing *dealing, struct pass *pass, struct submission 
     else
         enlist_free(dealing, pass, (int)smaller(wanted, spare), false);
     pass->dealt_ns = schedule_now(schedule);
-    dealing->has_long_work |= pass_is_call(pass) || pass->task_ns > PROMPT_NS / 2;
+    dealing->has_long_work |= pass_is_function(pass) || pass->task_ns > PROMPT_NS / 2;
     schedule_note_crew(schedule, pass);
     return true;
 }
@@ -126,8 +126,9 @@ static bool serve(struct dealing *dealing, struct pass *pass, struct submission 
 /* Functions run one at a time, since each leads the pool. */
 static struct submission *find_due(struct schedule *schedule)
 {
-    struct submission *due = schedule->cramped ? NULL : queues_due(&schedule->queues);
-    for (; due && schedule->call && submission_needs_call(due); due = queues_due(&schedule->queues))
+    struct submission *due = schedule->evicting ? NULL : queues_due(&schedule->queues);
+    for (; due && schedule->function && submission_needs_function(due);
+         due = queues_due(&schedule->queues))
         queues_defer(&schedule->queues, due->queue);
     return due;
 }
@@ -138,24 +139,25 @@ static bool serve_next(struct dealing *dealing, bool *is_wanting)
 {
     struct schedule *schedule = dealing->schedule;
     struct submission *due = find_due(schedule);
-    if (due || !TAILQ_EMPTY(&schedule->hungry))
+    if (due || !TAILQ_EMPTY(&schedule->wanting))
         schedule_collect(schedule);
-    struct pass *pass = find_neediest(schedule);
+    struct pass *pass = first_wanting(schedule);
     *is_wanting = due || pass;
     if (!due || !pass)
         return *is_wanting && serve(dealing, pass, due, false);
-    if (!pass->is_urgent && policy_is_owed(&due->queue->flow, pass->lead, stint_of(pass)))
+    if (!pass->is_urgent && policy_is_owed(&due->queue->flow, pass->lead, run_ns_of(pass)))
         return serve(dealing, NULL, due, false) || serve(dealing, pass, NULL, true);
     return serve(dealing, pass, NULL, false) || serve(dealing, NULL, due, true);
 }
 
 /* A function's helpers come after everyone else's turn, and leave as soon as its loop is done. */
-static void help_call(struct dealing *dealing)
+static void help_function(struct dealing *dealing)
 {
     struct schedule *schedule = dealing->schedule;
     schedule_collect(schedule);
-    const int64_t wanted = schedule->loop_items + 1 - schedule->call->crew.size;
-    enlist_free(dealing, schedule->call, (int)smaller(wanted, schedule->seats.free_count), true);
+    const int64_t wanted = schedule->loop_items + 1 - schedule->function->crew.size;
+    enlist_free(dealing, schedule->function, (int)smaller(wanted, schedule->seats.free_count),
+                true);
 }
 
 static void set_alarm(struct schedule *schedule, bool is_wanting)
@@ -163,41 +165,42 @@ static void set_alarm(struct schedule *schedule, bool is_wanting)
     int64_t alarm_ns = schedule->queues.policy.convoys.deadline_ns;
     if (schedule->open_count > 0)
         alarm_ns = smaller(alarm_ns, schedule->reviewed_ns + SCHEDULE_REVIEW_NS);
-    if (is_wanting || schedule->call || schedule->cramped)
+    if (is_wanting || schedule->function || schedule->evicting)
         alarm_ns = schedule_now(schedule) + RETRY_NS;
     atomic_store_explicit(&schedule->alarm_ns, alarm_ns, memory_order_relaxed);
-    atomic_store_explicit(&schedule->is_bustling,
-                          schedule->open_count >= BUSTLING_PASSES && schedule->seats.free_count > 0,
+    atomic_store_explicit(&schedule->is_busy,
+                          schedule->open_count >= BUSY_PASSES && schedule->seats.free_count > 0,
                           memory_order_relaxed);
 }
 
 bool dealing_run(struct schedule *schedule, int self)
 {
     struct dealing dealing = {schedule, self, .may_preempt = schedule_review(schedule)};
-    if (schedule->cramped)
-        schedule_begin_round(schedule, schedule->cramped);
+    if (schedule->evicting)
+        schedule_begin_round(schedule, schedule->evicting);
     bool is_wanting;
     policy_reserve(&schedule->queues.policy, NULL, schedule_now(schedule));
     while (serve_next(&dealing, &is_wanting))
         continue;
-    if (schedule->call && schedule->loop_items > 0)
-        help_call(&dealing);
+    if (schedule->function && schedule->loop_items > 0)
+        help_function(&dealing);
 
     if (dealing.has_called_others || dealing.has_long_work)
-        seats_rouse(&schedule->seats, dealing.has_long_work);
+        seats_mark_sleepers(&schedule->seats, dealing.has_long_work);
     if (schedule->last_weight && schedule->open_count == 0)
-        lookahead_start(&schedule->lookahead, schedule->last_weight, schedule_now(schedule));
+        lookahead_start(&schedule->lookahead, &schedule->queues, schedule->last_weight,
+                        schedule_now(schedule));
     schedule->last_weight = 0;
     set_alarm(schedule, is_wanting);
     return dealing.has_dealt;
 }
 
-bool dealing_is_deaf(const struct schedule *schedule)
+bool dealing_is_occupied(const struct schedule *schedule)
 {
     if (schedule->seats.free_count > 0 || schedule->open_count == 0)
         return false;
     EACH (pass, pass, &schedule->open, link)
-        if (pass->crew.size > 0 && !pass_is_call(pass) && pass->task_ns <= PROMPT_NS)
+        if (pass->crew.size > 0 && !pass_is_function(pass) && pass->task_ns <= PROMPT_NS)
             return false;
     return true;
 }

@@ -21,14 +21,14 @@ enum {
     PAUSES = 200,         /* of a worker that waits for another, before it starts to yield */
     SLICES_PER_YIELD = 4, /* of lookahead */
     LATE_NS = 700000,     /* the shortest time slice that Linux gives */
-    WARINESS = 20
+    BACK_OFF = 20
 };
 
 struct thread {
     alignas(CACHE_LINE_BYTES) struct worker worker;
     struct waiter waiter;
     sem_t wake_up;
-    int64_t wary_until_ns;           /* see give_way */
+    int64_t backs_off_until_ns;      /* see give_way */
     int64_t measured_ns, off_cpu_ns; /* see measure_absence */
 };
 
@@ -38,13 +38,15 @@ struct dispatcher { // NOLINT(clang-analyzer-optin.performance.Padding)
     struct mailbox *mailbox;
     pthread_t leader;
     atomic_bool is_dozing, is_stopping;
-    atomic_bool owes_notice;  /* to the loop, that the mailbox has something for it */
-    atomic_bool has_farewell; /* in the list below */
+    atomic_int wakeful; /* workers that have started, and are not waiting for their semaphores */
+    atomic_bool owes_notice;       /* to the loop, that the mailbox has something for it */
+    atomic_bool has_pending_close; /* in the list below */
     alignas(CACHE_LINE_BYTES) struct watch watch;
 
     alignas(CACHE_LINE_BYTES) atomic_bool is_locked;
-    struct submission_list farewells; /* SUBMISSION_CLOSE, until the watch lets go of its port */
-    int64_t reported_ns;              /* when progress last was, or the last doze ended */
+    struct submission_list
+        pending_closes;  /* SUBMISSION_CLOSE, until the watch lets go of its port */
+    int64_t reported_ns; /* when progress last was, or the last doze ended */
     struct thread threads[];
 };
 
@@ -74,7 +76,7 @@ static void call(struct submission *submission, struct pool *pool)
 
 static void run(struct worker *worker, struct pass *pass, int64_t task)
 {
-    if (pass_is_call(pass))
+    if (pass_is_function(pass))
         call(pass->submissions[0], dispatcher_of(worker)->pool);
     else
         task_run(round_task(&pass->round, task), worker->number);
@@ -101,11 +103,11 @@ static bool peek(struct worker *worker)
 {
     struct dispatcher *dispatcher = dispatcher_of(worker);
     return watch_peek(&dispatcher->watch) || mailbox_has_mail(dispatcher->mailbox) ||
-           atomic_load_explicit(&dispatcher->has_farewell, memory_order_relaxed);
+           atomic_load_explicit(&dispatcher->has_pending_close, memory_order_relaxed);
 }
 
 /* A user pays for waking its clients, which includes any time for which they take this core. */
-static bool run_errand(struct worker *worker)
+static bool run_deferred(struct worker *worker)
 {
     struct dispatcher *dispatcher = dispatcher_of(worker);
     if (atomic_load_explicit(&dispatcher->owes_notice, memory_order_relaxed) &&
@@ -182,7 +184,7 @@ static bool admit(struct worker *worker)
     take_pulse(dispatcher, has_mail);
     while (mailbox_has_mail(dispatcher->mailbox))
         open_mail(dispatcher, mailbox_take(dispatcher->mailbox));
-    schedule->loop_items = schedule->call ? pool_unclaimed_items(dispatcher->pool) : 0;
+    schedule->loop_items = schedule->function ? pool_unclaimed_items(dispatcher->pool) : 0;
     return watch_admit(&dispatcher->watch, &schedule->queues) || has_mail;
 }
 
@@ -193,15 +195,15 @@ static void give_back(struct dispatcher *dispatcher, struct submission *submissi
 }
 
 /* A port does not outlast its queue's SUBMISSION_CLOSE. */
-static void say_farewells(struct dispatcher *dispatcher)
+static void finish_closes(struct dispatcher *dispatcher)
 {
-    EACH (submission, farewell, &dispatcher->farewells, link) {
-        if (watch_has_let_go(&dispatcher->watch, farewell->queue->port)) {
-            TAILQ_REMOVE(&dispatcher->farewells, farewell, link);
-            give_back(dispatcher, farewell);
+    EACH (submission, closing, &dispatcher->pending_closes, link) {
+        if (watch_has_let_go(&dispatcher->watch, closing->queue->port)) {
+            TAILQ_REMOVE(&dispatcher->pending_closes, closing, link);
+            give_back(dispatcher, closing);
         }
     }
-    dispatcher->has_farewell = !TAILQ_EMPTY(&dispatcher->farewells);
+    dispatcher->has_pending_close = !TAILQ_EMPTY(&dispatcher->pending_closes);
 }
 
 static void answer(struct worker *worker)
@@ -213,24 +215,34 @@ static void answer(struct worker *worker)
         if (submission->came_by_ring)
             watch_answer(&dispatcher->watch, submission);
         else if (submission->kind == SUBMISSION_CLOSE && submission->queue->port)
-            TAILQ_INSERT_TAIL(&dispatcher->farewells, submission, link);
+            TAILQ_INSERT_TAIL(&dispatcher->pending_closes, submission, link);
         else
             give_back(dispatcher, submission);
     }
-    if (!TAILQ_EMPTY(&dispatcher->farewells))
-        say_farewells(dispatcher);
+    if (!TAILQ_EMPTY(&dispatcher->pending_closes))
+        finish_closes(dispatcher);
 }
 
 static void unlock(struct worker *worker)
 {
     struct dispatcher *dispatcher = dispatcher_of(worker);
     watch_announce(&dispatcher->watch,
-                   dealing_is_deaf(&dispatcher->team.schedule) ? RING_OCCUPIED : RING_POLLING);
+                   dealing_is_occupied(&dispatcher->team.schedule) ? RING_OCCUPIED : RING_POLLING);
     atomic_store_explicit(&dispatcher->is_locked, false, memory_order_release);
 }
 
 static const struct host host = {
-    read_clock, run, help, prefetch, wake, peek, run_errand, try_lock, admit, answer, unlock,
+    .now_ns = read_clock,
+    .run = run,
+    .help = help,
+    .prefetch = prefetch,
+    .wake = wake,
+    .peek = peek,
+    .run_deferred = run_deferred,
+    .try_lock = try_lock,
+    .admit = admit,
+    .answer = answer,
+    .unlock = unlock,
 };
 
 /* ---- Resting ---- */
@@ -256,9 +268,9 @@ static void stop_everyone(struct dispatcher *dispatcher)
 static bool has_nothing_to_do(const struct worker *worker)
 {
     const struct dispatcher *dispatcher = dispatcher_of(worker);
-    return dispatcher->team.schedule.queues.submission_count == 0 && !dispatcher->has_farewell &&
-           !dispatcher->owes_notice && !watch_has_bells(&dispatcher->watch) &&
-           !worker_has_new_order(worker);
+    return dispatcher->team.schedule.queues.submission_count == 0 &&
+           !dispatcher->has_pending_close && !dispatcher->owes_notice &&
+           !watch_has_bells(&dispatcher->watch) && !worker_has_new_order(worker);
 }
 
 /* The listener sleeps until there is mail, and keeps the lock meanwhile. Returns whether it did. */
@@ -271,6 +283,7 @@ static bool doze(struct worker *worker)
     if (sleeps) {
         tiles_release();
         worker_stop_listening(worker);
+        dispatcher->team.schedule.alarm_ns = INT64_MAX;
         dispatcher->is_dozing = true;
         if (!mailbox_await(dispatcher->mailbox))
             stop_everyone(dispatcher);
@@ -281,13 +294,26 @@ static bool doze(struct worker *worker)
     return sleeps;
 }
 
+/* Mail wakes only the one that dozes, so the last worker never sleeps here, whatever it has seen of
+ * the others. Nor does the last but one while they are at work: the listener may lose its core. */
 static void sleep_until_needed(struct thread *thread)
 {
+    struct dispatcher *dispatcher = dispatcher_of(&thread->worker);
+    const bool is_dozing = dispatcher->is_dozing;
+    if (!is_dozing && dispatcher->team.listener == CREW_NOBODY)
+        return;
+    int wakeful = dispatcher->wakeful;
+    do {
+        if (wakeful <= (is_dozing ? 1 : 2))
+            return;
+    } while (!atomic_compare_exchange_weak(&dispatcher->wakeful, &wakeful, wakeful - 1));
+
     tiles_release();
     worker_stop_listening(&thread->worker);
     if (worker_fall_asleep(&thread->worker))
         while (sem_wait(&thread->wake_up) != 0)
             continue; /* interrupted by a signal */
+    dispatcher->wakeful++;
 }
 
 /* For a client's sake, when the worker has better things to do. A yield to a busy thread lasts a
@@ -295,49 +321,51 @@ static void sleep_until_needed(struct thread *thread)
 static void give_way(struct thread *thread)
 {
     const int64_t began_ns = clock_now_ns();
-    if (began_ns < thread->wary_until_ns)
+    if (began_ns < thread->backs_off_until_ns)
         return;
     sched_yield();
     const int64_t ns = clock_now_ns() - began_ns;
     if (ns > LATE_NS)
-        thread->wary_until_ns = began_ns + smaller(WARINESS * ns, NS_PER_SECOND);
+        thread->backs_off_until_ns = began_ns + smaller(BACK_OFF * ns, NS_PER_SECOND);
 }
 
 /* A spell of steps that found nothing to do. */
-struct lull {
+struct idle_spell {
     int steps;
     struct spin spin;
     bool has_begun_waiting;
 };
 
 /* Returns false when it is time to sleep instead. */
-static bool let_a_moment_pass(struct thread *thread, struct lull *lull)
+static bool let_a_moment_pass(struct thread *thread, struct idle_spell *spell)
 {
     const struct dispatcher *dispatcher = dispatcher_of(&thread->worker);
     if (!worker_is_listener(&thread->worker))
-        return spin_again(&lull->spin);
-    if (!lull->has_begun_waiting)
+        return spin_again(&spell->spin);
+    if (!spell->has_begun_waiting)
         waiter_begin(&thread->waiter, dispatcher->watch.peer_is_elsewhere);
-    lull->has_begun_waiting = true;
+    spell->has_begun_waiting = true;
     return waiter_again(&thread->waiter);
 }
 
-static void rest(struct thread *thread, struct lull *lull, enum step step)
+static void rest(struct thread *thread, struct idle_spell *spell, enum step step)
 {
     struct worker *worker = &thread->worker;
-    if (lull->steps++ == 0)
-        lull->spin = spin_start();
-    if (step == STEP_WAIT && lull->steps < PAUSES) {
+    if (spell->steps++ == 0)
+        spell->spin = spin_start();
+    if (step == STEP_WAIT && dispatcher_of(worker)->is_dozing)
+        step = STEP_IDLE; /* the lock is not coming free */
+    if (step == STEP_WAIT && spell->steps < PAUSES) {
         _mm_pause();
         return;
     }
     if (step == STEP_PREFETCH) {
-        if (lull->steps % SLICES_PER_YIELD == 1)
+        if (spell->steps % SLICES_PER_YIELD == 1)
             give_way(thread);
     } else if (step == STEP_WAIT) {
         sched_yield();
-    } else if (!let_a_moment_pass(thread, lull)) {
-        *lull = (struct lull){0};
+    } else if (!let_a_moment_pass(thread, spell)) {
+        *spell = (struct idle_spell){0};
         measure_absence(thread, false);
         if (!worker_is_listener(worker) || dispatcher_of(worker)->is_dozing)
             sleep_until_needed(thread);
@@ -352,9 +380,10 @@ static void serve(void *context, int number)
     struct dispatcher *dispatcher = context;
     struct thread *thread = &dispatcher->threads[number];
     engine_warm_up(dispatcher->team.schedule.engine, number);
+    dispatcher->wakeful++;
     worker_start(&thread->worker, &dispatcher->team, number);
     measure_absence(thread, true);
-    struct lull lull = {0};
+    struct idle_spell spell = {0};
     while (!atomic_load_explicit(&dispatcher->is_stopping, memory_order_relaxed)) {
         const enum step step = worker_step(&thread->worker);
         if (thread->worker.now_ns - thread->measured_ns > MEASURING_NS)
@@ -363,10 +392,10 @@ static void serve(void *context, int number)
             watch_take_wanted_cpu(&dispatcher->watch))
             give_way(thread);
         if (step < STEP_PREFETCH) {
-            lull = (struct lull){0};
+            spell = (struct idle_spell){0};
             continue;
         }
-        rest(thread, &lull, step);
+        rest(thread, &spell, step);
         watch_take_wanted_cpu(&dispatcher->watch); /* that client has had its chance */
     }
 }
@@ -403,7 +432,7 @@ struct dispatcher *dispatcher_start(struct engine *engine, struct pool *pool,
     dispatcher->pool = pool;
     dispatcher->mailbox = mailbox;
     watch_init(&dispatcher->watch, mailbox);
-    TAILQ_INIT(&dispatcher->farewells);
+    TAILQ_INIT(&dispatcher->pending_closes);
     for (int i = 0; i < pool_threads(pool); i++)
         sem_init(&dispatcher->threads[i].wake_up, 0, 0);
     errno = team_init(&dispatcher->team, &host, engine)

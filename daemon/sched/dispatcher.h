@@ -11,7 +11,7 @@
 
 struct dispatcher;
 
-/* The memory that one takes, while each worker has a pass of its own. */
+/* The memory that one takes; see schedule_bytes. */
 int64_t dispatcher_bytes(int threads);
 
 /* Borrows all three. Returns NULL and sets errno on failure. */

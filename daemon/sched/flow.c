@@ -1,6 +1,10 @@
 /* Keeps the lists of active flows and users, and each user's line of ready flows. */
 #include "daemon/sched/flow.h"
 
+enum {
+    MOST_OVERTAKEN = 32
+};
+
 void flows_init(struct flows *flows)
 {
     TAILQ_INIT(&flows->active);
@@ -12,14 +16,15 @@ static bool is_busy(enum flow_state state)
     return state != FLOW_IDLE && state != FLOW_AWAY;
 }
 
-/* A flow that comes back has just been charged, so its place is at the end or near it. */
+/* A flow that comes back has just been charged, so its place is at the end or near it. In a
+ * long line it may be left a little too far back, which its vtime makes up for the next time. */
 static void get_in_line(struct flow *flow)
 {
     struct flow_list *ready = &flow->user->ready;
     struct flow *ahead = TAILQ_LAST(ready, flow_list);
     if (ahead && flow->vtime_ns < TAILQ_FIRST(ready)->vtime_ns)
         ahead = NULL;
-    while (ahead && ahead->vtime_ns > flow->vtime_ns)
+    for (int i = 0; i < MOST_OVERTAKEN && ahead && ahead->vtime_ns > flow->vtime_ns; i++)
         ahead = TAILQ_PREV(ahead, flow_list, in_line);
     if (ahead)
         TAILQ_INSERT_AFTER(ready, ahead, flow, in_line);

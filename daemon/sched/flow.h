@@ -65,6 +65,7 @@ struct user {
     struct flow_list ready; /* by rising vtime */
     double flow_shares;     /* of the active flows */
     int active_flows;       /* not idle */
+    int open_passes;        /* that its flows have started */
     int busy_flows;         /* parked, ready or running */
     TAILQ_ENTRY(user) link; /* while it has an active flow */
 
@@ -80,7 +81,7 @@ struct user {
     int64_t narrow_until_ns; /* see policy_is_narrowed */
 
     /* Of the pass at hand. */
-    int riders;
+    int pass_flows;
     double pass_size, pass_limit; /* what it has added, and may */
     bool is_rationed;             /* ops were left out for other users' sake */
 };

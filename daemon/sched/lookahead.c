@@ -33,6 +33,7 @@ int64_t lookahead_note_pass(struct lookahead *lookahead, const struct pass *pass
 
     struct footprint *footprint = footprint_of(lookahead, flow->weight);
     footprint->weight = flow->weight;
+    footprint->content = pass->submissions[0]->batch.ops[pass->submissions[0]->done].contents[0];
     footprint->lanes = pass->job_count <= LOOKAHEAD_WEIGHTS ? lanes : 0;
     for (size_t i = 0; footprint->lanes > 0 && i < LOOKAHEAD_WEIGHTS; i++)
         footprint->ranges[i] = i < pass->job_count ? packed_weight_panels(pass->jobs[i].weight)
@@ -40,8 +41,18 @@ int64_t lookahead_note_pass(struct lookahead *lookahead, const struct pass *pass
     return lookahead->weight ? pass->opened_ns - lookahead->began_ns : 0;
 }
 
+/* What admitting and opening its pass will need has not been touched for a whole lap. */
+static void fetch_records(const struct footprint *next, const struct queues *queues)
+{
+    for (size_t at = 0; at < sizeof *next->content; at += CACHE_LINE_BYTES)
+        __builtin_prefetch((const char *)next->content + at);
+    __builtin_prefetch(&queues->buckets[next->weight % QUEUES_BUCKETS]);
+    __builtin_prefetch(&queues->policy.convoys.stops[next->weight % CONVOY_STOPS]);
+}
+
 /* A weight that follows itself is in the caches already. */
-void lookahead_start(struct lookahead *lookahead, uint64_t last_weight, int64_t now_ns)
+void lookahead_start(struct lookahead *lookahead, const struct queues *queues, uint64_t last_weight,
+                     int64_t now_ns)
 {
     const struct footprint *last = footprint_of(lookahead, last_weight);
     const struct footprint *next = footprint_of(lookahead, last->next_weight);
@@ -56,6 +67,7 @@ void lookahead_start(struct lookahead *lookahead, uint64_t last_weight, int64_t 
         atomic_store_explicit(&lookahead->bytes[i], next->ranges[i].bytes, RELAXED);
     }
     lookahead->began_ns = now_ns;
+    fetch_records(next, queues);
     publish(lookahead, next->weight, next->lanes);
 }
 

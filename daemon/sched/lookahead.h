@@ -16,6 +16,7 @@ struct footprint {
     bool is_habit; /* the same came after it twice running */
     int lanes;     /* 0 if its workers had none of their own */
     struct byte_range ranges[LOOKAHEAD_WEIGHTS];
+    const struct content *content; /* the first, which may be gone */
 };
 
 struct lookahead { // NOLINT(clang-analyzer-optin.performance.Padding)
@@ -44,7 +45,8 @@ struct lookahead_cursor {
 /* For the holder of the schedule's lock. The first returns for how long the pass was read ahead
  * for. Any but the expected one stops the reading. */
 int64_t lookahead_note_pass(struct lookahead *lookahead, const struct pass *pass, int lanes);
-void lookahead_start(struct lookahead *lookahead, uint64_t last_weight, int64_t now_ns);
+void lookahead_start(struct lookahead *lookahead, const struct queues *queues, uint64_t last_weight,
+                     int64_t now_ns);
 
 /* For a worker that has begun to multiply, which reads the rest for itself. */
 static inline void lookahead_stop(const struct lookahead *lookahead,

@@ -44,7 +44,7 @@ void meter_open_pass(struct meter *meter, const struct pass *pass)
             observe(&meter->queue_ns, pass->opened_ns - submission->waiting_since_ns);
         submission->waiting_since_ns = 0;
     }
-    if (pass_is_call(pass))
+    if (pass_is_function(pass))
         return;
     counter_add(&meter->passes, 1);
     counter_add(&meter->ops, (int64_t)pass->op_count);
@@ -79,7 +79,7 @@ static void share_out(const struct submission *submission, double ns_per_size)
 
 void meter_charge_pass(const struct pass *pass, int64_t ns)
 {
-    if (pass_is_call(pass))
+    if (pass_is_function(pass))
         counter_add(&pass->submissions[0]->queue->usage.compute_ns, ns);
     else
         for (size_t i = 0; i < pass->submission_count; i++)

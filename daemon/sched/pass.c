@@ -201,7 +201,7 @@ void pass_gather(struct pass *pass, struct submission *lead, struct queues *queu
         user->pass_size = 0;
         user->is_rationed = false;
     }
-    if (submission_needs_call(lead)) {
+    if (submission_needs_function(lead)) {
         pass->submissions[pass->submission_count++] = lead;
         queues_lend(queues, lead, pass);
         return;

@@ -30,18 +30,20 @@ struct pass {
     struct crew crew;
     int width, lanes; /* the workers that it repays, and the lanes of its rounds */
     int wanted;       /* the workers that its round can use; or between rounds, its width */
+    struct user *opener;
+    uint64_t found_no_room; /* 0, or one more than schedule.endings when its last try failed */
     bool has_round;
-    bool is_hungry; /* it has fewer workers than it wants */
-    bool is_urgent; /* it must get to the end of its round, whoever is due */
-    bool is_timed;  /* for the tuner */
+    bool wants_workers; /* it has fewer workers than it wants */
+    bool is_urgent;     /* it must get to the end of its round, whoever is due */
+    bool is_timed;      /* for the tuner */
     int64_t opened_ns, dealt_ns;
     int64_t ahead_ns;               /* for which its weights had been read ahead */
     int64_t work_ns, arithmetic_ns; /* the planner's estimates, for one core */
     int64_t task_ns, limit_ns;      /* its longest task, and how short they were asked to be */
     int64_t charged_ns;             /* of round.busy_ns */
-    int64_t stint_ns;               /* for which it has had workers without a break */
+    int64_t run_ns;                 /* for which it has had workers without a break */
     TAILQ_ENTRY(pass) link;         /* open, or spare */
-    TAILQ_ENTRY(pass) in_hungry;
+    TAILQ_ENTRY(pass) in_wanting;
 
     size_t job_count, op_count, submission_count;
     double size; /* of its ops, each with at least PASS_FREE_ROWS */
@@ -52,7 +54,7 @@ struct pass {
     struct routing *routings[PASS_MAX_OPS];                  /* the same; they are the ops' own */
 };
 
-static inline bool pass_is_call(const struct pass *pass)
+static inline bool pass_is_function(const struct pass *pass)
 {
     return pass->job_count == 0;
 }

@@ -137,15 +137,15 @@ struct flow *policy_due(struct policy *policy, int64_t now_ns)
 
 /* Another user takes over once it is owed a slice. Within a user, an op that is no more than twice
  * another's is left to finish: each pass under way holds its packed A. */
-bool policy_is_owed(const struct flow *flow, const struct flow *lead, int64_t stint_ns)
+bool policy_is_owed(const struct flow *flow, const struct flow *lead, int64_t run_ns)
 {
     const struct user *user = flow->user;
     const int64_t slice_ns = slice_of(flow, user != lead->user);
     if (user != lead->user)
-        return user->vtime_ns + (stint_ns < 0 ? 0 : over(slice_ns, user->share)) <=
+        return user->vtime_ns + (run_ns < 0 ? 0 : over(slice_ns, user->share)) <=
                lead->user->vtime_ns;
     return flow->vtime_ns <= lead->vtime_ns && lead->op_ns >= 2 * slice_ns &&
-           (stint_ns < 0 || stint_ns >= slice_ns);
+           (run_ns < 0 || run_ns >= slice_ns);
 }
 
 /* A client that waits for each result is briefly away after every op. Two such flows would
@@ -279,16 +279,16 @@ void policy_charge(struct policy *policy, struct flow *const *flows, size_t coun
 {
     int users = 0;
     for (size_t i = 0; i < count; i++)
-        users += flows[i]->user->riders++ == 0;
+        users += flows[i]->user->pass_flows++ == 0;
     const int64_t part_ns = busy_ns / larger((int64_t)users * policy->threads, 1);
     for (size_t i = 0; i < count; i++) {
-        charge_flow(flows[i], over(part_ns, flows[i]->user->riders));
+        charge_flow(flows[i], over(part_ns, flows[i]->user->pass_flows));
         flows[i]->op_ns += ns;
     }
     for (size_t i = 0; i < count; i++) {
-        if (flows[i]->user->riders > 0)
+        if (flows[i]->user->pass_flows > 0)
             charge_user(policy, flows[i]->user, part_ns);
-        flows[i]->user->riders = 0;
+        flows[i]->user->pass_flows = 0;
     }
 }
 

@@ -60,8 +60,8 @@ struct flow *policy_due(struct policy *policy, int64_t now_ns);
 bool policy_precedes(const struct flow *a, const struct flow *b);
 
 /* Whether a flow should have the workers of a pass that `lead` is in, and that has had some without
- * a break for `stint_ns`; or with -1, that has none. */
-bool policy_is_owed(const struct flow *flow, const struct flow *lead, int64_t stint_ns);
+ * a break for `run_ns`; or with -1, that has none. */
+bool policy_is_owed(const struct flow *flow, const struct flow *lead, int64_t run_ns);
 
 /* How many free workers `next` must leave for a flow that is about to come back. NULL, for when
  * nothing wants them, ends any such wait. */

@@ -55,7 +55,7 @@ void queues_lend(struct queues *queues, struct submission *submission, struct pa
 void queues_take_back(struct queues *queues, struct submission *const *submissions, size_t count);
 
 /* Whether the submission's next step is to call a function, its own or to check its weights. */
-static inline bool submission_needs_call(const struct submission *submission)
+static inline bool submission_needs_function(const struct submission *submission)
 {
     return submission->kind == SUBMISSION_FUNCTION || submission->batch.awaits_check;
 }

@@ -4,6 +4,10 @@
 #define MOST_TASKS (INT64_C(1) << 24) /* of one job, so that the numbers of all fit a lane */
 #define ONE_AT_END (UINT64_C(1) << 32)
 
+/* A lone lane is taken only from the front, so that what has run when it is trimmed is a prefix.
+ * Its own word says so, since all else that a late worker knows may be of an earlier round. */
+#define FRONT_ONLY (UINT64_C(1) << 63)
+
 static int64_t first_of(uint64_t tasks)
 {
     return (int64_t)(tasks % ONE_AT_END);
@@ -11,7 +15,7 @@ static int64_t first_of(uint64_t tasks)
 
 static int64_t end_of(uint64_t tasks)
 {
-    return (int64_t)(tasks / ONE_AT_END);
+    return (int64_t)(tasks % FRONT_ONLY / ONE_AT_END);
 }
 
 static uint64_t tasks_between(int64_t first, int64_t end)
@@ -29,7 +33,8 @@ static void fill(struct round *round, int64_t first, int64_t end, int lanes)
     for (int i = 0; i < lanes; i++)
         atomic_store_explicit(&round->lanes[i].tasks,
                               tasks_between(first + share_start(i, lanes, end - first),
-                                            first + share_start(i + 1, lanes, end - first)),
+                                            first + share_start(i + 1, lanes, end - first)) |
+                                  (lanes == 1 ? FRONT_ONLY : 0),
                               memory_order_release);
     atomic_fetch_add_explicit(&round->filling, 1, memory_order_release);
 }
@@ -87,7 +92,7 @@ bool round_trim(struct round *round, int64_t kept)
         if (end >= end_of(tasks))
             return false;
     } while (!atomic_compare_exchange_weak(&round->lanes->tasks, &tasks,
-                                           tasks_between(first_of(tasks), end)));
+                                           tasks_between(first_of(tasks), end) | FRONT_ONLY));
     round->end = end;
     return round_report(round, end_of(tasks) - end);
 }
@@ -102,14 +107,16 @@ bool round_settle(struct round *round)
 }
 
 /* Acquire: the round, and all that it points to, as it was when the lane was filled. */
-static int64_t take(struct lane *lane, bool from_front)
+static int64_t take(struct lane *lane, bool is_own)
 {
     uint64_t tasks = atomic_load_explicit(&lane->tasks, memory_order_relaxed);
-    while (first_of(tasks) < end_of(tasks))
+    while (first_of(tasks) < end_of(tasks)) {
+        const bool from_front = is_own || tasks & FRONT_ONLY;
         if (atomic_compare_exchange_weak_explicit(&lane->tasks, &tasks,
                                                   from_front ? tasks + 1 : tasks - ONE_AT_END,
                                                   memory_order_acquire, memory_order_relaxed))
             return from_front ? first_of(tasks) : end_of(tasks) - 1;
+    }
     return ROUND_NO_TASK;
 }
 

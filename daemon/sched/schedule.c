@@ -6,6 +6,8 @@
 #include <stdlib.h>
 
 enum {
+    EXTRA_PASSES = 16, /* beyond one for each worker; and a user that has none open may always */
+
     /* What the workers do not time: joining a pass, and admitting and answering an op. */
     JOINING_NS = 2000,
     OP_NS = 1000
@@ -20,8 +22,8 @@ static size_t pass_bytes(int threads)
 
 int64_t schedule_bytes(int threads)
 {
-    return (int64_t)(sizeof(struct schedule) +
-                     threads * (sizeof(struct seat) + pass_bytes(threads)));
+    return (int64_t)(sizeof(struct schedule) + threads * sizeof(struct seat) +
+                     (threads + EXTRA_PASSES) * pass_bytes(threads));
 }
 
 /* The arrays are left untouched, as few passes need more than their first pages. */
@@ -43,7 +45,7 @@ bool schedule_init(struct schedule *schedule, struct engine *engine)
     schedule->engine = engine;
     schedule->lookahead.cache_bytes = machine->cpu.l2_bytes * 3 / 4;
     TAILQ_INIT(&schedule->open);
-    TAILQ_INIT(&schedule->hungry);
+    TAILQ_INIT(&schedule->wanting);
     TAILQ_INIT(&schedule->spare);
     meter_init(&schedule->meter);
     queues_init(&schedule->queues, machine->threads);
@@ -61,20 +63,20 @@ void schedule_clear(struct schedule *schedule)
 
 /* ---- Opening and closing ---- */
 
-static void set_hungry(struct schedule *schedule, struct pass *pass, bool is_hungry)
+static void set_wanting(struct schedule *schedule, struct pass *pass, bool wants_workers)
 {
-    if (is_hungry && !pass->is_hungry)
-        TAILQ_INSERT_TAIL(&schedule->hungry, pass, in_hungry);
-    if (pass->is_hungry && !is_hungry)
-        TAILQ_REMOVE(&schedule->hungry, pass, in_hungry);
-    pass->is_hungry = is_hungry;
+    if (wants_workers && !pass->wants_workers)
+        TAILQ_INSERT_TAIL(&schedule->wanting, pass, in_wanting);
+    if (pass->wants_workers && !wants_workers)
+        TAILQ_REMOVE(&schedule->wanting, pass, in_wanting);
+    pass->wants_workers = wants_workers;
 }
 
 void schedule_note_crew(struct schedule *schedule, struct pass *pass)
 {
-    set_hungry(schedule, pass, pass->crew.size < pass->wanted);
+    set_wanting(schedule, pass, pass->crew.size < pass->wanted);
     if (pass->crew.size == 0)
-        pass->stint_ns = 0;
+        pass->run_ns = 0;
 }
 
 static void note_loss(struct crew *crew, void *schedule)
@@ -90,7 +92,9 @@ void schedule_collect(struct schedule *schedule)
 struct pass *schedule_open_pass(struct schedule *schedule, struct submission *lead)
 {
     struct queues *queues = &schedule->queues;
-    if (TAILQ_EMPTY(&schedule->spare) && !add_spare(schedule))
+    struct user *user = lead->queue->flow.user;
+    if ((schedule->open_count >= schedule->seats.count + EXTRA_PASSES && user->open_passes > 0) ||
+        (TAILQ_EMPTY(&schedule->spare) && !add_spare(schedule)))
         return NULL;
     struct pass *pass = TAILQ_FIRST(&schedule->spare);
     TAILQ_REMOVE(&schedule->spare, pass, link);
@@ -98,7 +102,9 @@ struct pass *schedule_open_pass(struct schedule *schedule, struct submission *le
     pass->number = ++schedule->passes;
     pass->lead = &lead->queue->flow;
     pass->opened_ns = pass->dealt_ns = schedule_now(schedule);
-    pass->charged_ns = 0;
+    pass->opener = user;
+    user->open_passes++;
+    pass->charged_ns = pass->found_no_room = 0;
     pass->is_urgent = false;
     atomic_store_explicit(&pass->round.busy_ns, 0, memory_order_relaxed);
     pass_gather(pass, lead, queues);
@@ -111,8 +117,8 @@ struct pass *schedule_open_pass(struct schedule *schedule, struct submission *le
     pass->ahead_ns = lookahead_note_pass(&schedule->lookahead, pass, has_lanes ? pass->lanes : 0);
     pass->is_timed = pass->job_count == 1 && job_wants_timing(pass->jobs);
     pass->wanted = pass->width;
-    if (pass_is_call(pass))
-        schedule->call = pass;
+    if (pass_is_function(pass))
+        schedule->function = pass;
     schedule_note_crew(schedule, pass);
     return pass;
 }
@@ -124,7 +130,7 @@ static size_t charge(struct schedule *schedule, struct pass *pass, int64_t untim
         atomic_load_explicit(&pass->round.busy_ns, memory_order_relaxed) - pass->charged_ns;
     const size_t count = pass_list_flows(pass, schedule->flows);
     pass->charged_ns += busy_ns;
-    pass->stint_ns += pass->crew.size > 0 ? busy_ns / pass->width : 0;
+    pass->run_ns += pass->crew.size > 0 ? busy_ns / pass->width : 0;
     schedule->unmerged_ns += pass->lead->weight ? 0 : busy_ns;
     policy_charge(&schedule->queues.policy, schedule->flows, count, busy_ns + untimed_ns,
                   busy_ns / pass->width);
@@ -158,19 +164,21 @@ static void close_pass(struct schedule *schedule, struct pass *pass, bool is_don
         convoy_measure(&policy->convoys, sample_of(schedule, pass, count));
     schedule->last_weight = pass->lead->weight;
 
-    if (pass == schedule->call) {
+    if (pass == schedule->function) {
         policy_note_tasks(policy, pass->lead, now_ns - pass->opened_ns, now_ns);
-        schedule->call = NULL;
+        schedule->function = NULL;
         queues_resume(&schedule->queues);
     }
-    if (pass == schedule->cramped)
-        schedule->cramped = NULL;
+    if (pass == schedule->evicting)
+        schedule->evicting = NULL;
     policy_complete(policy, schedule->flows, count, pass->number, pass->width, now_ns);
     pass_disband(pass, &schedule->queues);
-    set_hungry(schedule, pass, false);
+    set_wanting(schedule, pass, false);
     TAILQ_REMOVE(&schedule->open, pass, link);
     TAILQ_INSERT_HEAD(&schedule->spare, pass, link);
     schedule->open_count--;
+    pass->opener->open_passes--;
+    schedule->endings++;
 }
 
 /* ---- Rounds ---- */
@@ -186,7 +194,7 @@ static bool are_done(const struct pass *pass)
 static bool take_round(struct schedule *schedule, struct pass *pass)
 {
     struct policy *policy = &schedule->queues.policy;
-    if (!pass_is_call(pass)) {
+    if (!pass_is_function(pass)) {
         sizing_fit_tasks(pass, policy_task_ns(policy, pass->lead, schedule_now(schedule)));
         policy_note_tasks(policy, pass->lead, pass->task_ns + (int64_t)pass->op_count * OP_NS,
                           schedule_now(schedule));
@@ -199,9 +207,20 @@ static bool take_round(struct schedule *schedule, struct pass *pass)
     return pass->has_round;
 }
 
+static bool has_any_round(const struct schedule *schedule)
+{
+    EACH (pass, pass, &schedule->open, link)
+        if (pass->has_round && !pass_is_function(pass))
+            return true;
+    return false;
+}
+
+/* Others lose their packed A only for a pass that is owed the room, or if waiting would free none.
+ */
 bool schedule_begin_round(struct schedule *schedule, struct pass *pass)
 {
-    if (!take_round(schedule, pass) && !are_done(pass)) {
+    if (!take_round(schedule, pass) && !are_done(pass) &&
+        (pass == schedule->evicting || !has_any_round(schedule))) {
         engine_evict(schedule->engine);
         take_round(schedule, pass);
     }
@@ -209,7 +228,9 @@ bool schedule_begin_round(struct schedule *schedule, struct pass *pass)
         close_pass(schedule, pass, true);
         return false;
     }
-    schedule->cramped = pass->has_round ? NULL : pass;
+    pass->found_no_room = pass->has_round ? 0 : schedule->endings + 1;
+    if (pass->has_round && pass == schedule->evicting)
+        schedule->evicting = NULL;
     return pass->has_round;
 }
 
@@ -225,6 +246,7 @@ static void end_round(struct schedule *schedule, struct pass *pass)
 {
     const bool may_pause = round_settle(&pass->round);
     crew_dismiss(&pass->crew, &schedule->seats);
+    schedule->endings++;
     pass->has_round = pass->is_urgent = false;
     pass->wanted = pass->width;
     if (are_done(pass) || pass_is_cancelled(pass)) {
@@ -233,7 +255,7 @@ static void end_round(struct schedule *schedule, struct pass *pass)
     }
     if (!may_pause)
         take_round(schedule, pass);
-    set_hungry(schedule, pass, true);
+    set_wanting(schedule, pass, true);
 }
 
 bool schedule_end_rounds(struct schedule *schedule)
@@ -264,6 +286,15 @@ static void choose_lead(struct pass *pass, struct flow *const *flows, size_t cou
             pass->lead = flows[i];
 }
 
+static bool is_owed_room(const struct schedule *schedule, const struct pass *pass)
+{
+    EACH (pass, holder, &schedule->open, link)
+        if (holder->crew.size > 0 && !pass_is_function(holder) &&
+            policy_is_owed(pass->lead, holder->lead, holder->run_ns))
+            return true;
+    return false;
+}
+
 static void review_pass(struct schedule *schedule, struct pass *pass)
 {
     const int64_t now_ns = schedule_now(schedule);
@@ -275,17 +306,19 @@ static void review_pass(struct schedule *schedule, struct pass *pass)
     if (!pass->has_round) {
         if (is_cancelled)
             close_pass(schedule, pass, false);
+        else if (!schedule->evicting && pass->found_no_room && is_owed_room(schedule, pass))
+            schedule->evicting = pass;
         return;
     }
     const int64_t limit_ns = policy_task_ns(&schedule->queues.policy, pass->lead, now_ns);
     const bool is_coarse = limit_ns > 0 && pass->task_ns > limit_ns &&
                            (pass->limit_ns == 0 || pass->limit_ns > 2 * limit_ns);
-    pass->is_urgent = is_cancelled || schedule->cramped;
+    pass->is_urgent = is_cancelled || schedule->evicting;
     if (pass->is_urgent || is_coarse)
         cut_short(schedule, pass, !is_cancelled);
 
     /* Its workers have lost their cores, or are still in other passes' tasks. */
-    if (pass->crew.size >= pass->wanted && round_has_tasks(&pass->round) && !pass_is_call(pass) &&
+    if (pass->crew.size >= pass->wanted && round_has_tasks(&pass->round) &&
         now_ns - pass->dealt_ns > SCHEDULE_REVIEW_NS + 2 * (pass->work_ns / pass->width))
         pass->wanted = (int)smaller(pass->crew.size + 1, schedule->seats.count);
     schedule_note_crew(schedule, pass);

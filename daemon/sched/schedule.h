@@ -1,5 +1,5 @@
 /* The open passes, and the life of each. There is no thread for this: whichever worker holds the
- * lock does it. It reads no clock. A pass that has fewer workers than it can use is *hungry*. */
+ * lock does it. It reads no clock.   */
 #ifndef SCHED_SCHEDULE_H
 #define SCHED_SCHEDULE_H
 
@@ -16,18 +16,19 @@ struct schedule { // NOLINT(clang-analyzer-optin.performance.Padding)
     /* For any thread. */
     alignas(CACHE_LINE_BYTES) _Atomic(struct pass *) ended; /* rounds; see schedule_post */
     _Atomic int64_t alarm_ns; /* when it next has something to do, even with no news */
-    atomic_bool is_bustling;  /* so many passes are open that one worker does nothing else */
+    atomic_bool is_busy;      /* so many passes are open that one worker does nothing else */
     struct seats seats;
     struct lookahead lookahead;
 
     struct engine *engine;
-    struct pass_list open, hungry, spare;
+    struct pass_list open, wanting, spare;
     int open_count;
-    uint64_t passes;      /* ever opened */
-    struct pass *call;    /* the one that calls a function, or NULL */
-    int64_t loop_items;   /* that it has for helpers; the caller keeps this current */
-    struct pass *cramped; /* NULL, or one that waits for the others to give up the workspace */
-    uint64_t last_weight; /* of the latest pass to close, until lookahead starts from it */
+    uint64_t endings;      /* of rounds and passes, each of which may free some workspace */
+    uint64_t passes;       /* ever opened */
+    struct pass *function; /* the one that calls a function, or NULL */
+    int64_t loop_items;    /* that it has for helpers; the caller keeps this current */
+    struct pass *evicting; /* NULL, or one that waits for the others to give up the workspace */
+    uint64_t last_weight;  /* of the latest pass to close, until lookahead starts from it */
     int64_t reviewed_ns;
     int64_t unmerged_ns, lost_ns; /* see policy_survey */
     struct flow *flows[PASS_MAX_OPS];
@@ -39,7 +40,7 @@ struct schedule { // NOLINT(clang-analyzer-optin.performance.Padding)
 bool schedule_init(struct schedule *schedule, struct engine *engine);
 void schedule_clear(struct schedule *schedule);
 
-/* What it allocates while each worker has a pass of its own. */
+/* All that it allocates, but for one more pass for each further user. */
 int64_t schedule_bytes(int threads);
 
 /* For the worker that ends a round, which needs no lock to say so. */
@@ -59,12 +60,17 @@ static inline int64_t schedule_now(const struct schedule *schedule)
 /* Charges for the open passes, and stops those that must. Returns false if it is too soon to. */
 bool schedule_review(struct schedule *schedule);
 
-/* From the submission that is due. Returns NULL if there is no memory for one until another ends.
+/* From the submission that is due. Returns NULL if it must wait for another pass to end.
  */
 struct pass *schedule_open_pass(struct schedule *schedule, struct submission *lead);
 
-/* Returns false if the pass has closed instead, or is now the cramped one. */
+/* Returns false if the pass has closed instead, or must wait for room in the workspace. */
 bool schedule_begin_round(struct schedule *schedule, struct pass *pass);
+
+static inline bool schedule_lacks_room_for(const struct schedule *schedule, const struct pass *pass)
+{
+    return !pass->has_round && pass->found_no_room > schedule->endings;
+}
 
 /* Frees the workers that have left their crews. After any other change to a crew, note it. */
 void schedule_collect(struct schedule *schedule);

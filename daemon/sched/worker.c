@@ -1,4 +1,5 @@
-/* One step of a worker: an errand, a visit to the schedule, a task, or a little lookahead. */
+/* One step of a worker: a deferred system call, a visit to the schedule, a task, or a little
+ * lookahead. */
 #include "daemon/sched/worker.h"
 
 #define RELAXED memory_order_relaxed
@@ -7,7 +8,8 @@ enum {
     /* If nobody has looked for requests for this long, an idle worker does, or a busy one. */
     IDLE_GAP_NS = 3000,
     BUSY_GAP_NS = 20000,
-    GLANCE_NS = 1000, /* between two checks of that, by any of the workers */
+    LISTENING_NS = 500, /* between the looks of a listener that has its core */
+    POLL_GAP_NS = 1000, /* between two checks of that, by any of the workers */
 
     PACKING_NS = 50000, /* after which whoever is packing A must have lost its core */
 
@@ -113,6 +115,7 @@ static enum step look_ahead(struct worker *worker, enum step idle)
 
 static enum step help(struct worker *worker, int64_t now_ns)
 {
+    charge(worker);
     count_task_edge(worker);
     worker->began_ns = now_ns;
     if (worker->team->host->help(worker))
@@ -171,9 +174,10 @@ static bool should_peek(struct worker *worker, int64_t now_ns)
         (is_idle && listener == CREW_NOBODY &&
          atomic_compare_exchange_strong(&team->listener, &listener, worker->number)))
         return true;
-    if (now_ns < worker->glance_ns)
+    if (now_ns < worker->poll_ns)
         return false;
-    worker->glance_ns = now_ns + (int64_t)GLANCE_NS * team->schedule.seats.count;
+    worker->poll_ns =
+        now_ns + smaller((int64_t)POLL_GAP_NS * team->schedule.seats.count, BUSY_GAP_NS);
     const int64_t gap_ns = now_ns - atomic_load_explicit(&team->peeked_ns, RELAXED);
     if (gap_ns < (is_idle ? IDLE_GAP_NS : BUSY_GAP_NS))
         return false;
@@ -188,20 +192,23 @@ static bool peek(struct worker *worker, int64_t now_ns)
     const int64_t before_ns = smaller(atomic_load_explicit(&team->peeked_ns, RELAXED), now_ns);
     atomic_store_explicit(&team->peeked_ns, now_ns, RELAXED);
     worker->sent_ns = before_ns + (now_ns - before_ns) / 2;
-    return team->host->peek(worker) ||
-           (atomic_load_explicit(&team->schedule.is_bustling, RELAXED) &&
-            atomic_load_explicit(&team->schedule.ended, RELAXED)) ||
+    return team->host->peek(worker) || atomic_load_explicit(&team->schedule.ended, RELAXED) ||
            now_ns >= atomic_load_explicit(&team->schedule.alarm_ns, RELAXED);
 }
 
-/* The worker that ends a round answers for it. But the schedule's state is dear to move between
- * cores, so while it is bustling that is left to the listener. */
-static bool should_answer(struct worker *worker)
+/* The worker that ends a round answers for it, unless the listener is about to. That one has the
+ * schedule in its cache, and has its core to itself. While it is busy, it is sure to. */
+static bool should_answer(struct worker *worker, int64_t now_ns)
 {
-    const struct schedule *schedule = &worker->team->schedule;
-    worker->has_posted = worker->has_posted && atomic_load_explicit(&schedule->ended, RELAXED) &&
-                         !atomic_load_explicit(&schedule->is_bustling, RELAXED);
-    return worker->has_posted;
+    const struct team *team = worker->team;
+    worker->has_posted = worker->has_posted &&
+                         atomic_load_explicit(&team->schedule.ended, RELAXED) &&
+                         !atomic_load_explicit(&team->schedule.is_busy, RELAXED);
+    if (!worker->has_posted)
+        return false;
+    const int listener = atomic_load_explicit(&team->listener, RELAXED);
+    return listener == CREW_NOBODY || listener == worker->number ||
+           now_ns - atomic_load_explicit(&team->peeked_ns, RELAXED) > LISTENING_NS;
 }
 
 /* Replies go out before anything else is done. Returns whether anything was. */
@@ -228,11 +235,11 @@ static bool visit(struct worker *worker, int64_t now_ns)
     return was_useful;
 }
 
-static bool run_errand(struct worker *worker)
+static bool run_deferred(struct worker *worker)
 {
     const int sleeper = seats_take_sleeper(&worker->team->schedule.seats);
     if (sleeper == CREW_NOBODY)
-        return worker->team->host->run_errand(worker);
+        return worker->team->host->run_deferred(worker);
     worker->team->host->wake(worker, sleeper);
     return true;
 }
@@ -253,10 +260,10 @@ enum step worker_step(struct worker *worker)
         return report(worker);
     if (orders != worker->orders)
         take_order(worker, orders);
-    if (run_errand(worker))
-        return STEP_ERRAND;
+    if (run_deferred(worker))
+        return STEP_DEFERRED;
 
-    if (should_answer(worker) || (should_peek(worker, now_ns) && peek(worker, now_ns))) {
+    if (should_answer(worker, now_ns) || (should_peek(worker, now_ns) && peek(worker, now_ns))) {
         if (host->try_lock(worker)) {
             if (visit(worker, now_ns))
                 return STEP_VISIT;

@@ -24,7 +24,7 @@ struct host {
     bool (*peek)(struct worker *worker);
 
     /* Makes one of the system calls that `admit` and `answer` have put off, if there is any. */
-    bool (*run_errand)(struct worker *worker);
+    bool (*run_deferred)(struct worker *worker);
 
     /* The schedule's lock. With it, they add to the queues, and take away what is finished. */
     bool (*try_lock)(struct worker *worker);
@@ -55,7 +55,7 @@ struct worker {
     int64_t waiting_since_ns;  /* for A to be packed; or 0 */
     bool has_reported; /* in its last step, too quickly to be worth reading the clock again */
     bool has_posted;   /* the end of a round, which the schedule may not have seen */
-    int64_t glance_ns; /* when it next checks on the listener */
+    int64_t poll_ns;   /* when it next checks on the listener */
     int64_t sent_ns;   /* about when what it has heard was sent; or 0 */
     struct lookahead_cursor cursor;
 };
@@ -65,7 +65,7 @@ enum step {
     STEP_REPORT, /* of its tasks, to their round */
     STEP_LEAVE,  /* its crew */
     STEP_VISIT,  /* to the schedule, which had something to do */
-    STEP_ERRAND,
+    STEP_DEFERRED,
 
     /* After these, the worker may let others have its core. */
     STEP_PREFETCH,

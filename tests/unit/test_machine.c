@@ -2,6 +2,7 @@
 #include "daemon/platform/cgroup.h"
 #include "daemon/platform/cpu.h"
 #include "daemon/platform/memory.h"
+#include "daemon/platform/placement.h"
 #include "daemon/platform/topology.h"
 #include "daemon/store/budget.h"
 #include "proto/clock.h"
@@ -247,9 +248,19 @@ static void part_of_avx512_gets_the_best_that_it_has(void **state)
 
 #define IN_ROOT(test) cmocka_unit_test_setup_teardown(test, create_root, remove_root)
 
+static void a_large_node_leaves_some_cores_to_clients(void **state)
+{
+    (void)state;
+    const int cores_and_threads[][2] = {{1, 1}, {2, 2}, {15, 15}, {16, 14}, {43, 38}, {64, 56}};
+    for (size_t i = 0; i < COUNT(cores_and_threads); i++)
+        assert_int_equal(placement_default_threads(cores_and_threads[i][0]),
+                         cores_and_threads[i][1]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_large_node_leaves_some_cores_to_clients),
         IN_ROOT(a_quota_of_two_cpus_gives_two),
         IN_ROOT(the_tightest_ancestor_counts),
         IN_ROOT(the_l3_is_as_sysfs_says_or_else_absent),

@@ -113,7 +113,7 @@ static void a_dead_client_is_not_waited_for_and_leaves_no_trace(void **state)
         simulator_reconnect(simulator, dead);
         const struct convoys *convoys = &simulator_policy(simulator)->convoys;
         const struct flow *flow = &dead->queue.flow;
-        assert_true(convoys->chase.chaser != flow && convoys->chase.quarry != flow);
+        assert_true(convoys->chase.chaser != flow && convoys->chase.target != flow);
         for (int i = 0; i < CONVOY_STOPS; i++)
             assert_ptr_not_equal(convoys->stops[i].flow, flow);
         for (int i = 0; i < simulator->client_count; i++)

@@ -110,10 +110,41 @@ static void each_task_runs_once_after_the_packing_and_one_thread_ends_the_round(
     engine_destroy(engine);
 }
 
+/* A worker that lost its core may come back with the number of lanes of an earlier round. */
+static void a_late_worker_takes_from_the_front_of_a_round_that_can_be_trimmed(void **state)
+{
+    (void)state;
+    static struct race race;
+    struct round *round = &race.round;
+    round->lanes = race.lanes;
+    struct engine *engine = engine_create(
+        &(struct engine_settings){cpu_detect(), ISA_PORTABLE, .backend = BACKEND_NATIVE}, THREADS);
+    const struct packed_weight weight =
+        packed_weight_layout(format_find(AMXGEMM_BF16), 4096, 4096, (struct scaling){0});
+    const struct row_group rows = {.rows = 1, .a_dtype = AMXGEMM_F32};
+    struct job job = {&weight, method_find(&weight, AMXGEMM_F32), &rows, .group_count = 1};
+    require(engine);
+    engine_start(engine, &job, 1);
+    assert_true(round_begin(round, &job, 1, 1));
+    for (int64_t i = 0; i < round->packing_end; i++)
+        assert_int_equal(round_claim(round, 0, &(int){0}), i);
+    assert_false(round_report(round, round->packing_end));
+
+    round->filled_lanes = THREADS;
+    assert_int_equal(round_claim(round, 1, &(int){1}), round->packing_end);
+    assert_false(round_trim(round, 1));
+    assert_true(round_report(round, 1));
+    round_settle(round);
+    assert_int_equal(job.next, 1);
+    engine_finish(engine, &job, 1);
+    engine_destroy(engine);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_task_runs_once_after_the_packing_and_one_thread_ends_the_round),
+        cmocka_unit_test(a_late_worker_takes_from_the_front_of_a_round_that_can_be_trimmed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -234,6 +234,23 @@ static void jobs_that_cannot_share_the_workspace_all_finish(void **state)
         assert_true(simulator->clients[i].ops >= 3);
 }
 
+static void a_user_cannot_open_passes_without_limit_nor_keep_out_another(void **state)
+{
+    (void)state;
+    struct simulator *simulator = simulation_start(2, 1);
+    for (int i = 0; i < 40; i++) {
+        simulator_add(simulator,
+                      (struct client){.route = route_of(simulator, 20 * MS, 1), .rows = 64});
+        simulator_run(simulator, 5 * MS);
+        assert_in_range(simulator->team.schedule.open_count, 1, 20);
+    }
+    assert_true(simulator->team.schedule.open_count > 10);
+    const struct client *other =
+        simulator_add(simulator, (struct client){1, .route = route_of(simulator, MS, 1)});
+    simulator_run(simulator, 100 * MS);
+    assert_in_range(other->ops, 35, 60);
+}
+
 static struct client random_client(struct simulator *simulator, const struct route *const routes[3])
 {
     const int64_t route = simulator_random(simulator, 0, 3);
@@ -277,7 +294,7 @@ static void any_mix_of_work_and_cancellations_is_finished_and_leaves_nothing(voi
             assert_true(ms < 5000);
             simulator_run(simulator, 2 * MS);
         }
-        assert_true(schedule->open_count == 0 && TAILQ_EMPTY(&schedule->hungry));
+        assert_true(schedule->open_count == 0 && TAILQ_EMPTY(&schedule->wanting));
         assert_true(TAILQ_EMPTY(&schedule->queues.policy.convoys.waiting));
         assert_int_equal(schedule->queues.policy.flows.ready_count, 0);
     }
@@ -297,6 +314,7 @@ int main(void)
         cmocka_unit_test(a_cancelled_submission_waits_neither_for_its_turn_nor_for_earlier_ones),
         cmocka_unit_test(a_cancelled_pass_ends_at_once_though_it_is_not_due),
         cmocka_unit_test(jobs_that_cannot_share_the_workspace_all_finish),
+        cmocka_unit_test(a_user_cannot_open_passes_without_limit_nor_keep_out_another),
         cmocka_unit_test(any_mix_of_work_and_cancellations_is_finished_and_leaves_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -45,6 +45,16 @@ static pid_t start_walker(const struct service *service, struct problem *layers,
     _exit(0);
 }
 
+static bool is_at_rest(const struct daemon *daemon)
+{
+    clockid_t clock;
+    struct timespec before, after;
+    require(clock_getcpuclockid(daemon->pid, &clock) == 0 && clock_gettime(clock, &before) == 0);
+    usleep(100 * 1000);
+    require(clock_gettime(clock, &after) == 0);
+    return before.tv_sec == after.tv_sec && after.tv_nsec - before.tv_nsec < 100 * 1000L;
+}
+
 static void walkers_merge_and_stay_right_while_others_freeze_and_die(void **state)
 {
     struct service *service = *state;
@@ -63,19 +73,21 @@ static void walkers_merge_and_stay_right_while_others_freeze_and_die(void **stat
     for (int i = 0; i < WALKERS; i++)
         assert_int_equal(child_wait(walkers[i]), 0);
     assert_true(daemon_figure(&service->daemon, "merged_ops") > 0);
+    assert_eventually(is_at_rest(&service->daemon));
     for (int i = 0; i < LAYERS; i++)
         problem_destroy(&layers[i]);
 }
 
-static void a_long_job_pauses_for_a_short_one_and_keeps_its_bits(void **state)
+/* Until the daemon's figure of this name has reached 20. */
+static void run_long_beside_short(struct service *service, const char *figure)
 {
-    struct service *service = *state;
     struct problem large = solved_problem(service, (struct shape){300, 1024, 2048});
     struct problem small = solved_problem(service, (struct shape){1, 64, 64});
     amxgemm_client *other = daemon_connect(&service->daemon);
+    large.op.beta = 1; /* on zeroes, so that a block that ran twice would show */
 
     for (int64_t give_up_ms = now_ms() + PATIENCE_MS;
-         daemon_figure(&service->daemon, "pauses") < 20;) {
+         daemon_figure(&service->daemon, figure) < 20;) {
         require(now_ms() < give_up_ms);
         matrix_fill(&large.c, 0);
         amxgemm_ticket ticket = submit_one(service->client, &large.op);
@@ -88,6 +100,24 @@ static void a_long_job_pauses_for_a_short_one_and_keeps_its_bits(void **state)
     amxgemm_disconnect(other);
     problem_destroy(&large);
     problem_destroy(&small);
+}
+
+static void a_long_job_pauses_for_a_short_one_and_keeps_its_bits(void **state)
+{
+    run_long_beside_short(*state, "pauses");
+}
+
+/* Most of these workers have no core at any moment, and many lose it in the middle of a task. */
+static void all_that_holds_on_far_more_threads_than_cores(void **state)
+{
+    struct service *service = *state;
+    struct problem large = solved_problem(service, (struct shape){100, 512, 4096});
+    service_restart(service, daemon_setup_with(service->setup, "--threads", "128"));
+    large.op.weight = register_matrix(service->client, NULL, &large.w);
+    assert_true(gives_the_same_bits(service->client, &large, large.op));
+    problem_destroy(&large);
+    run_long_beside_short(service, "passes");
+    walkers_merge_and_stay_right_while_others_freeze_and_die(state);
 }
 
 /* A quarter of a teraflop in one op: seconds for two portable threads. It is never left to finish.
@@ -186,6 +216,7 @@ int main(void)
         SERVICE_TEST(walkers_merge_and_stay_right_while_others_freeze_and_die),
         SERVICE_TEST(closed_connections_are_let_go_in_the_middle_of_an_op),
         SERVICE_TEST(a_long_job_pauses_for_a_short_one_and_keeps_its_bits),
+        SERVICE_TEST(all_that_holds_on_far_more_threads_than_cores),
         SERVICE_TEST(a_merged_job_outlives_the_client_that_led_it),
         SERVICE_TEST(a_higher_priority_gets_through_its_queue_first),
     };
