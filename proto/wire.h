@@ -198,7 +198,7 @@ struct wire_read {
 
 /* What an earlier daemon knew of this client. */
 struct wire_recollection {
-    uint64_t id;
+    uint64_t id;       /* 0 in the last, once every open version has been named */
     uint64_t fresh_id; /* what to try if nothing has `id`; or 0, and the client holds `id` */
 };
 

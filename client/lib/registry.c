@@ -223,12 +223,14 @@ amxgemm_status registry_restore(struct registry *registry, const struct dial *di
             batch[count++] = (struct wire_recollection){memo->id, memo->fresh_id};
         if (memo->is_transient || memo->openings > 0)
             batch[count++] = (struct wire_recollection){.id = memo->id};
-        if (count >= RECALL_BATCH || !LIST_NEXT(memo, link)) {
+        if (count >= RECALL_BATCH) {
             status = recall(dial, batch, count, deadline);
             count = 0;
         }
     }
-    return status;
+    if (registry->lifeline_out.number >= 0)
+        batch[count++] = (struct wire_recollection){0}; /* that is all */
+    return status == AMXGEMM_OK && count > 0 ? recall(dial, batch, count, deadline) : status;
 }
 
 bool registry_is_transient(struct registry *registry, amxgemm_weight_id id)

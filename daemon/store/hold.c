@@ -10,6 +10,7 @@ struct hold {
     struct holder *holder;
     struct roster_line text;
     bool is_kept;
+    bool is_doubted; /* on a version, from an earlier daemon, and not yet taken again */
     int64_t line;
     int64_t change; /* of the roster, with which that was written */
     LIST_ENTRY(hold) in_anchor, in_holder;
@@ -122,8 +123,11 @@ static bool write_down(struct hold *hold, struct failure *failure)
 
 bool hold_take(struct holder *holder, uint64_t id, bool is_kept, struct failure *failure)
 {
-    if (find(holder, id))
+    struct hold *taken = find(holder, id);
+    if (taken) {
+        taken->is_doubted = false;
         return true;
+    }
     if (!account_charge(holder->account, RESOURCE_HOLDS, 1, failure))
         return false;
     struct hold hold = describe(holder, id, is_kept);
@@ -142,8 +146,10 @@ bool hold_restore(struct holder *holder, struct roster_line text, int64_t line,
         return true;
     }
     account_add(holder->account, RESOURCE_HOLDS, 1);
-    return insert((struct hold){.holder = holder, .text = text, .is_kept = true, .line = line},
-                  failure);
+    const struct record *record = anchor_find_record(holder->store, text.id);
+    struct hold hold = {.holder = holder, .text = text, .is_kept = true, .line = line};
+    hold.is_doubted = record && record->model;
+    return insert(hold, failure);
 }
 
 /* ---- Giving up ---- */
@@ -164,6 +170,7 @@ static bool move(struct hold *hold, struct holder *to, struct failure *failure)
 {
     if (!find(to, hold->text.id)) {
         struct hold moved = describe(to, hold->text.id, hold->is_kept);
+        moved.is_doubted = hold->is_doubted;
         write_down(&moved, &(struct failure){0});
         account_add(to->account, RESOURCE_HOLDS, 1);
         if (!insert(moved, failure))
@@ -209,6 +216,15 @@ bool hold_release(struct holder *holder, uint64_t id)
         return false;
     release(hold);
     return true;
+}
+
+void hold_release_doubted(struct holder *holder)
+{
+    for (struct hold *hold = LIST_FIRST(&holder->holds), *next; hold; hold = next) {
+        next = LIST_NEXT(hold, in_holder);
+        if (hold->is_doubted)
+            release(hold);
+    }
 }
 
 void hold_release_all(struct holder *holder)

@@ -53,6 +53,10 @@ bool hold_reclaim(struct holder *from, struct holder *to, struct failure *failur
 bool hold_release(struct holder *holder, uint64_t id);
 void hold_release_all(struct holder *holder);
 
+/* Releases the restored holds on versions that have not been taken again. A crash may have come
+ * after a close and before the roster's copy, or after an open and before its reply. */
+void hold_release_doubted(struct holder *holder);
+
 /* Only the holds of users who may see a record count for it. */
 bool hold_exists(const struct record *record);
 int64_t hold_count(const struct record *record);

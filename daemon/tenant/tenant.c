@@ -128,6 +128,10 @@ uint64_t tenant_follow_alias(const struct tenant *tenant, uint64_t id)
 bool tenant_recall(struct tenant *tenant, struct wire_recollection recollection,
                    struct failure *failure)
 {
+    if (recollection.id == 0) { /* the client has named all that it has open */
+        hold_release_doubted(tenant->holder);
+        return true;
+    }
     if (recollection.fresh_id == 0) {
         const struct record *record = anchor_find_record(&tenant->commons->store, recollection.id);
         return (record && !record->model && !(record->title.flags & AMXGEMM_TRANSIENT)) ||

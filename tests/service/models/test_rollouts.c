@@ -182,6 +182,25 @@ static void an_open_version_outlasts_restarts_while_its_holder_is_idle(void **st
     amxgemm_disconnect(holder);
 }
 
+/* The folder gets back an earlier copy of the roster, as if the crash had come before the next. */
+static void a_version_closed_just_before_a_crash_is_not_kept_for_its_holder(void **state)
+{
+    struct service *service = *state;
+    assert_ok(publish_edition(service->client, "m", 1, 0, NULL));
+    amxgemm_model *model = open_model(service->client, "m");
+    glob_t roster = state_files("*holders");
+    struct path earlier = scratch_path();
+    require(roster.gl_pathc == 1 && link(roster.gl_pathv[0], earlier.text) == 0);
+    amxgemm_model_close(model);
+    daemon_kill(&service->daemon);
+    require(rename(earlier.text, roster.gl_pathv[0]) == 0);
+    globfree(&roster);
+
+    service_revive(service, SIGKILL);
+    assert_ok(amxgemm_model_drop(service->client, "m"));
+    assert_eventually(daemon_figure(&service->daemon, "packed_bytes") == 0);
+}
+
 static void a_holder_that_never_comes_back_has_the_grace_period(void **state)
 {
     struct service *service = *state;
@@ -281,6 +300,7 @@ int main(void)
         MANAGED_TEST(an_open_version_outlasts_restarts_while_its_holder_is_idle),
         STATE_TEST(an_open_version_outlasts_restarts_while_its_holder_is_idle),
         MANAGED_STATE_TEST(an_open_version_outlasts_restarts_while_its_holder_is_idle),
+        STATE_TEST(a_version_closed_just_before_a_crash_is_not_kept_for_its_holder),
         STATE_TEST(a_holder_that_never_comes_back_has_the_grace_period),
         SERVICE_TEST(with_no_state_workers_carry_on_once_the_same_content_is_back),
         SERVICE_TEST(so_do_those_whose_weights_had_been_replaced),
