@@ -25,7 +25,7 @@ enum {
     WIRE_MAX_ROUTED_OPS = 512, /* so that they fit a request */
     WIRE_MAX_ROWS = 8192,
     WIRE_MAX_EXPERTS = 4096,
-    WIRE_MAX_RECOLLECTIONS = 4096,
+    WIRE_MAX_RECALLED_IDS = 4096,
     WIRE_MAX_TRANSFER_BYTES = 64 * 1024 * 1024, /* in a strip, or of rows read back */
     WIRE_HASH_BYTES = 16,
     WIRE_MIN_OP_BYTES = 160,
@@ -69,7 +69,7 @@ enum wire_type {
     WIRE_FIND_MODEL, /*                    name      uint64 version */
     WIRE_NEXT_MODEL, /*   uint64 cursor              wire_listed_model, or none after the last */
     WIRE_MODELS,     /*   uint64 cursor              JSON */
-    WIRE_RECALL,     /*                    wire_recollections */
+    WIRE_RECALL,     /*                    wire_recalled_ids */
     WIRE_TYPE_END,
 
     WIRE_DONE = 0x100, /* the reply that ends a request; on failure its tail is the reason */
@@ -197,7 +197,7 @@ struct wire_read {
 };
 
 /* What an earlier daemon knew of this client. */
-struct wire_recollection {
+struct wire_recalled_id {
     uint64_t id;       /* 0 in the last, once every open version has been named */
     uint64_t fresh_id; /* what to try if nothing has `id`; or 0, and the client holds `id` */
 };

@@ -200,7 +200,7 @@ amxgemm_status registry_give_lifeline(struct registry *registry)
 }
 
 /* A daemon that refuses, for a limit or for its age, can still serve what it has. */
-static amxgemm_status recall(const struct dial *dial, const struct wire_recollection *batch,
+static amxgemm_status recall(const struct dial *dial, const struct wire_recalled_id *batch,
                              size_t count, int64_t deadline)
 {
     struct wire_message message = {
@@ -215,21 +215,21 @@ amxgemm_status registry_restore(struct registry *registry, const struct dial *di
     amxgemm_status status = registry->lifeline_out.number >= 0
                                 ? dial_exchange(dial, lifeline_message(registry), deadline)
                                 : AMXGEMM_OK;
-    struct wire_recollection batch[RECALL_BATCH + 2];
+    struct wire_recalled_id batch[RECALL_BATCH + 2];
     size_t count = 0;
     for (const struct memo *memo = LIST_FIRST(&registry->memos); memo && status == AMXGEMM_OK;
          memo = LIST_NEXT(memo, link)) {
         if (memo->fresh_id)
-            batch[count++] = (struct wire_recollection){memo->id, memo->fresh_id};
+            batch[count++] = (struct wire_recalled_id){memo->id, memo->fresh_id};
         if (memo->is_transient || memo->openings > 0)
-            batch[count++] = (struct wire_recollection){.id = memo->id};
+            batch[count++] = (struct wire_recalled_id){.id = memo->id};
         if (count >= RECALL_BATCH) {
             status = recall(dial, batch, count, deadline);
             count = 0;
         }
     }
     if (registry->lifeline_out.number >= 0)
-        batch[count++] = (struct wire_recollection){0}; /* that is all */
+        batch[count++] = (struct wire_recalled_id){0}; /* that is all */
     return status == AMXGEMM_OK && count > 0 ? recall(dial, batch, count, deadline) : status;
 }
 

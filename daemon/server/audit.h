@@ -5,7 +5,7 @@
 #define SERVER_AUDIT_H
 
 #include "daemon/sched/submission.h"
-#include "daemon/store/recovery.h"
+#include "daemon/store/recovery/recovery.h"
 
 struct server;
 

@@ -6,7 +6,7 @@
 #ifndef SERVER_LIFELINE_H
 #define SERVER_LIFELINE_H
 
-#include "daemon/store/inheritance.h"
+#include "daemon/store/fdstore/inheritance.h"
 #include "daemon/tenant/tenant.h"
 
 #include <uv.h>

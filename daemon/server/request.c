@@ -14,7 +14,7 @@ enum tail {
     NAME,
     ROWS,
     OPS,
-    RECOLLECTIONS
+    RECALLED_IDS
 };
 
 static const struct {
@@ -25,7 +25,7 @@ static const struct {
     [NAME] = {"bytes of name", 1, WIRE_MAX_NAME_BYTES},
     [ROWS] = {"rows", sizeof(int64_t), WIRE_MAX_ROWS},
     [OPS] = {"bytes of ops", 1, WIRE_MAX_REQUEST_BYTES}, /* see batch_count */
-    [RECOLLECTIONS] = {"IDs", sizeof(struct wire_recollection), WIRE_MAX_RECOLLECTIONS},
+    [RECALLED_IDS] = {"IDs", sizeof(struct wire_recalled_id), WIRE_MAX_RECALLED_IDS},
 };
 
 static const struct form {
@@ -69,7 +69,7 @@ static const struct form {
     [WIRE_FIND_MODEL] = {"find_model", handle_find_model, 0, NAME},
     [WIRE_NEXT_MODEL] = {"next_model", handle_next_model, sizeof(uint64_t), NO_TAIL},
     [WIRE_MODELS] = {"models", handle_models, sizeof(uint64_t), NO_TAIL},
-    [WIRE_RECALL] = {"recall", handle_recall, 0, RECOLLECTIONS},
+    [WIRE_RECALL] = {"recall", handle_recall, 0, RECALLED_IDS},
 };
 
 /* In the release that brought the type, for the bodies that grow. */

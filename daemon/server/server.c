@@ -41,7 +41,7 @@ static void on_finished_submissions(uv_async_t *handle)
                 connection_send_heartbeat(connection);
 }
 
-static void on_finished_chores(uv_async_t *handle)
+static void on_finished_io(uv_async_t *handle)
 {
     struct server *server = handle->loop->data;
     archive_collect(&server->archive);
@@ -209,20 +209,20 @@ static bool serve(struct server *server, struct failure *failure)
     return listening;
 }
 
-static void wake_for_chores(void *server)
+static void wake_for_io(void *server)
 {
-    uv_async_send(&((struct server *)server)->finished_chores);
+    uv_async_send(&((struct server *)server)->finished_io);
 }
 
 static bool open_archive(struct server *server, struct failure *failure)
 {
     if (!server->config.state_path)
         return true;
-    int error = uv_async_init(&server->loop, &server->finished_chores, on_finished_chores);
+    int error = uv_async_init(&server->loop, &server->finished_io, on_finished_io);
     if (error)
         return FAIL(failure, AMXGEMM_ERR_LIMIT, "cannot watch for events: %s", uv_strerror(error));
     return archive_open(&server->archive, &server->commons.store, server->config.state_path,
-                        wake_for_chores, server, failure);
+                        wake_for_io, server, failure);
 }
 
 static bool take_over_weights(struct server *server, struct failure *failure)

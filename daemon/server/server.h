@@ -10,7 +10,7 @@
 #include "daemon/server/listener.h"
 #include "daemon/server/supervision.h"
 #include "daemon/server/waitlist.h"
-#include "daemon/store/archive.h"
+#include "daemon/store/disk/archive.h"
 
 #include <stdalign.h>
 
@@ -54,7 +54,7 @@ struct server {
 
     uv_loop_t loop;
     uv_poll_t arrivals;
-    uv_async_t finished_submissions, finished_chores;
+    uv_async_t finished_submissions, finished_io;
     uv_signal_t terminate, interrupt;
     uv_timer_t drain_limit, cache_timer, upload_timer;
     uv_prepare_t before_sleep;

@@ -63,9 +63,9 @@ bool handle_lifeline(const struct request *request, struct failure *failure)
 
 bool handle_recall(const struct request *request, struct failure *failure)
 {
-    const struct wire_recollection *recollections = request->tail;
+    const struct wire_recalled_id *ids = request->tail;
     for (size_t i = 0; i < request->tail_count; i++)
-        if (!tenant_recall(request->tenant, recollections[i], failure))
+        if (!tenant_recall(request->tenant, ids[i], failure))
             return false;
     return request_reply(request, NULL, 0);
 }

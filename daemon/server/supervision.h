@@ -2,7 +2,7 @@
 #ifndef SERVER_SUPERVISION_H
 #define SERVER_SUPERVISION_H
 
-#include "daemon/store/probe.h"
+#include "daemon/store/fdstore/probe.h"
 
 #include <uv.h>
 

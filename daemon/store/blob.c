@@ -1,9 +1,8 @@
 /* Keeps the index of contents, the keeper and the archive in step. */
 #include "daemon/store/blob.h"
 
-#include "daemon/store/archive.h"
-
-#include <search.h>
+#include "daemon/platform/containers.h"
+#include "daemon/store/disk/archive.h"
 
 static int compare_blobs(const void *left, const void *right)
 {
@@ -15,12 +14,13 @@ static int compare_blobs(const void *left, const void *right)
 
 struct blob *blob_find(const struct store *store, uid_t owner, const struct identity *identity)
 {
-    struct blob **found =
-        tfind(&(struct blob){.owner = owner, .identity = *identity}, &store->blobs, compare_blobs);
-    return found ? *found : NULL;
+    return tree_find(&store->blobs, &(struct blob){.owner = owner, .identity = *identity},
+                     compare_blobs);
 }
 
-/* n and k come first, so the tree is in this order too. */
+_Static_assert(offsetof(struct identity, hash) == 2 * sizeof(int64_t),
+               "n and k come first, so the tree is in the order of compare_sizes too");
+
 static int compare_sizes(const void *left, const void *right)
 {
     const struct blob *a = left;
@@ -32,8 +32,8 @@ static int compare_sizes(const void *left, const void *right)
 
 bool blob_has_lookalike(const struct store *store, uid_t owner, const struct identity *identity)
 {
-    return tfind(&(struct blob){.owner = owner, .identity = *identity}, &store->blobs,
-                 compare_sizes) != NULL;
+    return tree_find(&store->blobs, &(struct blob){.owner = owner, .identity = *identity},
+                     compare_sizes) != NULL;
 }
 
 static struct blob *create(struct store *store, uid_t owner, const struct identity *identity,
@@ -52,14 +52,11 @@ struct blob *blob_obtain(struct store *store, uid_t owner, const struct identity
     struct blob *blob = blob_find(store, owner, identity);
     if (blob)
         return blob_use(blob);
-    if (!(blob = create(store, owner, identity, failure)))
+    blob = create(store, owner, identity, failure);
+    if (!blob || !tree_add(&store->blobs, blob, compare_blobs, failure))
         return NULL;
-    blob->is_indexed = tsearch(blob, &store->blobs, compare_blobs) != NULL;
-    if (blob->is_indexed)
-        return blob;
-    failure_from_errno(failure, "index the weight");
-    free(blob);
-    return NULL;
+    blob->is_indexed = true;
+    return blob;
 }
 
 static void end_wait_for_review(struct store *store, struct blob *blob)

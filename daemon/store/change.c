@@ -1,7 +1,7 @@
 /* Works out which records a request adds and retires, and sees them through. */
 #include "daemon/store/change.h"
 
-#include "daemon/store/archive.h"
+#include "daemon/store/disk/archive.h"
 #include "daemon/store/hold.h"
 
 bool change_begin(struct change *change, struct store *store, struct failure *failure)
@@ -64,29 +64,27 @@ void change_remove(struct change *change, struct record *record)
     STAILQ_INSERT_TAIL(&change->removals, record, in_change);
 }
 
-static struct ingredient *list_ingredients(const struct record *version, struct failure *failure)
+static struct new_entry *copy_entries(const struct record *version, struct failure *failure)
 {
-    struct ingredient *ingredients =
-        failure_calloc((version->count + 1) * sizeof *ingredients, failure);
-    for (size_t i = 0; ingredients && i < version->count; i++)
-        ingredients[i] = model_ingredient(&version->parts[i]);
-    return ingredients;
+    struct new_entry *entries = failure_calloc((version->count + 1) * sizeof *entries, failure);
+    for (size_t i = 0; entries && i < version->count; i++)
+        entries[i] = model_copy_entry(&version->parts[i]);
+    return entries;
 }
 
 /* Adds a successor to a version. Unless that is open it will go, and make room for this one, so a
  * full store can still be emptied. */
 static bool derive(struct change *change, const struct record *version,
-                   const struct ingredient *ingredients, size_t count, struct failure *failure)
+                   const struct new_entry *entries, size_t count, struct failure *failure)
 {
     struct store *store = change->store;
-    struct blueprint blueprint;
+    struct new_manifest built;
     bool is_added =
-        model_write_blueprint(&blueprint, store, title_space(version->title),
-                              model_manifest(version)->prefix, ingredients, count, failure) &&
-        add(change,
-            model_prepare(store, version->title, &blueprint, !hold_exists(version), failure),
+        model_build_manifest(&built, store, title_space(version->title),
+                             model_manifest(version)->prefix, entries, count, failure) &&
+        add(change, model_prepare(store, version->title, &built, !hold_exists(version), failure),
             failure);
-    free(blueprint.manifest);
+    free(built.manifest);
     return is_added;
 }
 
@@ -96,11 +94,11 @@ static bool derive_with(struct change *change, const struct part *part, struct b
     const struct record *version = part->record;
     struct weight *pinned =
         weight_pin(change->store, blob, version->title.flags & AMXGEMM_PUBLIC, 0, failure);
-    struct ingredient *ingredients = pinned ? list_ingredients(version, failure) : NULL;
-    if (ingredients)
-        ingredients[part - version->parts].pinned = pinned;
-    bool is_added = ingredients && derive(change, version, ingredients, version->count, failure);
-    free(ingredients);
+    struct new_entry *entries = pinned ? copy_entries(version, failure) : NULL;
+    if (entries)
+        entries[part - version->parts].pinned = pinned;
+    bool is_added = entries && derive(change, version, entries, version->count, failure);
+    free(entries);
     weight_release(change->store, pinned);
     return is_added;
 }
@@ -118,14 +116,13 @@ static bool has_other_weights(const struct part *part)
 static bool derive_without(struct change *change, const struct part *part, struct failure *failure)
 {
     const struct record *version = part->record;
-    struct ingredient *ingredients = list_ingredients(version, failure);
-    if (!ingredients)
+    struct new_entry *entries = copy_entries(version, failure);
+    if (!entries)
         return false;
     size_t at = part - version->parts;
-    memmove(ingredients + at, ingredients + at + 1,
-            (version->count - at - 1) * sizeof *ingredients);
-    bool is_added = derive(change, version, ingredients, version->count - 1, failure);
-    free(ingredients);
+    memmove(entries + at, entries + at + 1, (version->count - at - 1) * sizeof *entries);
+    bool is_added = derive(change, version, entries, version->count - 1, failure);
+    free(entries);
     return is_added;
 }
 
@@ -165,17 +162,17 @@ bool change_unbind(struct change *change, const struct weight *weight, struct fa
 
 static bool is_taken_over(const struct part *part)
 {
-    const struct part *heir = part->is_claiming ? part->named->name->heir : NULL;
-    return heir && !identity_equals(&heir->blob->identity, &part->blob->identity);
+    const struct part *pending_claim = part->is_claiming ? part->named->name->pending_claim : NULL;
+    return pending_claim && !identity_equals(&pending_claim->blob->identity, &part->blob->identity);
 }
 
 /* A model that stays is recorded again without those names, or a later daemon might give them back.
  */
-static bool yield(struct change *change, struct record *rival, struct failure *failure)
+static bool give_up_names(struct change *change, struct record *rival, struct failure *failure)
 {
     bool keeps_names = false;
     for (size_t i = 0; !keeps_names && i < rival->count; i++)
-        keeps_names = rival->parts[i].is_claiming && !rival->parts[i].named->name->heir;
+        keeps_names = rival->parts[i].is_claiming && !rival->parts[i].named->name->pending_claim;
     if (!keeps_names) {
         STAILQ_FIRST(&change->additions)->drops_covered |= rival->model != NULL;
         change_remove(change, rival);
@@ -183,11 +180,11 @@ static bool yield(struct change *change, struct record *rival, struct failure *f
     if (!keeps_names || change->store->is_recovering)
         return true;
 
-    struct ingredient *ingredients = list_ingredients(rival, failure);
-    for (size_t i = 0; ingredients && i < rival->count; i++)
-        ingredients[i].has_flat_name &= !is_taken_over(&rival->parts[i]);
-    bool is_added = ingredients && derive(change, rival, ingredients, rival->count, failure);
-    free(ingredients);
+    struct new_entry *entries = copy_entries(rival, failure);
+    for (size_t i = 0; entries && i < rival->count; i++)
+        entries[i].has_flat_name &= !is_taken_over(&rival->parts[i]);
+    bool is_added = entries && derive(change, rival, entries, rival->count, failure);
+    free(entries);
     return is_added;
 }
 
@@ -198,27 +195,27 @@ static bool take_over(struct change *change, const struct part *part, struct fai
          claim = LIST_NEXT(claim, in_weight)) {
         struct record *rival = claim->record;
         if (rival->model != part->record->model && !rival->is_in_change && is_taken_over(claim) &&
-            !yield(change, rival, failure))
+            !give_up_names(change, rival, failure))
             return false;
     }
     return true;
 }
 
-static void mark_heirs(const struct record *version, bool is_marked)
+static void mark_pending_claims(const struct record *version, bool is_marked)
 {
     for (const struct part *part = version->parts; part < version->parts + version->count; part++)
         if (part->named)
-            part->named->name->heir = is_marked ? part : NULL;
+            part->named->name->pending_claim = is_marked ? part : NULL;
 }
 
 static bool take_over_all(struct change *change, const struct record *version,
                           struct failure *failure)
 {
     bool is_prepared = true;
-    mark_heirs(version, true);
+    mark_pending_claims(version, true);
     for (size_t i = 0; is_prepared && i < version->count; i++)
         is_prepared = take_over(change, &version->parts[i], failure);
-    mark_heirs(version, false);
+    mark_pending_claims(version, false);
     return is_prepared;
 }
 
@@ -248,14 +245,14 @@ static bool is_unsaved(const struct store *store, const struct record *version,
 
 /* Another publisher's contents will do, unless they are damaged. */
 static bool is_in_place(const struct store *store, const struct record *version, struct title title,
-                        const struct blueprint *blueprint)
+                        const struct new_manifest *built)
 {
     if (!version || version->title.flags != title.flags ||
-        memcmp(version->digest, blueprint->digest, sizeof blueprint->digest) != 0 ||
+        memcmp(version->digest, built->digest, sizeof built->digest) != 0 ||
         !archive_has_record(store->archive, version) || model_find_damage(version) ||
         is_unsaved(store, version, record_blob(version)))
         return false;
-    const struct manifest_entry *entry = manifest_first(blueprint->manifest);
+    const struct manifest_entry *entry = manifest_first(built->manifest);
     for (size_t i = 0; i < version->count; i++, entry = manifest_next(entry))
         if ((entry->named_id && !version->parts[i].is_claiming) ||
             is_unsaved(store, version, version->parts[i].blob))
@@ -275,17 +272,17 @@ static void absorb(struct change *change, const struct record *version)
     }
 }
 
-bool change_publish(struct change *change, struct title title, const struct blueprint *blueprint,
+bool change_publish(struct change *change, struct title title, const struct new_manifest *built,
                     bool absorbs, struct failure *failure)
 {
     struct record *version = model_find_current(change->store, title_space(title), title.name);
-    if (is_in_place(change->store, version, title, blueprint)) {
+    if (is_in_place(change->store, version, title, built)) {
         change->result = version->id;
         if (absorbs)
             absorb(change, version);
         return true;
     }
-    version = model_prepare(change->store, title, blueprint, false, failure);
+    version = model_prepare(change->store, title, built, false, failure);
     if (!add(change, version, failure))
         return false;
     change->result = version->id;
@@ -299,16 +296,23 @@ bool change_publish(struct change *change, struct title title, const struct blue
 /* ---- Carrying out ---- */
 
 /* Most have been saved by now, so those that have yet to begin go before other contents. */
-static bool await_blobs(struct change *change, struct failure *failure)
+static bool await_blobs_of(struct change *change, const struct record *record,
+                           struct failure *failure)
 {
     struct archive *archive = change->store->archive;
+    for (; change->saved < record->count; change->saved++) {
+        struct blob *blob = record->parts[change->saved].blob;
+        if (blob && !archive_await(archive, blob, true, failure))
+            return false;
+    }
+    return archive_await(archive, record_blob(record), true, failure);
+}
+
+static bool await_blobs(struct change *change, struct failure *failure)
+{
     for (struct record *record; (record = change->saving); change->saved = 0) {
-        for (; title_is_lasting(record->title) && change->saved <= record->count; change->saved++) {
-            struct blob *blob = change->saved < record->count ? record->parts[change->saved].blob
-                                                              : record_blob(record);
-            if (blob && !archive_await(archive, blob, true, failure))
-                return false;
-        }
+        if (title_is_lasting(record->title) && !await_blobs_of(change, record, failure))
+            return false;
         change->saving = STAILQ_NEXT(record, in_change);
     }
     return true;

@@ -44,7 +44,7 @@ bool change_unbind(struct change *change, const struct weight *weight, struct fa
 /* Makes a version current, and takes its flat names from whatever has them for other content.
  * Another model that loses any is dropped if the new one has them all. With `absorbs`, a lasting
  * version takes the place of lasting loose weights that have the same content too. */
-bool change_publish(struct change *change, struct title title, const struct blueprint *blueprint,
+bool change_publish(struct change *change, struct title title, const struct new_manifest *built,
                     bool absorbs, struct failure *failure);
 
 void change_remove(struct change *change, struct record *record);

@@ -9,7 +9,7 @@
 #include "daemon/gemm/compression.h"
 #include "daemon/platform/reaper.h"
 #include "daemon/store/checksum.h"
-#include "daemon/store/folder.h"
+#include "daemon/store/disk/folder.h"
 #include "daemon/store/label.h"
 #include "daemon/store/ledger.h"
 #include "daemon/store/usage.h"

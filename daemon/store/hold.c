@@ -1,9 +1,8 @@
 /* Each hold is in two lists, its anchor's and its holder's, and if it is kept, in the roster. */
 #include "daemon/store/hold.h"
 
+#include "daemon/platform/containers.h"
 #include "daemon/store/record.h"
-
-#include <search.h>
 
 struct hold {
     struct anchor *anchor;
@@ -25,8 +24,7 @@ static int compare_anchors(const void *left, const void *right)
 
 static struct anchor *find_anchor(const struct store *store, uint64_t id)
 {
-    struct anchor **found = tfind(&(struct anchor){.id = id}, &store->anchors, compare_anchors);
-    return found ? *found : NULL;
+    return tree_find(&store->anchors, &(struct anchor){.id = id}, compare_anchors);
 }
 
 struct anchor *anchor_obtain(struct store *store, uint64_t id, struct failure *failure)
@@ -36,11 +34,8 @@ struct anchor *anchor_obtain(struct store *store, uint64_t id, struct failure *f
         if (!(anchor = failure_calloc(sizeof *anchor, failure)))
             return NULL;
         anchor->id = id;
-        if (!tsearch(anchor, &store->anchors, compare_anchors)) {
-            failure_from_errno(failure, "index the ID");
-            free(anchor);
+        if (!tree_add(&store->anchors, anchor, compare_anchors, failure))
             return NULL;
-        }
     }
     anchor->references++;
     return anchor;

@@ -1,9 +1,9 @@
 /* Turns entries into a manifest, and a manifest into a record. */
 #include "daemon/store/model.h"
 
+#include "daemon/platform/containers.h"
 #include "daemon/store/hold.h"
 
-#include <search.h>
 #include <xxhash.h>
 
 /* ---- Names ---- */
@@ -17,9 +17,8 @@ static int compare_models(const void *left, const void *right)
 
 struct model *model_find(const struct store *store, uid_t space, const char *name)
 {
-    struct model **found = tfind(&(struct model){.space = space, .name = name},
-                                 &store->models_by_name, compare_models);
-    return found ? *found : NULL;
+    return tree_find(&store->models_by_name, &(struct model){.space = space, .name = name},
+                     compare_models);
 }
 
 struct record *model_find_current(const struct store *store, uid_t space, const char *name)
@@ -38,11 +37,8 @@ static struct model *obtain(struct store *store, uid_t space, const char *name,
             return NULL;
         model->space = space;
         model->name = memcpy(model->storage, name, bytes);
-        if (!tsearch(model, &store->models_by_name, compare_models)) {
-            failure_from_errno(failure, "index the model");
-            free(model);
+        if (!tree_add(&store->models_by_name, model, compare_models, failure))
             return NULL;
-        }
         model->serial = ++store->last_serial;
         TAILQ_INSERT_TAIL(&store->models, model, in_store);
     }
@@ -86,12 +82,12 @@ static void take_digest(const struct manifest *manifest, uint8_t digest[WIRE_HAS
     store_hash(chain.before, digest);
 }
 
-static void write_entry(struct manifest_entry *entry, const struct ingredient *ingredient,
+static void write_entry(struct manifest_entry *entry, const struct new_entry *source,
                         const struct store *store, uid_t space, const char *prefix)
 {
-    const struct blob *blob = ingredient->pinned ? ingredient->pinned->blob : NULL;
-    memcpy(entry, ingredient->entry, manifest_entry_bytes(ingredient->entry));
-    entry->id = blob ? ingredient->pinned->id : 0;
+    const struct blob *blob = source->pinned ? source->pinned->blob : NULL;
+    memcpy(entry, source->entry, manifest_entry_bytes(source->entry));
+    entry->id = blob ? source->pinned->id : 0;
     entry->identity = blob ? blob->identity : (struct identity){0};
     entry->owner = blob ? blob->owner : 0;
     entry->named_id = 0;
@@ -101,23 +97,23 @@ static void write_entry(struct manifest_entry *entry, const struct ingredient *i
         entry->bytes = blob->identity.n;
     else if (blob->content)
         entry->bytes = blob->content->bytes;
-    if (ingredient->has_flat_name)
+    if (source->has_flat_name)
         entry->named_id = weight_choose_id(
             store, space, manifest_flat_name(prefix, entry->name).text, &blob->identity);
 }
 
-bool model_write_blueprint(struct blueprint *blueprint, const struct store *store, uid_t space,
-                           const char *prefix, const struct ingredient *ingredients, size_t count,
-                           struct failure *failure)
+bool model_build_manifest(struct new_manifest *built, const struct store *store, uid_t space,
+                          const char *prefix, const struct new_entry *entries, size_t count,
+                          struct failure *failure)
 {
-    *blueprint = (struct blueprint){.bytes = manifest_head_bytes(strlen(prefix))};
+    *built = (struct new_manifest){.bytes = manifest_head_bytes(strlen(prefix))};
     for (size_t i = 0; i < count; i++)
-        blueprint->bytes += manifest_entry_bytes(ingredients[i].entry);
-    if (blueprint->bytes > MANIFEST_MAX_BYTES)
+        built->bytes += manifest_entry_bytes(entries[i].entry);
+    if (built->bytes > MANIFEST_MAX_BYTES)
         return FAIL(failure, AMXGEMM_ERR_LIMIT,
                     "the model's table of entries would have %zu bytes; the limit is %d",
-                    blueprint->bytes, MANIFEST_MAX_BYTES);
-    struct manifest *manifest = blueprint->manifest = failure_calloc(blueprint->bytes, failure);
+                    built->bytes, MANIFEST_MAX_BYTES);
+    struct manifest *manifest = built->manifest = failure_calloc(built->bytes, failure);
     if (!manifest)
         return false;
 
@@ -125,8 +121,8 @@ bool model_write_blueprint(struct blueprint *blueprint, const struct store *stor
     memcpy(manifest->prefix, prefix, manifest->prefix_bytes);
     struct manifest_entry *entry = manifest_first(manifest);
     for (size_t i = 0; i < count; i++, entry = manifest_next(entry))
-        write_entry(entry, &ingredients[i], store, space, prefix);
-    take_digest(manifest, blueprint->digest);
+        write_entry(entry, &entries[i], store, space, prefix);
+    take_digest(manifest, built->digest);
     return true;
 }
 
@@ -208,19 +204,19 @@ static struct record *prepare(struct store *store, struct title title, struct bl
 }
 
 static struct blob *keep_manifest(struct store *store, uid_t owner,
-                                  const struct blueprint *blueprint, bool is_forced,
+                                  const struct new_manifest *built, bool is_forced,
                                   struct failure *failure)
 {
-    struct identity identity = {(int64_t)blueprint->bytes, 1, .dtype = AMXGEMM_U8,
+    struct identity identity = {(int64_t)built->bytes, 1, .dtype = AMXGEMM_U8,
                                 .encoding = ENCODING_MANIFEST};
-    store_hash(XXH3_128bits(blueprint->manifest, blueprint->bytes), identity.hash);
+    store_hash(XXH3_128bits(built->manifest, built->bytes), identity.hash);
     struct blob *blob = blob_find(store, owner, &identity);
     if (blob && blob_health(blob) == CONTENT_SOUND)
         return blob_use(blob);
 
     struct account *account = ledger_account(store->ledger, owner, failure);
     struct content *content = account ? content_of_manifest(&store->depot, account, &identity,
-                                                            blueprint->manifest, is_forced, failure)
+                                                            built->manifest, is_forced, failure)
                                       : NULL;
     blob = content ? blob_admit(store, content, failure) : NULL;
     content_release(content);
@@ -228,10 +224,10 @@ static struct blob *keep_manifest(struct store *store, uid_t owner,
 }
 
 struct record *model_prepare(struct store *store, struct title title,
-                             const struct blueprint *blueprint, bool is_forced,
+                             const struct new_manifest *built, bool is_forced,
                              struct failure *failure)
 {
-    struct blob *blob = keep_manifest(store, title.owner, blueprint, is_forced, failure);
+    struct blob *blob = keep_manifest(store, title.owner, built, is_forced, failure);
     struct record *version = blob ? prepare(store, title, blob, NULL, is_forced, failure) : NULL;
     blob_release(store, blob);
     return version;

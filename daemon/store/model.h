@@ -5,14 +5,14 @@
 #include "daemon/store/record.h"
 
 /* An entry of a version that is to be made. It borrows what it points to. */
-struct ingredient {
+struct new_entry {
     const struct manifest_entry *entry; /* whose IDs and identity are ignored */
     struct weight *pinned;              /* NULL if it is inline */
     bool has_flat_name;
 };
 
 /* The manifest of such a version. */
-struct blueprint {
+struct new_manifest {
     struct manifest *manifest; /* the caller's to free */
     size_t bytes;
     uint8_t digest[WIRE_HASH_BYTES]; /* of what clients can see of its entries, but for IDs */
@@ -29,20 +29,20 @@ static inline const struct manifest *model_manifest(const struct record *version
     return (const struct manifest *)version->text->packed.data;
 }
 
-static inline struct ingredient model_ingredient(const struct part *part)
+static inline struct new_entry model_copy_entry(const struct part *part)
 {
-    return (struct ingredient){part->entry, part->pinned, part->is_claiming};
+    return (struct new_entry){part->entry, part->pinned, part->is_claiming};
 }
 
-/* The ingredients are in the order of their names. */
-bool model_write_blueprint(struct blueprint *blueprint, const struct store *store, uid_t space,
-                           const char *prefix, const struct ingredient *ingredients, size_t count,
-                           struct failure *failure);
+/* The entries are in the order of their names. */
+bool model_build_manifest(struct new_manifest *built, const struct store *store, uid_t space,
+                          const char *prefix, const struct new_entry *entries, size_t count,
+                          struct failure *failure);
 
 /* Gives a prepared version. With `is_forced`, no limit applies. If the keeper is BUSY, it may be
  * tried again. */
 struct record *model_prepare(struct store *store, struct title title,
-                             const struct blueprint *blueprint, bool is_forced,
+                             const struct new_manifest *built, bool is_forced,
                              struct failure *failure);
 
 /* The same from a kept label, and the blob of a sound and well-formed manifest. Its entries' blobs

@@ -1,7 +1,7 @@
 /* Takes records from prepared to current, and from there to retired or gone. */
 #include "daemon/store/record.h"
 
-#include "daemon/store/archive.h"
+#include "daemon/store/disk/archive.h"
 #include "daemon/store/hold.h"
 #include "daemon/store/model.h"
 

@@ -23,10 +23,10 @@ enum record_state {
 };
 
 /* In the state folder. */
-enum filing {
-    FILING_NONE,
-    FILING_CURRENT,
-    FILING_RETIRED
+enum disk_state {
+    DISK_ABSENT,
+    DISK_CURRENT,
+    DISK_RETIRED
 };
 
 struct record {
@@ -48,7 +48,7 @@ struct record {
     bool drops_covered; /* its publication dropped another model, all of whose names it has */
 
     int64_t line; /* in the catalog */
-    enum filing filing;
+    enum disk_state on_disk;
     bool is_in_change;
     TAILQ_ENTRY(record) in_store;
     LIST_ENTRY(record) in_model;

@@ -11,10 +11,10 @@
 #ifndef STORE_STORE_H
 #define STORE_STORE_H
 
-#include "daemon/store/catalog.h"
 #include "daemon/store/content.h"
+#include "daemon/store/fdstore/catalog.h"
+#include "daemon/store/fdstore/roster.h"
 #include "daemon/store/id.h"
-#include "daemon/store/roster.h"
 
 #include <pthread.h>
 #include <sys/queue.h>

@@ -1,9 +1,9 @@
 /* Keeps the indexes of IDs and of names. */
 #include "daemon/store/weight.h"
 
+#include "daemon/platform/containers.h"
 #include "daemon/store/record.h"
 
-#include <search.h>
 #include <xxhash.h>
 
 enum {
@@ -21,9 +21,7 @@ static int compare_names(const void *left, const void *right)
 
 static struct name *find_name(const struct store *store, uid_t space, const char *text)
 {
-    struct name **found =
-        tfind(&(struct name){.space = space, .text = text}, &store->names, compare_names);
-    return found ? *found : NULL;
+    return tree_find(&store->names, &(struct name){.space = space, .text = text}, compare_names);
 }
 
 static struct name *obtain_name(struct store *store, uid_t space, const char *text,
@@ -36,11 +34,8 @@ static struct name *obtain_name(struct store *store, uid_t space, const char *te
             return NULL;
         name->space = space;
         name->text = memcpy(name->storage, text, bytes);
-        if (!tsearch(name, &store->names, compare_names)) {
-            failure_from_errno(failure, "index the name");
-            free(name);
+        if (!tree_add(&store->names, name, compare_names, failure))
             return NULL;
-        }
     }
     name->references++;
     return name;
@@ -235,9 +230,12 @@ static void offset_usage(struct weight *weight, const struct blob *blob, int64_t
 
 struct usage weight_usage(const struct weight *weight)
 {
-    struct weight sum = {.usage_offset = weight->usage_offset};
-    offset_usage(&sum, weight->blob, 1);
-    return (struct usage){sum.usage_offset.ops, sum.usage_offset.rows, sum.usage_offset.compute_ns};
+    static const struct usage none;
+    const struct content *content = weight->blob ? weight->blob->content : NULL;
+    const struct usage *own = content ? &content->usage : &none;
+    return (struct usage){weight->usage_offset.ops + own->ops,
+                          weight->usage_offset.rows + own->rows,
+                          weight->usage_offset.compute_ns + own->compute_ns};
 }
 
 static void occupy(struct store *store, struct weight *weight)

@@ -15,8 +15,8 @@
 struct name {
     uid_t space;
     const char *text;
-    struct weight *weight;   /* that has it now; or NULL */
-    const struct part *heir; /* while a model that will claim it is being prepared */
+    struct weight *weight;            /* that has it now; or NULL */
+    const struct part *pending_claim; /* while a model that will claim it is being prepared */
     int64_t references;
     char storage[];
 };

@@ -229,3 +229,10 @@ bool access_unregister(struct tenant *tenant, amxgemm_weight_id id, struct chang
            FAIL(failure, AMXGEMM_ERR_NOT_FOUND,
                 "weight %016" PRIx64 " is transient, and this connection does not hold it", id);
 }
+
+bool access_refuse_taken_name(const char *kind, const char *name, struct failure *failure)
+{
+    return FAIL(failure, AMXGEMM_ERR_EXISTS,
+                "%s%s already holds other content; drop or replace it, or use another name", kind,
+                quote_name(name).text);
+}

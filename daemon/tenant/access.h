@@ -57,4 +57,7 @@ bool access_unregister(struct tenant *tenant, amxgemm_weight_id id, struct chang
 uint64_t access_name_version(const struct tenant *tenant, const char *name,
                              struct failure *failure);
 
+/* Fails with EXISTS, for a name that has other content. `kind` goes before the name. */
+bool access_refuse_taken_name(const char *kind, const char *name, struct failure *failure);
+
 #endif

@@ -1,7 +1,8 @@
 /* The rules of publishing: what is merged, what replaces, and what is refused. */
 #include "daemon/tenant/draft.h"
 
-#include "daemon/store/archive.h"
+#include "daemon/platform/containers.h"
+#include "daemon/store/disk/archive.h"
 #include "daemon/tenant/access.h"
 
 #include <inttypes.h>
@@ -18,18 +19,22 @@ static int64_t items_of(const char *name)
     return divide_up((int64_t)(sizeof(struct draft) + strlen(name)), BYTES_PER_ITEM);
 }
 
-struct draft *draft_begin(struct tenant *tenant, const char *name, uint64_t flags,
+static bool check_request(const struct tenant *tenant, const char *name, uint64_t flags,
                           struct failure *failure)
 {
     if (!name)
-        failure_set(failure, AMXGEMM_ERR_INVALID, "the name is empty");
-    else if (flags & ~(uint64_t)KNOWN_FLAGS)
-        failure_set(failure, AMXGEMM_ERR_UNSUPPORTED, "flags %#" PRIx64 " are not supported",
+        return FAIL(failure, AMXGEMM_ERR_INVALID, "the name is empty");
+    if (flags & ~(uint64_t)KNOWN_FLAGS)
+        return FAIL(failure, AMXGEMM_ERR_UNSUPPORTED, "flags %#" PRIx64 " are not supported",
                     flags);
-    if (!name || flags & ~(uint64_t)KNOWN_FLAGS ||
-        (flags & AMXGEMM_PUBLIC && !access_check_publish(tenant, failure)))
-        return NULL;
+    return !(flags & AMXGEMM_PUBLIC) || access_check_publish(tenant, failure);
+}
 
+struct draft *draft_begin(struct tenant *tenant, const char *name, uint64_t flags,
+                          struct failure *failure)
+{
+    if (!check_request(tenant, name, flags, failure))
+        return NULL;
     size_t name_bytes = strlen(name) + 1;
     struct draft *draft = failure_calloc(sizeof *draft + name_bytes, failure);
     if (!draft || !account_charge(tenant->account, RESOURCE_OPS, items_of(name), failure)) {
@@ -58,16 +63,11 @@ static struct weight *pin(struct tenant *tenant, struct draft *draft, struct blo
                           struct failure *failure)
 {
     struct store *store = &tenant->commons->store;
-    if (draft->pin_count == draft->pin_capacity) {
-        size_t capacity = 2 * draft->pin_capacity + 16;
-        struct weight **grown = reallocarray(draft->pins, capacity, sizeof(struct weight *));
-        if (!grown) {
-            failure_from_errno(failure, "allocate memory");
-            return NULL;
-        }
-        draft->pins = grown;
-        draft->pin_capacity = capacity;
-    }
+    struct weight **pins = array_make_room(draft->pins, draft->pin_count, &draft->pin_capacity,
+                                           sizeof(struct weight *), failure);
+    if (!pins)
+        return NULL;
+    draft->pins = pins;
     if (!account_charge(tenant->account, RESOURCE_HOLDS, 1, failure))
         return NULL;
     struct weight *pinned = weight_pin(store, blob, draft->flags & AMXGEMM_PUBLIC, 0, failure);
@@ -114,7 +114,7 @@ static void discard(struct tenant *tenant, struct draft *draft)
     LIST_REMOVE(draft, link);
     free(draft->pins);
     free(draft->manifest);
-    free(draft->ingredients);
+    free(draft->entries);
     free(draft);
 }
 
@@ -170,11 +170,11 @@ static bool check_text(const char *text, struct failure *failure)
 }
 
 /* A model is made only of what its own publisher has hashed. */
-static bool take_entry(struct tenant *tenant, struct draft *draft, struct ingredient *ingredient,
+static bool take_entry(struct tenant *tenant, struct draft *draft, struct new_entry *source,
                        const struct manifest_entry *entry, struct failure *failure)
 {
     const bool is_weight = entry->kind == AMXGEMM_ENTRY_WEIGHT;
-    *ingredient = (struct ingredient){entry, .has_flat_name = is_weight};
+    *source = (struct new_entry){entry, .has_flat_name = is_weight};
     if (!check_text(entry->name, failure))
         return false;
     if (entry->id == 0)
@@ -190,18 +190,18 @@ static bool take_entry(struct tenant *tenant, struct draft *draft, struct ingred
                                            : !is_weight)
         return FAIL(failure, AMXGEMM_ERR_INVALID, "the content of %s is not of its kind",
                     quote_name(entry->name).text);
-    return (ingredient->pinned = pin(tenant, draft, blob, failure)) != NULL;
+    return (source->pinned = pin(tenant, draft, blob, failure)) != NULL;
 }
 
 static bool take_entries(struct tenant *tenant, struct draft *draft, struct failure *failure)
 {
     const struct manifest *manifest = draft->manifest;
-    draft->ingredients = failure_calloc((manifest->count + 1) * sizeof(struct ingredient), failure);
-    if (!draft->ingredients || !check_text(manifest->prefix, failure))
+    draft->entries = failure_calloc((manifest->count + 1) * sizeof(struct new_entry), failure);
+    if (!draft->entries || !check_text(manifest->prefix, failure))
         return false;
     const struct manifest_entry *entry = manifest_first(manifest);
     for (uint32_t i = 0; i < manifest->count; i++, entry = manifest_next(entry))
-        if (!take_entry(tenant, draft, &draft->ingredients[i], entry, failure))
+        if (!take_entry(tenant, draft, &draft->entries[i], entry, failure))
             return false;
     return true;
 }
@@ -221,13 +221,13 @@ struct draft *draft_complete(struct tenant *tenant, const char *name,
 
 /* ---- Publishing ---- */
 
-struct ingredients {
-    struct ingredient *items;
+struct entry_list {
+    struct new_entry *items;
     size_t count;
 };
 
 /* A weight is the same in whichever layout it was given. */
-static bool agrees(const struct ingredient *offered, const struct part *held)
+static bool agrees(const struct new_entry *offered, const struct part *held)
 {
     const struct manifest_entry *a = offered->entry;
     const struct manifest_entry *b = held->entry;
@@ -241,49 +241,47 @@ static bool agrees(const struct ingredient *offered, const struct part *held)
                             memcmp(manifest_inline(a), manifest_inline(b), a->bytes) == 0)));
 }
 
-static bool merge(struct ingredients *all, const struct draft *draft, const struct record *current,
+static bool merge(struct entry_list *all, const struct draft *draft, const struct record *current,
                   struct failure *failure)
 {
     if (strcmp(draft->manifest->prefix, model_manifest(current)->prefix) != 0)
         return FAIL(failure, AMXGEMM_ERR_EXISTS,
                     "model %s has another prefix, so it cannot be extended",
                     quote_name(draft->name).text);
-    const struct ingredient *offered = draft->ingredients;
-    const struct ingredient *offered_end = offered + draft->manifest->count;
+    const struct new_entry *offered = draft->entries;
+    const struct new_entry *offered_end = offered + draft->manifest->count;
     const struct part *held = current->parts;
     const struct part *held_end = held + current->count;
     while (offered < offered_end || held < held_end) {
         int order = offered == offered_end ? 1
                     : held == held_end     ? -1
                                            : strcmp(offered->entry->name, held->entry->name);
-        struct ingredient *merged = &all->items[all->count++];
-        *merged = order > 0 ? model_ingredient(held) : *offered;
+        struct new_entry *merged = &all->items[all->count++];
+        *merged = order > 0 ? model_copy_entry(held) : *offered;
         if (order == 0 && agrees(offered, held))
             merged->entry = held->entry;
         else if (order == 0 && !(draft->flags & AMXGEMM_REPLACE))
-            return FAIL(failure, AMXGEMM_ERR_EXISTS,
-                        "%s already holds other content; drop or replace it, or use another name",
-                        quote_name(held->entry->name).text);
+            return access_refuse_taken_name("", held->entry->name, failure);
         offered += order <= 0;
         held += order >= 0;
     }
     return true;
 }
 
-static bool write_blueprint(struct blueprint *blueprint, const struct store *store, uid_t space,
-                            const struct draft *draft, const struct record *current,
-                            struct failure *failure)
+static bool build_manifest(struct new_manifest *built, const struct store *store, uid_t space,
+                           const struct draft *draft, const struct record *current,
+                           struct failure *failure)
 {
     const struct manifest *manifest = draft->manifest;
     if (!current || !(draft->flags & AMXGEMM_EXTEND))
-        return model_write_blueprint(blueprint, store, space, manifest->prefix, draft->ingredients,
-                                     manifest->count, failure);
-    struct ingredients all = {
+        return model_build_manifest(built, store, space, manifest->prefix, draft->entries,
+                                    manifest->count, failure);
+    struct entry_list all = {
         .items =
             failure_calloc((manifest->count + current->count + 1) * sizeof *all.items, failure)};
-    bool is_written = all.items && merge(&all, draft, current, failure) &&
-                      model_write_blueprint(blueprint, store, space, manifest->prefix, all.items,
-                                            all.count, failure);
+    bool is_written =
+        all.items && merge(&all, draft, current, failure) &&
+        model_build_manifest(built, store, space, manifest->prefix, all.items, all.count, failure);
     free(all.items);
     return is_written;
 }
@@ -307,9 +305,7 @@ static bool check_flat_names(const struct tenant *tenant, uid_t space, const str
             continue;
         }
         if (!(draft->flags & AMXGEMM_REPLACE))
-            return FAIL(failure, AMXGEMM_ERR_EXISTS,
-                        "%s already holds other content; drop or replace it, or use another name",
-                        quote_name(flat.text).text);
+            return access_refuse_taken_name("", flat.text, failure);
         if (!access_check_change(tenant, namesake, failure))
             return false;
     }
@@ -318,15 +314,13 @@ static bool check_flat_names(const struct tenant *tenant, uid_t space, const str
 
 /* Whoever may publish may also publish what is there already. */
 static bool check_succession(const struct tenant *tenant, const struct draft *draft,
-                             const struct record *current, const struct blueprint *blueprint,
+                             const struct record *current, const struct new_manifest *built,
                              struct failure *failure)
 {
-    if (!current || memcmp(current->digest, blueprint->digest, sizeof blueprint->digest) == 0)
+    if (!current || memcmp(current->digest, built->digest, sizeof built->digest) == 0)
         return true;
     if (!(draft->flags & (AMXGEMM_REPLACE | AMXGEMM_EXTEND)))
-        return FAIL(failure, AMXGEMM_ERR_EXISTS,
-                    "model %s already holds other content; drop or replace it, or use another name",
-                    quote_name(draft->name).text);
+        return access_refuse_taken_name("model ", draft->name, failure);
     return access_check_record(tenant, current, failure);
 }
 
@@ -357,13 +351,13 @@ bool draft_publish(struct tenant *tenant, uint64_t number, struct change *change
         !change_begin(change, store, failure))
         return false;
 
-    struct blueprint blueprint = {0};
+    struct new_manifest built = {0};
     bool is_prepared =
-        write_blueprint(&blueprint, store, space, draft, current, failure) &&
-        check_flat_names(tenant, space, draft, blueprint.manifest, failure) &&
-        check_succession(tenant, draft, current, &blueprint, failure) &&
-        change_publish(change, title, &blueprint, draft->flags & AMXGEMM_REPLACE, failure) &&
+        build_manifest(&built, store, space, draft, current, failure) &&
+        check_flat_names(tenant, space, draft, built.manifest, failure) &&
+        check_succession(tenant, draft, current, &built, failure) &&
+        change_publish(change, title, &built, draft->flags & AMXGEMM_REPLACE, failure) &&
         (!draft->opens || access_hold_result(tenant, change, failure));
-    free(blueprint.manifest);
+    free(built.manifest);
     return is_prepared;
 }

@@ -16,7 +16,7 @@ struct draft {
     /* Of one that waits to be published. */
     struct manifest *manifest;
     int64_t manifest_items; /* what that is charged as */
-    struct ingredient *ingredients;
+    struct new_entry *entries;
     size_t saved_pins; /* that are known to be in the state folder */
     bool opens;
 

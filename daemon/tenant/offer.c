@@ -2,7 +2,7 @@
 #include "daemon/tenant/offer.h"
 
 #include "daemon/gemm/engine.h"
-#include "daemon/store/archive.h"
+#include "daemon/store/disk/archive.h"
 #include "daemon/tenant/access.h"
 #include "proto/dtype.h"
 
@@ -132,9 +132,7 @@ static bool refuse_namesake(const struct offer *offer, const struct weight *name
             "%s already holds these values, for another precision of activations; replace it, or"
             " leave the precision to the daemon",
             quote_name(offer->title.name).text);
-    return FAIL(failure, AMXGEMM_ERR_EXISTS,
-                "%s already holds other content; drop or replace it, or use another name",
-                quote_name(offer->title.name).text);
+    return access_refuse_taken_name("", offer->title.name, failure);
 }
 
 /* The hash is the client's word, and can only win it a weight that it may use anyway. With other

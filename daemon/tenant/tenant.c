@@ -113,38 +113,37 @@ bool tenant_detach(struct tenant *tenant, uint64_t segment_id, struct failure *f
 
 static int compare_aliases(const void *left, const void *right)
 {
-    return COMPARE(((const struct wire_recollection *)left)->id,
-                   ((const struct wire_recollection *)right)->id);
+    return COMPARE(((const struct wire_recalled_id *)left)->id,
+                   ((const struct wire_recalled_id *)right)->id);
 }
 
 uint64_t tenant_follow_alias(const struct tenant *tenant, uint64_t id)
 {
-    struct wire_recollection **found =
-        tfind(&(struct wire_recollection){.id = id}, &tenant->aliases, compare_aliases);
+    struct wire_recalled_id **found =
+        tfind(&(struct wire_recalled_id){.id = id}, &tenant->aliases, compare_aliases);
     return found ? (*found)->fresh_id : 0;
 }
 
 /* Neither gives the client anything: what an ID finds, and whom a hold counts for, is checked. */
-bool tenant_recall(struct tenant *tenant, struct wire_recollection recollection,
-                   struct failure *failure)
+bool tenant_recall(struct tenant *tenant, struct wire_recalled_id recalled, struct failure *failure)
 {
-    if (recollection.id == 0) { /* the client has named all that it has open */
+    if (recalled.id == 0) { /* the client has named all that it has open */
         hold_release_doubted(tenant->holder);
         return true;
     }
-    if (recollection.fresh_id == 0) {
-        const struct record *record = anchor_find_record(&tenant->commons->store, recollection.id);
+    if (recalled.fresh_id == 0) {
+        const struct record *record = anchor_find_record(&tenant->commons->store, recalled.id);
         return (record && !record->model && !(record->title.flags & AMXGEMM_TRANSIENT)) ||
-               hold_take(tenant->holder, recollection.id, true, failure);
+               hold_take(tenant->holder, recalled.id, true, failure);
     }
-    if (tenant_follow_alias(tenant, recollection.id))
+    if (tenant_follow_alias(tenant, recalled.id))
         return true;
-    struct wire_recollection *alias = failure_calloc(sizeof *alias, failure);
+    struct wire_recalled_id *alias = failure_calloc(sizeof *alias, failure);
     if (!alias || !account_charge(tenant->account, RESOURCE_HOLDS, 1, failure)) {
         free(alias);
         return false;
     }
-    *alias = recollection;
+    *alias = recalled;
     tenant->alias_count++;
     pthread_mutex_lock(&tenant->commons->lock);
     bool is_indexed = tsearch(alias, &tenant->aliases, compare_aliases) != NULL;

@@ -43,7 +43,7 @@ struct tenant {
     struct holder *holder; /* of new holds: its lifeline, or else its own */
     struct holder own_holder;
     LIST_HEAD(, draft) drafts;
-    void *aliases; /* a tsearch tree of wire_recollections */
+    void *aliases; /* a tsearch tree of wire_recalled_ids */
     int64_t alias_count;
     _Atomic int64_t queued_requests, queued_items;
 };
@@ -71,7 +71,7 @@ bool tenant_attach(struct tenant *tenant, const struct wire_attach *attach, int 
 bool tenant_detach(struct tenant *tenant, uint64_t segment_id, struct failure *failure);
 
 /* Takes a client's word for what it held, and for what its IDs may have become. */
-bool tenant_recall(struct tenant *tenant, struct wire_recollection recollection,
+bool tenant_recall(struct tenant *tenant, struct wire_recalled_id recalled,
                    struct failure *failure);
 
 /* The ID to try if nothing has this one; or 0. */

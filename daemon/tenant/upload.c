@@ -2,7 +2,7 @@
 #include "daemon/tenant/upload.h"
 
 #include "daemon/platform/clock.h"
-#include "daemon/store/archive.h"
+#include "daemon/store/disk/archive.h"
 #include "daemon/tenant/access.h"
 #include "daemon/tenant/offer.h"
 

@@ -1,5 +1,5 @@
 /* The descriptor store has a slot for every weight, and names that the kernel can pass on. */
-#include "daemon/store/keeper.h"
+#include "daemon/store/fdstore/keeper.h"
 #include "tests/support/check.h"
 
 #include <unistd.h>

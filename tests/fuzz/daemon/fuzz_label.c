@@ -4,7 +4,7 @@
 #include "daemon/gemm/engine.h"
 #include "daemon/store/hold.h"
 #include "daemon/store/record.h"
-#include "daemon/store/recovery.h"
+#include "daemon/store/recovery/recovery.h"
 #include "tests/fuzz/daemon/script.h"
 #include "tests/fuzz/daemon/world.h"
 #include "tests/fuzz/fuzz.h"
@@ -258,7 +258,7 @@ void fuzz_write_seeds(void)
         script_end();
     }
 
-    /* A replacement whose forerunner was never withdrawn, and a namesake of both. */
+    /* A replacement whose predecessor was never withdrawn, and a namesake of both. */
     add(NO_FLAW, deposit_of('1', 1, AMXGEMM_BF16, AMXGEMM_PUBLIC));
     add(NO_FLAW, deposit_of('0', 1, AMXGEMM_BF16, AMXGEMM_PUBLIC | AMXGEMM_TRANSIENT));
     add(NO_FLAW, deposit_of('2', 2, AMXGEMM_F32, AMXGEMM_TRANSIENT));

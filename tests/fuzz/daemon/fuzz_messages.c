@@ -377,8 +377,7 @@ static void seed_using_a_model(enum who owner, enum who other, uint64_t flags)
     script_append("m", 1);
     REQUEST(other, WIRE_READ, struct wire_read, 1, 2, 7, {.segment = SEGMENT});
     request(other, WIRE_RECALL);
-    script_append((struct wire_recollection[]){{9, 3}, {5, 0}},
-                  2 * sizeof(struct wire_recollection));
+    script_append((struct wire_recalled_id[]){{9, 3}, {5, 0}}, 2 * sizeof(struct wire_recalled_id));
     start_list((struct cue){.action = SEND, .argument = other}, 0);
     append_f32_op(9, 2, C_OFFSET, N);
     REQUEST(other, WIRE_NEXT_MODEL, uint64_t, 0);

@@ -2,8 +2,8 @@
  * a line, which starts with a label. Its checksums and size are made right, unless the step asks
  * for that flaw, so that the checks behind them are reached. */
 #include "daemon/server/lifeline.h"
-#include "daemon/store/archive.h"
-#include "daemon/store/recovery.h"
+#include "daemon/store/disk/archive.h"
+#include "daemon/store/recovery/recovery.h"
 #include "tests/fuzz/daemon/manifests.h"
 #include "tests/fuzz/daemon/script.h"
 #include "tests/fuzz/daemon/world.h"
@@ -106,14 +106,14 @@ static void ignore(void *context)
     (void)context;
 }
 
-/* With its scribes stopped, the archive does each chore at once. */
+/* With its threads stopped, the archive does all I/O at once. */
 static void open_archive(void)
 {
     struct failure failure;
     REQUIRE(archive_open(&archive, &commons.store, path, ignore, NULL, &failure));
-    scribe_stop(&archive.bulk);
-    scribe_stop(&archive.quick);
-    scribe_stop(&archive.copier);
+    io_thread_stop(&archive.bulk);
+    io_thread_stop(&archive.quick);
+    io_thread_stop(&archive.copier);
 }
 
 /* Whatever was left, the daemon must start. */

@@ -123,9 +123,9 @@ static void wire_structs_keep_their_layout(void **state)
         FIELD(struct wire_read, bytes, 16, 8),
         FIELD(struct wire_read, out, 24, 24),
 
-        WHOLE(struct wire_recollection, 16),
-        FIELD(struct wire_recollection, id, 0, 8),
-        FIELD(struct wire_recollection, fresh_id, 8, 8),
+        WHOLE(struct wire_recalled_id, 16),
+        FIELD(struct wire_recalled_id, id, 0, 8),
+        FIELD(struct wire_recalled_id, fresh_id, 8, 8),
 
         WHOLE(struct wire_read_rows, 32),
         FIELD(struct wire_read_rows, weight, 0, 8),

@@ -1,5 +1,5 @@
 /* Writes the roster a line at a time, so that it is right whenever the daemon dies. */
-#include "daemon/store/roster.h"
+#include "daemon/store/fdstore/roster.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>

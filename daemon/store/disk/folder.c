@@ -1,5 +1,5 @@
 /* Works only through the folder's descriptor, and follows no link inside it. */
-#include "daemon/store/folder.h"
+#include "daemon/store/disk/folder.h"
 
 #include "daemon/platform/arithmetic.h"
 
@@ -111,10 +111,13 @@ struct file_name folder_name(int64_t number, enum file_kind kind)
 static bool visit_if_ours(const char *name, file_visitor *visit, void *context)
 {
     int64_t number = strtoll(name, NULL, 16);
-    for (enum file_kind kind = 0; kind < FILE_KINDS; kind++)
-        if (number >= 0 && number < INT64_MAX / 2 && (number > 0 || kind >= FILE_HOLDERS) &&
-            strcmp(name, folder_name(number, kind).text) == 0)
+    if (number < 0 || number >= INT64_MAX / 2)
+        return true;
+    for (enum file_kind kind = 0; kind < FILE_KINDS; kind++) {
+        bool allows_zero = kind == FILE_HOLDERS || kind == FILE_PARTIAL;
+        if ((number > 0 || allows_zero) && strcmp(name, folder_name(number, kind).text) == 0)
             return visit(context, number, kind);
+    }
     return true;
 }
 

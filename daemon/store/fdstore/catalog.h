@@ -4,9 +4,9 @@
 #ifndef STORE_CATALOG_H
 #define STORE_CATALOG_H
 
-#include "daemon/store/keeper.h"
+#include "daemon/store/fdstore/keeper.h"
+#include "daemon/store/fdstore/lines.h"
 #include "daemon/store/label.h"
-#include "daemon/store/lines.h"
 
 #define CATALOG_NAME "names"
 

@@ -1,5 +1,5 @@
 /* Lends the descriptor store a pipe, and watches its other end. */
-#include "daemon/store/probe.h"
+#include "daemon/store/fdstore/probe.h"
 
 #include "daemon/platform/log.h"
 

@@ -5,8 +5,8 @@
 #ifndef STORE_ROSTER_H
 #define STORE_ROSTER_H
 
-#include "daemon/store/keeper.h"
-#include "daemon/store/lines.h"
+#include "daemon/store/fdstore/keeper.h"
+#include "daemon/store/fdstore/lines.h"
 
 #define ROSTER_NAME "holders"
 

@@ -1,10 +1,10 @@
-/* Opens the archive, reports its faults, tidies it, and copies the roster. saving.c has the
+/* Opens the archive, reports its faults, cleans it up, and copies the roster. saving.c has the
  * contents, and commit.c the records. */
-#include "daemon/store/archive.h"
+#include "daemon/store/disk/archive.h"
 
 #include "daemon/platform/clock.h"
 #include "daemon/platform/log.h"
-#include "daemon/store/errand.h"
+#include "daemon/store/disk/archive_io.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -34,9 +34,9 @@ bool archive_open(struct archive *archive, struct store *store, const char *path
     read_boot(archive);
     if (!folder_open(&archive->folder, path, failure))
         return false;
-    if (!scribe_start(&archive->bulk, wake, context) ||
-        !scribe_start(&archive->quick, wake, context) ||
-        !scribe_start(&archive->copier, wake, context))
+    if (!io_thread_start(&archive->bulk, wake, context) ||
+        !io_thread_start(&archive->quick, wake, context) ||
+        !io_thread_start(&archive->copier, wake, context))
         return FAIL(failure, AMXGEMM_ERR_LIMIT, "cannot start the state folder's threads: %m");
     store->archive = archive;
     store->depot.folder = &archive->folder;
@@ -45,18 +45,18 @@ bool archive_open(struct archive *archive, struct store *store, const char *path
 
 void archive_collect(struct archive *archive)
 {
-    scribe_collect(&archive->bulk);
-    scribe_collect(&archive->quick);
-    scribe_collect(&archive->copier);
+    io_thread_collect(&archive->bulk);
+    io_thread_collect(&archive->quick);
+    io_thread_collect(&archive->copier);
 }
 
 void archive_close(struct archive *archive)
 {
-    scribe_stop(&archive->copier);
+    io_thread_stop(&archive->copier);
     if (archive->folder.descriptor >= 0)
         archive_copy_roster(archive);
-    scribe_stop(&archive->quick);
-    scribe_stop(&archive->bulk);
+    io_thread_stop(&archive->quick);
+    io_thread_stop(&archive->bulk);
     folder_close(&archive->folder);
 }
 
@@ -91,80 +91,80 @@ bool archive_refuse(const struct archive *archive, int error, struct failure *fa
 }
 
 /* A full disk fails every file of a model, and is logged once. */
-void errand_note_outcome(const struct errand *errand)
+void archive_io_note_outcome(const struct archive_io *io)
 {
-    struct archive *archive = errand->archive;
-    if (errand->error == ECANCELED)
+    struct archive *archive = io->archive;
+    if (io->error == ECANCELED)
         return;
-    if (errand->error != 0 && errand->error != archive->latest_errno)
-        archive_complain(archive, "cannot write to the state folder: %s", strerror(errand->error));
-    else if (errand->error != 0)
+    if (io->error != 0 && io->error != archive->latest_errno)
+        archive_complain(archive, "cannot write to the state folder: %s", strerror(io->error));
+    else if (io->error != 0)
         archive->errors++;
-    archive->latest_errno = errand->error;
+    archive->latest_errno = io->error;
 }
 
-/* ---- Tidying ---- */
+/* ---- Cleaning up ---- */
 
-struct tidying {
-    struct errand errand;
+struct cleanup {
+    struct archive_io io;
     int64_t number;
     enum file_kind kind;
     bool retires; /* or else deletes */
 };
 
-static void run_tidying(struct chore *chore)
+static void run_cleanup(struct io_request *request)
 {
-    struct tidying *tidying = (struct tidying *)chore;
-    const struct folder *folder = &tidying->errand.archive->folder;
-    bool is_done = tidying->retires
-                       ? folder_rename(folder, tidying->number, tidying->kind, FILE_RETIRED)
-                       : folder_delete(folder, tidying->number, tidying->kind);
-    tidying->errand.error = is_done ? 0 : errno;
+    struct cleanup *cleanup = (struct cleanup *)request;
+    const struct folder *folder = &cleanup->io.archive->folder;
+    bool is_done = cleanup->retires
+                       ? folder_rename(folder, cleanup->number, cleanup->kind, FILE_RETIRED)
+                       : folder_delete(folder, cleanup->number, cleanup->kind);
+    cleanup->io.error = is_done ? 0 : errno;
 }
 
-static void end_errand(struct chore *chore)
+static void end_io(struct io_request *request)
 {
-    if (((struct errand *)chore)->error != 0)
-        errand_note_outcome((struct errand *)chore);
-    free(chore);
+    if (((struct archive_io *)request)->error != 0)
+        archive_io_note_outcome((struct archive_io *)request);
+    free(request);
 }
 
 /* Without memory, it is left to the next daemon. Deleting a large file is slow too. */
-static void tidy(struct archive *archive, int64_t number, enum file_kind kind, bool retires)
+static void clean_up(struct archive *archive, int64_t number, enum file_kind kind, bool retires)
 {
-    struct tidying *tidying = malloc(sizeof *tidying);
-    if (!tidying)
+    struct cleanup *cleanup = malloc(sizeof *cleanup);
+    if (!cleanup)
         return;
-    *tidying =
-        (struct tidying){errand_for(archive, run_tidying, end_errand), number, kind, retires};
-    scribe_submit(kind == FILE_CONTENT ? &archive->bulk : &archive->quick, &tidying->errand.chore);
+    *cleanup =
+        (struct cleanup){archive_io_for(archive, run_cleanup, end_io), number, kind, retires};
+    io_thread_submit(kind == FILE_CONTENT ? &archive->bulk : &archive->quick, &cleanup->io.request);
 }
 
 void archive_delete(struct archive *archive, int64_t number, enum file_kind kind)
 {
-    tidy(archive, number, kind, false);
+    clean_up(archive, number, kind, false);
 }
 
 void archive_retire(struct archive *archive, struct record *record)
 {
-    if (!archive || record->filing != FILING_CURRENT)
+    if (!archive || record->on_disk != DISK_CURRENT)
         return;
-    tidy(archive, record->stamp, FILE_RECORD, true);
-    record->filing = FILING_RETIRED;
+    clean_up(archive, record->stamp, FILE_RECORD, true);
+    record->on_disk = DISK_RETIRED;
 }
 
-void archive_erase_file(struct archive *archive, int64_t stamp, enum filing filing)
+void archive_erase_file(struct archive *archive, int64_t stamp, enum disk_state on_disk)
 {
-    if (archive && filing == FILING_CURRENT)
-        tidy(archive, stamp, FILE_RECORD, archive->has_unread_records);
-    else if (archive && filing == FILING_RETIRED && !archive->has_unread_records)
-        tidy(archive, stamp, FILE_RETIRED, false);
+    if (archive && on_disk == DISK_CURRENT)
+        clean_up(archive, stamp, FILE_RECORD, archive->has_unread_records);
+    else if (archive && on_disk == DISK_RETIRED && !archive->has_unread_records)
+        clean_up(archive, stamp, FILE_RETIRED, false);
 }
 
 void archive_erase(struct archive *archive, struct record *record)
 {
-    archive_erase_file(archive, record->stamp, record->filing);
-    record->filing = FILING_NONE;
+    archive_erase_file(archive, record->stamp, record->on_disk);
+    record->on_disk = DISK_ABSENT;
 }
 
 /* ---- Reading ---- */
@@ -192,16 +192,16 @@ enum label_verdict archive_read_label(const struct archive *archive, int64_t num
 /* ---- The roster ---- */
 
 struct copying {
-    struct errand errand;
+    struct archive_io io;
     int64_t changes;
 };
 
 /* A line that changes meanwhile is copied again. It only has to outlast the process, so it is not
  * synced. */
-static void run_copying(struct chore *chore)
+static void run_copying(struct io_request *request)
 {
-    struct errand *errand = (struct errand *)chore;
-    struct archive *archive = errand->archive;
+    struct archive_io *io = (struct archive_io *)request;
+    struct archive *archive = io->archive;
     int roster = archive->store->roster.descriptor;
     struct stat status = {0};
     fstat(roster, &status);
@@ -210,18 +210,18 @@ static void run_copying(struct chore *chore)
                                     .body_bytes = status.st_size};
     if (!lines || !folder_read(roster, lines, status.st_size, 0) ||
         !folder_write(&archive->folder, 0, FILE_HOLDERS, &writing))
-        errand->error = errno;
+        io->error = errno;
     free(lines);
 }
 
 /* One that has failed is not tried again until the next change. */
-static void end_copying(struct chore *chore)
+static void end_copying(struct io_request *request)
 {
-    const struct copying *copying = (struct copying *)chore;
-    struct archive *archive = copying->errand.archive;
+    const struct copying *copying = (struct copying *)request;
+    struct archive *archive = copying->io.archive;
     archive->store->roster.copied_changes = copying->changes;
     archive->copying_since_ns = 0;
-    end_errand(chore);
+    end_io(request);
 }
 
 void archive_copy_roster(struct archive *archive)
@@ -232,9 +232,9 @@ void archive_copy_roster(struct archive *archive)
     struct copying *copying = malloc(sizeof *copying);
     if (!copying)
         return;
-    *copying = (struct copying){errand_for(archive, run_copying, end_copying), roster->changes};
+    *copying = (struct copying){archive_io_for(archive, run_copying, end_copying), roster->changes};
     archive->copying_since_ns = clock_now_ns();
-    scribe_submit(&archive->copier, &copying->errand.chore);
+    io_thread_submit(&archive->copier, &copying->io.request);
 }
 
 bool archive_delays_hold(const struct archive *archive, const struct holder *holder, uint64_t id)

@@ -1,10 +1,10 @@
 /* Writes contents to the state folder, and finds memory for those that are there. */
-#include "daemon/store/errand.h"
+#include "daemon/store/disk/archive_io.h"
 
 #include <errno.h>
 
 struct saving {
-    struct errand errand;
+    struct archive_io io;
     struct blob *blob; /* NULL once it has gone */
     struct content *content;
     struct label label;
@@ -19,9 +19,9 @@ void archive_set_file_bytes(struct archive *archive, struct blob *blob, int64_t 
     blob->file_bytes = bytes;
 }
 
-static void run_saving(struct chore *chore)
+static void run_saving(struct io_request *request)
 {
-    struct saving *saving = (struct saving *)chore;
+    struct saving *saving = (struct saving *)request;
     const struct content *content = saving->content;
     const struct writing writing = {
         .head = &saving->label,
@@ -33,26 +33,25 @@ static void run_saving(struct chore *chore)
         .is_cancelled = &saving->is_cancelled,
     };
     if (saving->is_cancelled)
-        saving->errand.error = ECANCELED;
-    else if (!folder_write(&saving->errand.archive->folder, saving->file, FILE_CONTENT, &writing))
-        saving->errand.error = errno;
+        saving->io.error = ECANCELED;
+    else if (!folder_write(&saving->io.archive->folder, saving->file, FILE_CONTENT, &writing))
+        saving->io.error = errno;
 }
 
-static void end_saving(struct chore *chore)
+static void end_saving(struct io_request *request)
 {
-    struct saving *saving = (struct saving *)chore;
-    struct archive *archive = saving->errand.archive;
+    struct saving *saving = (struct saving *)request;
+    struct archive *archive = saving->io.archive;
     struct blob *blob = saving->blob;
-    archive->cancelled_writes -= !blob;
-    errand_note_outcome(&saving->errand);
+    archive_io_note_outcome(&saving->io);
     if (!blob) {
+        archive->cancelled_writes--;
         if (archive->store->archive)
             archive_delete(archive, saving->file, FILE_CONTENT);
     } else if (blob->content == saving->content) {
         blob->saving = NULL;
-        blob->save_errno = saving->is_awaited ? saving->errand.error : 0;
-        archive_set_file_bytes(archive, blob,
-                               saving->errand.error == 0 ? saving->content->bytes : 0);
+        blob->save_errno = saving->is_awaited ? saving->io.error : 0;
+        archive_set_file_bytes(archive, blob, saving->io.error == 0 ? saving->content->bytes : 0);
     } else {
         blob->saving = NULL;
     }
@@ -61,7 +60,7 @@ static void end_saving(struct chore *chore)
 }
 
 /* An unchecked content goes with the checksum that it came with, so no damage is hidden. */
-static void start_saving(struct archive *archive, struct blob *blob, struct scribe *scribe)
+static void start_saving(struct archive *archive, struct blob *blob, struct io_thread *io)
 {
     struct saving *saving = blob->saving ? NULL : malloc(sizeof *saving);
     if (!saving)
@@ -69,7 +68,7 @@ static void start_saving(struct archive *archive, struct blob *blob, struct scri
     if (blob->file == 0)
         blob->file = store_next_stamp(archive->store);
     *saving = (struct saving){
-        .errand = errand_for(archive, run_saving, end_saving),
+        .io = archive_io_for(archive, run_saving, end_saving),
         .blob = blob,
         .content = content_hold(blob->content),
         .label = content_label(blob->content),
@@ -77,7 +76,7 @@ static void start_saving(struct archive *archive, struct blob *blob, struct scri
     };
     blob->saving = saving;
     blob->save_errno = 0;
-    scribe_submit(scribe, &saving->errand.chore);
+    io_thread_submit(io, &saving->io.request);
 }
 
 void archive_save(struct archive *archive, struct blob *blob)
@@ -123,7 +122,7 @@ void archive_report_damage(struct archive *archive, struct blob *blob)
 void archive_forget(struct archive *archive, struct blob *blob)
 {
     if (blob->saving) {
-        blob->saving->errand.archive->cancelled_writes++;
+        blob->saving->io.archive->cancelled_writes++;
         blob->saving->blob = NULL;
         blob->saving->is_cancelled = true;
     }

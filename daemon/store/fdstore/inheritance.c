@@ -1,8 +1,8 @@
 /* Tells the listening socket and the tables from the kept contents and lifelines. */
-#include "daemon/store/inheritance.h"
+#include "daemon/store/fdstore/inheritance.h"
 
-#include "daemon/store/catalog.h"
-#include "daemon/store/roster.h"
+#include "daemon/store/fdstore/catalog.h"
+#include "daemon/store/fdstore/roster.h"
 
 #include <stdlib.h>
 #include <sys/socket.h>

@@ -5,7 +5,7 @@
 #ifndef STORE_PROBE_H
 #define STORE_PROBE_H
 
-#include "daemon/store/keeper.h"
+#include "daemon/store/fdstore/keeper.h"
 
 enum keeping {
     KEEPING_NO_MANAGER,

@@ -2,13 +2,13 @@
 #ifndef STORE_RECOVERY_H
 #define STORE_RECOVERY_H
 
-#include "daemon/store/inheritance.h"
+#include "daemon/store/fdstore/inheritance.h"
 #include "daemon/store/store.h"
 
 /* Starts from zeroes. */
 struct recovery {
     int64_t kept, foreign;
-    struct leftovers *leftovers; /* from the first step to the second */
+    struct scan *scan; /* from the first step to the second */
 };
 
 /* Fills an empty store from the labels and manifests alone. What is damaged is logged, and what is

@@ -8,8 +8,8 @@
 #define STORE_ARCHIVE_H
 
 #include "daemon/store/change.h"
+#include "daemon/store/disk/io_thread.h"
 #include "daemon/store/hold.h"
-#include "daemon/store/scribe.h"
 
 struct archive {
     struct store *store;
@@ -17,7 +17,7 @@ struct archive {
 
     /* Contents can keep the first busy for minutes. The second has the records, whose order matters
      * and for which callers wait. The third copies the roster, and waits for no sync. */
-    struct scribe bulk, quick, copier;
+    struct io_thread bulk, quick, copier;
     int64_t copying_since_ns; /* 0 unless a copy is under way */
     char boot[48];            /* tells this boot of the machine from others */
 
@@ -101,7 +101,7 @@ bool archive_catch_up(struct archive *archive, struct failure *failure);
 /* These may happen later: the next daemon can tell that a record has been superseded. */
 void archive_retire(struct archive *archive, struct record *record);
 void archive_erase(struct archive *archive, struct record *record);
-void archive_erase_file(struct archive *archive, int64_t stamp, enum filing filing);
+void archive_erase_file(struct archive *archive, int64_t stamp, enum disk_state on_disk);
 
 /* The named contents and records that last, and that the folder does not have yet. */
 int64_t archive_count_unsaved(const struct archive *archive);

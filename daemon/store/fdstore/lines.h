@@ -3,8 +3,7 @@
 #define STORE_LINES_H
 
 #include "daemon/platform/arithmetic.h"
-
-#include <stdlib.h>
+#include "daemon/platform/containers.h"
 
 enum {
     NO_LINE = -1
@@ -12,7 +11,8 @@ enum {
 
 struct lines {
     int64_t count; /* of all, free or not */
-    int64_t *free, free_count, capacity;
+    int64_t *free;
+    size_t free_count, capacity;
 };
 
 static inline int64_t lines_take(struct lines *lines)
@@ -23,14 +23,11 @@ static inline int64_t lines_take(struct lines *lines)
 /* Without memory, the line is only not used again. */
 static inline void lines_give_back(struct lines *lines, int64_t index)
 {
-    if (lines->free_count == lines->capacity) {
-        int64_t capacity = larger(2 * lines->capacity, 1);
-        int64_t *grown = reallocarray(lines->free, capacity, sizeof *grown);
-        if (!grown)
-            return;
-        lines->free = grown;
-        lines->capacity = capacity;
-    }
+    int64_t *grown = array_make_room(lines->free, lines->free_count, &lines->capacity,
+                                     sizeof *grown, &(struct failure){0});
+    if (!grown)
+        return;
+    lines->free = grown;
     lines->free[lines->free_count++] = index;
 }
 

@@ -1,10 +1,10 @@
 /* Adds the records in the order of their stamps, so that a replacement wins as it did the first
  * time, and then settles what is left over. */
-#include "daemon/store/recovery.h"
+#include "daemon/store/recovery/recovery.h"
 
 #include "daemon/platform/log.h"
-#include "daemon/store/archive.h"
-#include "daemon/store/leftovers.h"
+#include "daemon/store/disk/archive.h"
+#include "daemon/store/recovery/scan.h"
 
 #include <inttypes.h>
 
@@ -37,35 +37,38 @@ static const char *find_fault(const struct blob *blob)
 }
 
 /* Its line and its file. */
-static void erase(struct store *store, const struct survivor *survivor)
+static void erase(struct store *store, const struct found_record *found)
 {
-    catalog_erase(&store->catalog, survivor->line);
-    archive_erase_file(store->archive, survivor->label.stamp, survivor->filing);
+    catalog_erase(&store->catalog, found->line);
+    archive_erase_file(store->archive, found->label.stamp, found->on_disk);
 }
 
 /* Returns whether the version can be added. One that is lost is erased, unless what it lacks may
  * be among the things that this daemon cannot read. */
-static bool check_version(struct leftovers *leftovers, const struct survivor *survivor,
-                          struct title title, struct blob *manifest)
+static bool check_version(struct scan *scan, const struct found_record *found, struct title title,
+                          struct blob *manifest)
 {
-    struct store *store = leftovers->store;
+    struct store *store = scan->store;
     struct failure why;
     int64_t damaged = store->damaged;
-    bool has_room = !manifest || read_manifest(store, manifest, &why);
-    const char *fault = has_room ? find_fault(manifest) : why.message;
+    bool is_read = !manifest || read_manifest(store, manifest, &why);
+    const char *fault = is_read ? find_fault(manifest) : why.message;
     if (!fault)
         return true;
-    if (survivor->label.kind == LABEL_MODEL) {
+    if (found->label.kind == LABEL_MODEL) {
         archive_complain(store->archive,
                          "model %s of user %u is left out, for want of its table of entries: %s",
                          quote_name(title.name).text, title.owner, fault);
-        store->unloaded += !has_room;
-        store->damaged += has_room && store->damaged == damaged && !leftovers->unusable_contents;
+        bool is_counted = store->damaged > damaged || scan->unusable_contents > 0;
+        if (!is_read)
+            store->unloaded++;
+        else if (!is_counted)
+            store->damaged++;
     }
-    if (has_room && leftovers->recovery->foreign == 0)
-        erase(store, survivor);
+    if (is_read && scan->recovery->foreign == 0)
+        erase(store, found);
     else
-        leftovers_note_unread(leftovers);
+        scan_note_unread(scan);
     return false;
 }
 
@@ -88,14 +91,14 @@ static struct record *find_older(const struct store *store, struct title title,
     return namesake ? record_find_loose(namesake) : NULL;
 }
 
-static bool add_record(struct leftovers *leftovers, struct survivor *survivor)
+static bool add_record(struct scan *scan, struct found_record *found)
 {
-    struct store *store = leftovers->store;
-    struct label *label = &survivor->label;
+    struct store *store = scan->store;
+    struct label *label = &found->label;
     char name[LABEL_NAME_BYTES + 1] = {0};
     memcpy(name, label->name, label->name_bytes);
     struct title title = {label->owner, label->flags, name};
-    bool is_retired = survivor->filing == FILING_RETIRED || label->kind == LABEL_RETIRED;
+    bool is_retired = found->on_disk == DISK_RETIRED || label->kind == LABEL_RETIRED;
 
     if (is_retired)
         change_replay(store, NULL, find_older(store, title, label));
@@ -103,24 +106,24 @@ static bool add_record(struct leftovers *leftovers, struct survivor *survivor)
     struct record *record;
     if (label->kind == LABEL_WEIGHT) {
         if (is_retired) {
-            erase(store, survivor);
+            erase(store, found);
             return true;
         }
-        record = prepare_weight(store, title, label, leftovers->failure);
+        record = prepare_weight(store, title, label, scan->failure);
     } else {
         struct blob *manifest = blob_find(store, label->content_owner, &label->identity);
         label->kind = is_retired ? LABEL_RETIRED : LABEL_MODEL;
-        if (!check_version(leftovers, survivor, title, manifest))
+        if (!check_version(scan, found, title, manifest))
             return true;
-        record = model_prepare_kept(store, title, manifest, label, leftovers->failure);
+        record = model_prepare_kept(store, title, manifest, label, scan->failure);
     }
     if (!record)
         return false;
 
-    bool has_line = survivor->line != NO_LINE ||
-                    catalog_reserve(&store->catalog, &survivor->line, leftovers->failure);
-    record->line = survivor->line;
-    record->filing = survivor->filing;
+    bool has_line =
+        found->line != NO_LINE || catalog_reserve(&store->catalog, &found->line, scan->failure);
+    record->line = found->line;
+    record->on_disk = found->on_disk;
     if (has_line && is_retired)
         record_install_retired(store, record);
     else if (has_line)
@@ -133,36 +136,36 @@ static bool add_record(struct leftovers *leftovers, struct survivor *survivor)
 
 static int compare_stamps(const void *left, const void *right)
 {
-    return COMPARE(((const struct survivor *)left)->label.stamp,
-                   ((const struct survivor *)right)->label.stamp);
+    return COMPARE(((const struct found_record *)left)->label.stamp,
+                   ((const struct found_record *)right)->label.stamp);
 }
 
 /* One stamp is one record. If either place has it as retired, it is. */
-static void merge(struct store *store, struct survivor *into, const struct survivor *other)
+static void merge(struct store *store, struct found_record *into, const struct found_record *other)
 {
     if (into->line == NO_LINE)
         into->line = other->line;
     else
         catalog_erase(&store->catalog, other->line);
-    into->filing = larger(into->filing, other->filing);
+    into->on_disk = larger(into->on_disk, other->on_disk);
     if (other->label.kind == LABEL_RETIRED && into->label.kind == LABEL_MODEL)
         into->label.kind = LABEL_RETIRED;
 }
 
-static bool add_records(struct leftovers *leftovers)
+static bool add_records(struct scan *scan)
 {
-    struct survivor *survivors = leftovers->survivors.items;
-    size_t count = leftovers->survivors.count;
+    struct found_record *records = scan->records.items;
+    size_t count = scan->records.count;
     if (count > 0)
-        qsort(survivors, count, sizeof *survivors, compare_stamps);
+        qsort(records, count, sizeof *records, compare_stamps);
     for (size_t i = 0, next; i < count; i = next) {
-        for (next = i + 1; next < count && compare_stamps(&survivors[i], &survivors[next]) == 0;)
-            merge(leftovers->store, &survivors[i], &survivors[next++]);
-        if (!add_record(leftovers, &survivors[i]))
+        for (next = i + 1; next < count && compare_stamps(&records[i], &records[next]) == 0;)
+            merge(scan->store, &records[i], &records[next++]);
+        if (!add_record(scan, &records[i]))
             return false;
     }
-    if (leftovers->copied_stamp > 0)
-        catalog_set_copied_stamp(&leftovers->store->catalog, leftovers->copied_stamp);
+    if (scan->copied_stamp > 0)
+        catalog_set_copied_stamp(&scan->store->catalog, scan->copied_stamp);
     return true;
 }
 
@@ -177,19 +180,19 @@ bool recovery_begin(struct recovery *recovery, const struct inheritance *inherit
     store->roster.is_in_use = store->keeper.notifier || archive;
     store->is_recovering = true;
 
-    struct leftovers *leftovers = recovery->leftovers = failure_calloc(sizeof *leftovers, failure);
-    if (!leftovers)
+    struct scan *scan = recovery->scan = failure_calloc(sizeof *scan, failure);
+    if (!scan)
         return false;
-    *leftovers = (struct leftovers){.store = store, .recovery = recovery, .failure = failure};
-    return leftovers_gather(leftovers, inheritance) && add_records(leftovers);
+    *scan = (struct scan){.store = store, .recovery = recovery, .failure = failure};
+    return scan_all(scan, inheritance) && add_records(scan);
 }
 
 /* ---- Settling ---- */
 
 /* A review can discard another record too, so each is held until its turn. */
-static void review_records(struct leftovers *leftovers)
+static void review_records(struct scan *scan)
 {
-    struct store *store = leftovers->store;
+    struct store *store = scan->store;
     struct record_list all = STAILQ_HEAD_INITIALIZER(all);
     struct record *record;
     TAILQ_FOREACH (record, &store->records, in_store) {
@@ -206,13 +209,13 @@ static void review_records(struct leftovers *leftovers)
 
 /* A content that only a later version's records may refer to is forgotten, but stays where it is.
  */
-static void release_blobs(struct leftovers *leftovers)
+static void release_blobs(struct scan *scan)
 {
-    struct store *store = leftovers->store;
-    struct blob **blobs = leftovers->blobs.items;
-    for (size_t i = 0; i < leftovers->blobs.count; i++) {
+    struct store *store = scan->store;
+    struct blob **blobs = scan->blobs.items;
+    for (size_t i = 0; i < scan->blobs.count; i++) {
         struct blob *blob = blobs[i];
-        if (blob->uses == 1 && leftovers->has_unread_records) {
+        if (blob->uses == 1 && scan->has_unread_records) {
             store->ledger->foreign_bytes += blob->slot != KEEPER_NO_SLOT ? blob_bytes(blob) : 0;
             blob->slot = KEEPER_NO_SLOT;
             blob->file = 0;
@@ -221,9 +224,9 @@ static void release_blobs(struct leftovers *leftovers)
     }
 }
 
-static void provide_for(struct leftovers *leftovers, const struct part *part)
+static void provide_for(struct scan *scan, const struct part *part)
 {
-    struct store *store = leftovers->store;
+    struct store *store = scan->store;
     struct blob *blob = part->blob;
     if (!blob || blob->content || blob->is_unloaded || blob->is_missed)
         return;
@@ -244,17 +247,20 @@ static void provide_for(struct leftovers *leftovers, const struct part *part)
     archive_complain(store->archive, "%s%s%s of user %u has lost its content; load it again",
                      part->entry ? quote_name(part->entry->name).text : "",
                      part->entry ? " in " : "", quote_name(title.name).text, title.owner);
-    store->damaged += leftovers->unusable_contents-- <= 0;
+    if (scan->unusable_contents > 0) /* it is most likely one of those, which are counted */
+        scan->unusable_contents--;
+    else
+        store->damaged++;
 }
 
 /* What is current gets memory first. */
-static void provide_for_all(struct leftovers *leftovers)
+static void provide_for_all(struct scan *scan)
 {
     for (enum record_state state = RECORD_CURRENT; state <= RECORD_RETIRED; state++) {
         const struct record *record;
-        TAILQ_FOREACH (record, &leftovers->store->records, in_store)
+        TAILQ_FOREACH (record, &scan->store->records, in_store)
             for (size_t i = 0; record->state == state && i < record->count; i++)
-                provide_for(leftovers, &record->parts[i]);
+                provide_for(scan, &record->parts[i]);
     }
 }
 
@@ -271,24 +277,24 @@ static void announce(const struct store *store)
 bool recovery_end(struct recovery *recovery, struct store *store, bool has_succeeded,
                   struct failure *failure)
 {
-    struct leftovers *leftovers = recovery->leftovers;
+    struct scan *scan = recovery->scan;
     if (!has_succeeded)
         store_stop_keeping(store);
-    if (!leftovers)
+    if (!scan)
         return false;
-    review_records(leftovers);
-    release_blobs(leftovers);
-    for (size_t i = 0; i < leftovers->spare_slots.count; i++)
-        keeper_withdraw(&store->keeper, ((int *)leftovers->spare_slots.items)[i]);
+    review_records(scan);
+    release_blobs(scan);
+    for (size_t i = 0; i < scan->spare_slots.count; i++)
+        keeper_withdraw(&store->keeper, ((int *)scan->spare_slots.items)[i]);
     if (has_succeeded) {
-        provide_for_all(leftovers);
+        provide_for_all(scan);
         recovery->kept = store->count;
         announce(store);
     }
-    free(leftovers->survivors.items);
-    free(leftovers->blobs.items);
-    free(leftovers->spare_slots.items);
-    free(leftovers);
-    recovery->leftovers = NULL;
+    free(scan->records.items);
+    free(scan->blobs.items);
+    free(scan->spare_slots.items);
+    free(scan);
+    recovery->scan = NULL;
     return has_succeeded && (!store->archive || archive_catch_up(store->archive, failure));
 }

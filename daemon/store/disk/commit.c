@@ -1,21 +1,21 @@
 /* Writes and retires records in the state folder, all of a change or none. */
-#include "daemon/store/errand.h"
+#include "daemon/store/disk/archive_io.h"
 
 #include <errno.h>
 
 struct commit {
-    struct errand errand;
+    struct archive_io io;
     struct change *change; /* NULL if it only catches up */
     size_t additions, count;
-    struct filed {
+    struct commit_item {
         struct record *record;
         struct label label;
     } items[]; /* the additions, and then the removals */
 };
 
-static bool file_item(struct commit *commit, size_t index)
+static bool write_item(struct commit *commit, size_t index)
 {
-    struct folder *folder = &commit->errand.archive->folder;
+    struct folder *folder = &commit->io.archive->folder;
     const struct label *label = &commit->items[index].label;
     const struct writing writing = {.head = label, .head_bytes = sizeof *label, .is_durable = true};
     return index < commit->additions
@@ -25,18 +25,21 @@ static bool file_item(struct commit *commit, size_t index)
 
 /* The first sync is for the contents' names. Retiring takes no room, so a full disk allows a drop.
  */
-static void run_commit(struct chore *chore)
+static void run_commit(struct io_request *request)
 {
-    struct commit *commit = (struct commit *)chore;
-    const struct folder *folder = &commit->errand.archive->folder;
+    struct commit *commit = (struct commit *)request;
+    const struct folder *folder = &commit->io.archive->folder;
     size_t done = 0;
-    bool is_filed = commit->additions == 0 || folder_sync(folder);
-    while (is_filed && done < commit->count && (is_filed = file_item(commit, done)))
-        done++;
-    if (is_filed && folder_sync(folder))
+    bool is_written = commit->additions == 0 || folder_sync(folder);
+    while (is_written && done < commit->count) {
+        is_written = write_item(commit, done);
+        if (is_written)
+            done++;
+    }
+    if (is_written && folder_sync(folder))
         return;
 
-    commit->errand.error = errno;
+    commit->io.error = errno;
     while (done-- > 0) {
         int64_t number = commit->items[done].label.stamp;
         if (done < commit->additions)
@@ -47,18 +50,18 @@ static void run_commit(struct chore *chore)
     folder_sync(folder);
 }
 
-static void end_commit(struct chore *chore)
+static void end_commit(struct io_request *request)
 {
-    struct commit *commit = (struct commit *)chore;
-    int error = commit->errand.error;
-    errand_note_outcome(&commit->errand);
+    struct commit *commit = (struct commit *)request;
+    int error = commit->io.error;
+    archive_io_note_outcome(&commit->io);
     for (size_t i = 0; i < commit->count; i++) {
         struct record *record = commit->items[i].record;
         if (i < commit->additions && error != 0)
-            record->filing = FILING_NONE;
-        else if (i >= commit->additions && error == 0 && record->filing != FILING_NONE)
-            record->filing = FILING_RETIRED;
-        record_release(commit->errand.archive->store, record);
+            record->on_disk = DISK_ABSENT;
+        else if (i >= commit->additions && error == 0 && record->on_disk != DISK_ABSENT)
+            record->on_disk = DISK_RETIRED;
+        record_release(commit->io.archive->store, record);
     }
     if (commit->change) {
         commit->change->stage = CHANGE_COMMITTED;
@@ -71,26 +74,27 @@ static struct commit *create_commit(struct archive *archive, size_t most, struct
 {
     struct commit *commit = failure_calloc(sizeof *commit + most * sizeof *commit->items, failure);
     if (commit)
-        commit->errand = errand_for(archive, run_commit, end_commit);
+        commit->io = archive_io_for(archive, run_commit, end_commit);
     return commit;
 }
 
 static void include(struct commit *commit, struct record *record)
 {
-    commit->items[commit->count++] = (struct filed){record_hold(record), record_label(record)};
+    commit->items[commit->count++] =
+        (struct commit_item){record_hold(record), record_label(record)};
 }
 
-/* It counts as filed from now on, so that whatever retires it comes after it in the queue. */
+/* It counts as written from now on, so that whatever retires it comes after it in the queue. */
 static void include_addition(struct commit *commit, struct record *record)
 {
     include(commit, record);
     commit->additions++;
-    record->filing = FILING_CURRENT;
+    record->on_disk = DISK_CURRENT;
 }
 
 bool archive_has_record(const struct archive *archive, const struct record *record)
 {
-    return !archive || !title_is_lasting(record->title) || record->filing != FILING_NONE;
+    return !archive || !title_is_lasting(record->title) || record->on_disk != DISK_ABSENT;
 }
 
 bool archive_commit(struct archive *archive, struct change *change, struct failure *failure)
@@ -108,15 +112,15 @@ bool archive_commit(struct archive *archive, struct change *change, struct failu
         if (title_is_lasting(record->title))
             include_addition(commit, record);
     STAILQ_FOREACH (record, &change->removals, in_change)
-        if (record->filing == FILING_CURRENT)
+        if (record->on_disk == DISK_CURRENT)
             include(commit, record);
 
     commit->change = change;
     change->stage = CHANGE_COMMITTING;
     if (most > 0 && commit->count == 0) /* all of it is transient */
-        end_commit(&commit->errand.chore);
+        end_commit(&commit->io.request);
     else
-        scribe_submit(&archive->quick, &commit->errand.chore);
+        io_thread_submit(&archive->quick, &commit->io.request);
     return true;
 }
 
@@ -134,7 +138,7 @@ bool archive_catch_up(struct archive *archive, struct failure *failure)
     TAILQ_FOREACH (record, &archive->store->records, in_store) {
         if (!is_due(record))
             continue;
-        count += record->filing == FILING_NONE;
+        count += record->on_disk == DISK_ABSENT;
         archive_save(archive, record_blob(record));
         for (size_t i = 0; i < record->count; i++)
             archive_save(archive, record->parts[i].blob);
@@ -145,9 +149,9 @@ bool archive_catch_up(struct archive *archive, struct failure *failure)
     if (!commit)
         return false;
     TAILQ_FOREACH (record, &archive->store->records, in_store)
-        if (is_due(record) && record->filing == FILING_NONE)
+        if (is_due(record) && record->on_disk == DISK_ABSENT)
             include_addition(commit, record);
-    scribe_submit(&archive->quick, &commit->errand.chore);
+    io_thread_submit(&archive->quick, &commit->io.request);
     return true;
 }
 
@@ -158,9 +162,9 @@ int64_t archive_count_unsaved(const struct archive *archive)
     TAILQ_FOREACH (record, &archive->store->records, in_store) {
         if (!is_due(record))
             continue;
-        bool is_filed = record->filing != FILING_NONE && record->references == 1;
+        bool is_written = record->on_disk != DISK_ABSENT && record->references == 1;
         for (const struct part *part = record->parts; part < record->parts + record->count; part++)
-            count += part->blob && (!is_filed || blob_needs_saving(part->blob));
+            count += part->blob && (!is_written || blob_needs_saving(part->blob));
     }
     return count;
 }

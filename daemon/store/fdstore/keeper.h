@@ -3,8 +3,8 @@
 #ifndef STORE_KEEPER_H
 #define STORE_KEEPER_H
 
+#include "daemon/store/fdstore/notifier.h"
 #include "daemon/store/ledger.h"
-#include "daemon/store/notifier.h"
 
 enum {
     KEEPER_NO_SLOT = 0,

@@ -1,7 +1,7 @@
 /* Names slots in base 64. All the names come back in one environment variable, which the kernel
  * limits to 128 KiB, so they may average no more than three characters. With every slot taken,
  * 300 bytes are left for the names of the socket, the two tables and the probe. */
-#include "daemon/store/keeper.h"
+#include "daemon/store/fdstore/keeper.h"
 
 #include "daemon/platform/log.h"
 

@@ -1,5 +1,5 @@
 /* Sends datagrams to $NOTIFY_SOCKET. */
-#include "daemon/store/notifier.h"
+#include "daemon/store/fdstore/notifier.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* No line crosses a page, so each write is whole whenever the daemon dies. */
-#include "daemon/store/catalog.h"
+#include "daemon/store/fdstore/catalog.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

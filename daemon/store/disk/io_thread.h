@@ -1,0 +1,41 @@
+/* A thread that waits for the disk, so that neither the loop nor the pool does. It runs its
+ * requests in order, and hands each back to the loop. */
+#ifndef STORE_IO_THREAD_H
+#define STORE_IO_THREAD_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <sys/queue.h>
+
+/* The first member of a struct that holds whatever the work needs. */
+struct io_request {
+    void (*run)(struct io_request *request);       /* on the I/O thread */
+    void (*on_return)(struct io_request *request); /* on the loop's */
+    STAILQ_ENTRY(io_request) link;
+};
+
+struct io_thread {
+    pthread_t thread;
+    bool is_running;
+    void (*wake)(void *context); /* called on its thread when a request is done */
+    void *context;
+
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t has_work;
+    STAILQ_HEAD(, io_request) waiting, done;
+    bool is_stopping;
+};
+
+/* It must then stay where it is. Returns false and sets errno on failure. */
+bool io_thread_start(struct io_thread *io, void (*wake)(void *context), void *context);
+
+/* Returns once it has run every request, and they have been collected. One that is submitted later
+ * runs at once, on the caller's thread. It does nothing to one of zeroes. */
+void io_thread_stop(struct io_thread *io);
+
+void io_thread_submit(struct io_thread *io, struct io_request *request);
+
+/* Calls on_return for each request that is done. */
+void io_thread_collect(struct io_thread *io);
+
+#endif
