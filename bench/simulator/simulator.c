@@ -21,9 +21,10 @@ enum {
     ROUND_LINES = 4 /* for the schedule to end one */
 };
 
-/* Threads that wait by yielding all look busy, so Linux spreads them over the cores little better
- * than at random, and leaves them there for about this long. */
+/* Linux places a thread afresh when it wakes. Those that wait by yielding all look busy, and most stay
+ * on the core that they started on: about nine in ten of them, in a fit to measured runs. */
 #define PLACEMENT_NS (5 * MS)
+#define STAYING_PERCENT 80 /* and the rest go anywhere */
 
 struct thread {
     struct worker worker;
@@ -140,7 +141,8 @@ static void deliver(struct simulator *simulator, struct call *call, int64_t ns)
     }
     struct client *client = client_of(call);
     if (ns - client->placed_ns > PLACEMENT_NS) {
-        client->core = (int)simulator_random(simulator, 0, spec->threads - 1);
+        const bool stays = !call->has_slept && simulator_random(simulator, 0, 99) < STAYING_PERCENT;
+        client->core = stays ? 0 : (int)simulator_random(simulator, 0, spec->threads - 1);
         client->placed_ns = ns;
     }
     const int number = client->core;

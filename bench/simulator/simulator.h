@@ -59,7 +59,7 @@ struct client {
     int64_t ops, bytes, waited_ns, longest_wait_ns;
 };
 
-struct simulator {
+struct simulator { // NOLINT(clang-analyzer-optin.performance.Padding)
     struct team team;
     struct hardware hardware;
     struct account accounts[SIMULATOR_USERS]; /* whose shares may be set before it runs */

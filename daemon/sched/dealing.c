@@ -107,8 +107,10 @@ static bool serve(struct dealing *dealing, struct pass *pass, struct submission 
         spare -= policy_reserve(&schedule->queues.policy, flow, schedule_now(schedule));
     struct pass *victim =
         spare <= 0 && dealing->may_preempt ? find_victim(schedule, flow, pass) : NULL;
-    if ((spare <= 0 && !victim) || (!pass && !(pass = schedule_open_pass(schedule, due))))
+    if (spare <= 0 && !victim)
         return false;
+    if (!pass)
+        pass = schedule_open_pass(schedule, due);
     if (!pass->has_round && !schedule_begin_round(schedule, pass))
         return true;
 
@@ -130,7 +132,7 @@ static struct submission *find_due(struct schedule *schedule)
     for (; due && schedule->function && submission_needs_function(due);
          due = queues_due(&schedule->queues))
         queues_defer(&schedule->queues, due->queue);
-    return due;
+    return due && schedule_can_open(schedule, due->queue->flow.user) ? due : NULL;
 }
 
 /* A pass that is under way goes before a new one, unless that one could take its workers anyway.

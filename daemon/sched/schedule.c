@@ -89,13 +89,17 @@ void schedule_collect(struct schedule *schedule)
     seats_collect(&schedule->seats, note_loss, schedule);
 }
 
+bool schedule_can_open(struct schedule *schedule, const struct user *user)
+{
+    return (schedule->open_count < schedule->seats.count + EXTRA_PASSES ||
+            user->open_passes == 0) &&
+           (!TAILQ_EMPTY(&schedule->spare) || add_spare(schedule));
+}
+
 struct pass *schedule_open_pass(struct schedule *schedule, struct submission *lead)
 {
     struct queues *queues = &schedule->queues;
     struct user *user = lead->queue->flow.user;
-    if ((schedule->open_count >= schedule->seats.count + EXTRA_PASSES && user->open_passes > 0) ||
-        (TAILQ_EMPTY(&schedule->spare) && !add_spare(schedule)))
-        return NULL;
     struct pass *pass = TAILQ_FIRST(&schedule->spare);
     TAILQ_REMOVE(&schedule->spare, pass, link);
     TAILQ_INSERT_TAIL(&schedule->open, pass, link);

@@ -60,8 +60,8 @@ static inline int64_t schedule_now(const struct schedule *schedule)
 /* Charges for the open passes, and stops those that must. Returns false if it is too soon to. */
 bool schedule_review(struct schedule *schedule);
 
-/* From the submission that is due. Returns NULL if it must wait for another pass to end.
- */
+/* If the first says no, the submission that is due must wait for another pass to end. */
+bool schedule_can_open(struct schedule *schedule, const struct user *user);
 struct pass *schedule_open_pass(struct schedule *schedule, struct submission *lead);
 
 /* Returns false if the pass has closed instead, or must wait for room in the workspace. */

@@ -11,7 +11,7 @@
 #include "daemon/sched/mailbox.h"
 #include "daemon/sched/queues.h"
 
-struct watch {
+struct watch { // NOLINT(clang-analyzer-optin.performance.Padding)
     _Atomic(struct port *) ports;
     _Atomic(struct port *) noticed; /* with a packet */
     atomic_int visitors;            /* that may have a port in hand, without the schedule's lock */

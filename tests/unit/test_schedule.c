@@ -249,6 +249,9 @@ static void a_user_cannot_open_passes_without_limit_nor_keep_out_another(void **
         simulator_add(simulator, (struct client){1, .route = route_of(simulator, MS, 1)});
     simulator_run(simulator, 100 * MS);
     assert_in_range(other->ops, 35, 60);
+    simulator_run(simulator, 10000 * MS);
+    for (int i = 0; i < simulator->client_count; i++)
+        assert_true(simulator->clients[i].ops > 0);
 }
 
 static struct client random_client(struct simulator *simulator, const struct route *const routes[3])
