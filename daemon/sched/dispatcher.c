@@ -19,6 +19,7 @@
 
 enum {
     PAUSES = 200,         /* of a worker that waits for another, before it starts to yield */
+    LOOP_NS = 20000,      /* to read a request from a socket, and send its reply */
     SLICES_PER_YIELD = 4, /* of lookahead */
     LATE_NS = 700000,     /* the shortest time slice that Linux gives */
     BACK_OFF = 20
@@ -188,8 +189,10 @@ static bool admit(struct worker *worker)
     return watch_admit(&dispatcher->watch, &schedule->queues) || has_mail;
 }
 
+/* The loop's work for it may be on a worker's core, in the middle of another user's pass. */
 static void give_back(struct dispatcher *dispatcher, struct submission *submission)
 {
+    submission->queue->flow.user->waking_ns += LOOP_NS;
     mailbox_return(dispatcher->mailbox, submission);
     dispatcher->owes_notice = true;
 }
