@@ -50,6 +50,8 @@ def test_a_model_is_a_mapping_with_metadata(client, whole):
     assert (list(model), len(model)) == (["experts", "norm", "q", "w"], 4)
     assert dict(model.metadata) == {"config.json": "«{}»".encode(), "empty": b""}
     assert "config.json" not in model and "w" not in model.metadata and model.get("x") is None
+    with pytest.raises(KeyError, match=r"use \.metadata"):
+        model["config.json"]
     assert_array_equal(model["norm"], w[0])
     assert_array_equal(client.matmul(model["w"], w), w @ w.T)
     assert_array_equal(client.read_rows(model["experts"], range(10)), experts.reshape(10, 32))
@@ -63,6 +65,7 @@ def test_a_model_is_a_mapping_with_metadata(client, whole):
     "array",
     [
         np.array(2.5),
+        np.float32(3),
         np.zeros((0, 3), np.float16),
         np.arange(24).reshape(2, 3, 4).T,
         np.arange(6, dtype=">u2"),

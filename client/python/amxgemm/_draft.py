@@ -79,8 +79,10 @@ class Draft:
         with self._pointer() as draft:
             check(lib.amxgemm_draft_add_held(draft, byref(entry)))
 
-    def add_tensor(self, name: str, array: Array) -> None:
+    def add_tensor(self, name: str, array: Array | np.generic) -> None:
         """Adds an array of any shape, such as a norm or a bias, to be read back as it is."""
+        if isinstance(array, np.generic):
+            array = np.asarray(array)
         type_ = type_of(name, array)
         self._add_bytes(name, "tensor", type_, array.shape, to_bytes(array))
 

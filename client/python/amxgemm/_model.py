@@ -127,6 +127,8 @@ class Model(Mapping[str, "WeightInfo | NDArray[Any]"]):
         return sum(1 for _ in self)
 
     def __getitem__(self, name: str) -> WeightInfo | NDArray[Any]:
+        if name in self.metadata:
+            raise KeyError(f"{name!r} is metadata; use .metadata[{name!r}]")
         if name not in self:
             raise KeyError(name)
         entry = self.entries[name]
