@@ -20,6 +20,8 @@ spec:
     - name: await-model
       image: &image amxgemmd:1.0.0
       command: [sh, -c, until amxgemmctl ready smol; do sleep 1; done]
+      env: &socket
+        - {name: AMXGEMM_SOCKET, value: /run/amxgemmd/node.sock} # where the library looks
       resources:
         limits: {cpu: 100m, memory: 32Mi}
       securityContext: &unprivileged
@@ -36,8 +38,7 @@ spec:
         - amxgemm-worker
         - smol/model.layers.0.mlp.up_proj.weight
         - smol/model.layers.0.mlp.down_proj.weight
-      env:
-        - {name: AMXGEMM_SOCKET, value: /run/amxgemmd/node.sock} # where the library looks
+      env: *socket # in each container that calls the daemon
       resources:
         limits: {cpu: "1", memory: 256Mi} # its blocks count here, and the weights do not
       securityContext: *unprivileged

@@ -1,6 +1,7 @@
 """As much of a kubelet as the manifests use, on runc."""
 
 import json
+import re
 import shutil
 import subprocess
 import time
@@ -19,6 +20,12 @@ def manifest(name, kind):
     documents = yaml.safe_load_all((PACKAGING / "kubernetes" / name).read_text())
     [found] = (document for document in documents if document["kind"] == kind)
     return found
+
+
+def documented(pattern):
+    """The one command in the manual that matches."""
+    [command] = re.findall(pattern, (PACKAGING.parent / "docs/kubernetes.md").read_text())
+    return command
 
 
 def containers_of(pod):
@@ -56,11 +63,12 @@ def describe_process(pod, container):
     assert security["seccompProfile"]["type"] == "RuntimeDefault"
     assert security["runAsUser"] != 0 or not security["runAsNonRoot"]
     capabilities = [f"CAP_{name}" for name in security["capabilities"].get("add", [])]
-    variables = [f"{each['name']}={each['value']}" for each in container.get("env", [])]
+    variables = dict(pair.split("=", 1) for pair in image_environment())
+    variables |= {each["name"]: each["value"] for each in container.get("env", [])}
     return {
         "args": container["command"],
         "cwd": "/",
-        "env": image_environment() + variables,
+        "env": [f"{name}={value}" for name, value in variables.items()],
         "user": {
             "uid": security["runAsUser"],
             "gid": security["runAsGroup"],

@@ -1,11 +1,13 @@
 """What the manifests must say, whether or not they can be run here."""
 
 import os
+import shutil
+import subprocess
 
 import kubernetes_validate
 import pytest
 import yaml
-from node import PACKAGING, containers_of
+from node import PACKAGING, containers_of, documented
 
 OLDEST, NEWEST = "1.29", "1.37"
 
@@ -26,6 +28,16 @@ def test_a_misspelt_field_would_not_be(daemon_set, daemon_pod):
 def test_they_name_this_version(daemon_pod, client_pod):
     containers = [*containers_of(daemon_pod).values(), *containers_of(client_pod).values()]
     assert {each["image"] for each in containers} == {f"amxgemmd:{os.environ['AMXGEMM_VERSION']}"}
+
+
+def test_the_manual_gives_them_the_image_that_it_builds_however_often(tmp_path):
+    folder = shutil.copytree(PACKAGING / "kubernetes", tmp_path / "packaging/kubernetes")
+    for _ in range(2):
+        subprocess.run(documented(r"sed -i .*"), shell=True, cwd=tmp_path, check=True)
+    built = documented(r"podman build .* -t (\S+)")
+    assert documented(r"/models:ro (\S+)") == built
+    for path in folder.iterdir():
+        assert f"image: &image {built}\n" in path.read_text()
 
 
 def test_the_daemon_alone_can_get_cores_of_its_own(daemon_pod):

@@ -1,5 +1,6 @@
 """The manifests' own commands, probes, users and mounts, on the image's files."""
 
+import copy
 import json
 import os
 import signal
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from node import FIRST_MAPPED_USER, containers_of, eventually, image_environment
+from node import FIRST_MAPPED_USER, containers_of, documented, eventually, image_environment
 from prometheus_client.parser import text_string_to_metric_families
 from safetensors.numpy import save_file
 
@@ -16,11 +17,11 @@ WEIGHTS = [f"model.layers.0.mlp.{name}_proj.weight" for name in ("up", "down")]
 KILLED = 128 + signal.SIGKILL
 
 
-def write_checkpoint(node, seed):
+def write_checkpoint(node, seed, path=CHECKPOINT):
     """Every one has the same size and time of modification."""
     generator = np.random.default_rng(seed)
     tensors = {name: generator.standard_normal((512, 1024), np.float32) for name in WEIGHTS}
-    path = node.host(CHECKPOINT)
+    path = node.host(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     save_file(tensors, path)
     path.chmod(0o644)
@@ -111,6 +112,33 @@ def test_a_new_pod_loads_only_what_has_changed_or_is_damaged(node, daemon_pod):
         file.seek(content.stat().st_size // 2)
         file.write(b"damage")
     assert start() == (True, third)
+
+
+def test_the_manuals_live_update_lasts_until_the_next_load(node, daemon_pod):
+    def versions():
+        return {model["name"]: model["version"] for model in report(daemon, "models")}
+
+    daemon = node.start_pod(daemon_pod)["daemon"]
+    before = versions()
+    write_checkpoint(node, seed=2, path="/srv/models/v2/model.safetensors")
+    updater = copy.deepcopy(daemon_pod)
+    command = documented(r"no restart \| Run `(.*?)`").replace("PATH", "/models/v2")
+    containers_of(updater)["load"]["command"] = command.split()
+    node.start_container(updater, "load").wait()
+    assert list(versions()) == ["smol"] and versions() != before
+
+    assert "in place of" in node.start_container(daemon_pod, "load").wait()
+    assert versions() == before
+
+
+def test_a_client_with_an_empty_variable_finds_a_numa_nodes_socket(node, daemon_pod, client_pod):
+    socket = "/run/amxgemmd/node0.sock"
+    for container in containers_of(daemon_pod).values():
+        container["env"] = [{"name": "AMXGEMM_SOCKET", "value": socket}]
+    containers_of(daemon_pod)["daemon"]["command"].append(f"--socket={socket}")
+    node.start_pod(daemon_pod)
+    containers_of(client_pod)["worker"]["env"][0]["value"] = ""  # the containers share it
+    assert_serves(node, client_pod)
 
 
 def test_metrics_are_where_the_annotations_say_until_it_stops(node, daemon_set, daemon_pod):
