@@ -143,15 +143,20 @@ static enum scope scope_of(const json_t *weight)
     return number_field(weight, "owner") == geteuid() ? SCOPE_OWN : SCOPE_OTHERS;
 }
 
-amxgemm_weight_id catalog_find(const struct catalog *catalog, const char *name, enum scope scope)
+const json_t *catalog_entry(const struct catalog *catalog, const char *name, enum scope scope)
 {
     const json_t *namesakes = json_object_get(catalog->by_name, name);
     size_t index;
     const json_t *weight;
     json_array_foreach (namesakes, index, weight)
         if (scope_of(weight) == scope)
-            return strtoull(text_field(weight, "id", "0"), NULL, 16);
-    return 0;
+            return weight;
+    return NULL;
+}
+
+amxgemm_weight_id catalog_find(const struct catalog *catalog, const char *name, enum scope scope)
+{
+    return strtoull(text_field(catalog_entry(catalog, name, scope), "id", "0"), NULL, 16);
 }
 
 void catalog_destroy(struct catalog *catalog)

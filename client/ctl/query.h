@@ -54,7 +54,8 @@ enum scope {
 /* Does nothing the second time, as the list may be long. */
 bool catalog_fetch(struct catalog *catalog, amxgemm_client *client, struct problem *problem);
 
-/* Returns 0 if there is none. */
+/* These return NULL and 0 if there is none. The entry is the catalog's. */
+const json_t *catalog_entry(const struct catalog *catalog, const char *name, enum scope scope);
 amxgemm_weight_id catalog_find(const struct catalog *catalog, const char *name, enum scope scope);
 
 void catalog_destroy(struct catalog *catalog);

@@ -104,6 +104,12 @@ static json_t *read_end_tokens(amxgemm_model *model, json_t *config)
 
 struct config config_read(amxgemm_model *model)
 {
+    amxgemm_entry entry = amxgemm_entry_init();
+    if (amxgemm_model_find(model, "config.json", &entry) != AMXGEMM_OK)
+        fail("the model has no config.json%s; load a Hugging Face folder",
+             amxgemm_model_find(model, "gguf.json", &entry) == AMXGEMM_OK
+                 ? ": it is from a GGUF, whose settings, tokenizer and names are not implemented"
+                 : "");
     json_t *json = read_json(model, "config.json");
     expect(json, "model_type", "llama");
     expect(json, "hidden_act", "silu");

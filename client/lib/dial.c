@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 void dial_hang_up(struct dial *dial)
@@ -59,6 +60,20 @@ amxgemm_status dial_exchange(const struct dial *dial, struct wire_message messag
     return read_result(dial);
 }
 
+/* By number, since looking a name up could load modules into the caller's process. */
+static amxgemm_status explain_denial(const char *path)
+{
+    int error = errno;
+    struct stat file;
+    if (stat(path, &file) != 0)
+        return ERROR(DENIED, "cannot connect to %s: %m", path);
+    errno = error;
+    return ERROR(DENIED,
+                 "cannot connect to %s: %m. It has owner %u, group %u and mode %04o, and "
+                 "connecting takes permission to write",
+                 path, file.st_uid, file.st_gid, file.st_mode & ACCESSPERMS);
+}
+
 static amxgemm_status begin(struct dial *dial)
 {
     const char *path = dial->address.sun_path;
@@ -71,7 +86,7 @@ static amxgemm_status begin(struct dial *dial)
     if (connect(dial->socket.number, (struct sockaddr *)&dial->address, sizeof dial->address) !=
         0) {
         amxgemm_status status = errno == EACCES || errno == EPERM
-                                    ? ERROR(DENIED, "cannot connect to %s: %m", path)
+                                    ? explain_denial(path)
                                     : ERROR(UNAVAILABLE, "no daemon answers at %s: %m", path);
         dial_hang_up(dial);
         return status;

@@ -12,6 +12,7 @@ from formats import from_bf16, save, to_bf16
 from service import TIMEOUT_SECONDS, serve
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
+from writers import Encoded, save_gguf
 
 CONFIG = {
     "model_type": "llama",
@@ -279,3 +280,9 @@ def test_it_refuses_a_prompt_that_is_no_text(llama):
     llama.load()
     assert "not UTF-8" in llama.run(b"caf\xe9", status=1)
     assert "the prompt is empty" in llama.run("", status=1)
+
+
+def test_it_says_why_a_gguf_will_not_do(llama):
+    model = save_gguf(llama.folder / "m.gguf", {"w": Encoded.random("Q8_0", (2, 32))})
+    llama.ctl.run("load", model, "--name=tiny", "--replace")
+    assert "no config.json: it is from a GGUF" in llama.run("the", status=1)

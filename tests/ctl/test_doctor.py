@@ -367,3 +367,5 @@ def test_a_refused_user_is_told_how_to_get_in(ctl, folder_mode, socket_mode, phr
     assert verdict == "problem"
     assert "Permission denied" in text
     assert phrase in text
+    error = ctl.fail("status", "--socket", path, **user(ALICE))
+    assert (f"group {BOB} and mode {socket_mode:04o}" in error) == (folder_mode != 0o700)

@@ -89,9 +89,8 @@ def test_a_header_length_that_looks_like_another_format_loads(ctl, tmp_path, hea
 
 def test_only_matches_the_names_in_the_file(ctl, tmp_path):
     model = save(tmp_path / "model", {name: matrix(2, 2) for name in ["a.q", "a.k", "b.q", "c"]})
-    assert '"m.*" matches no tensor' in ctl.fail(
-        "load", model, "--prefix=m.", "--only=c", "--only=m.*"
-    )
+    error = ctl.fail("load", model, "--prefix=m.", "--only=c", "--only=m.*")
+    assert '"m.*" matches no tensor' in error and 'such as "b.q"' in error
     assert ctl.weights() == {}
     ctl.run("load", model, "--prefix=m.", "--only=*.q", "--only=c")
     assert sorted(ctl.weights()) == ["m.a.q", "m.b.q", "m.c"]

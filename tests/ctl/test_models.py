@@ -59,6 +59,13 @@ def test_read_asks_which_model_if_two_have_the_name(ctl, tmp_path):
     assert ctl.read("n/norm").tolist() == [0, 2]
 
 
+def test_matmul_takes_the_names_that_read_does_and_says_what_is_no_weight(ctl, tmp_path):
+    ctl.run("load", checkpoint(tmp_path / "m"))
+    assert_array_equal(ctl.matmul("m/a", matrix(2, 4)), ctl.matmul("a", matrix(2, 4)))
+    assert '"m/norm" is a plain tensor' in ctl.fail("matmul", "m/norm", "a.npy", "c.npy")
+    assert "is metadata" in ctl.fail("matmul", "m/config.json", "a.npy", "c.npy")
+
+
 # ---- Names
 
 SNAPSHOT = "hub/models--org--a-b/snapshots/0123abc"
@@ -83,6 +90,13 @@ def test_the_name_and_prefix_have_defaults(ctl, tmp_path, folder, arguments, nam
     ctl.run("load", *arguments, cwd=checkpoint(tmp_path / folder, "a"))
     assert list(ctl.models()) == [name]
     assert list(ctl.weights()) == [f"{prefix}a"]
+
+
+@pytest.mark.parametrize("path", ["mine", "mine/", "mine/model.safetensors"])
+def test_a_link_to_a_snapshot_keeps_its_own_name(ctl, tmp_path, path):
+    (tmp_path / "mine").symlink_to(checkpoint(tmp_path / SNAPSHOT))
+    ctl.run("load", path, cwd=tmp_path)
+    assert list(ctl.models()) == ["mine"]
 
 
 @pytest.mark.parametrize("options", [[], ["--replace"], ["--prefix=model/", "--replace"]])
@@ -124,8 +138,37 @@ def test_a_whole_checkpoint_replaces_all_and_a_part_only_its_own(ctl, tmp_path):
 
 def test_replacing_from_another_folder_frees_the_old_model(ctl, tmp_path):
     ctl.run("load", checkpoint(tmp_path / "monday"))
-    ctl.run("load", checkpoint(tmp_path / "tuesday", seed=5), "--replace")
+    error = ctl.fail("load", checkpoint(tmp_path / "tuesday", seed=5))
+    assert 'in the model "monday"' in error
+    assert error.index("--name or --prefix") < error.index("replace")
+    assert 'dropped the model "monday"' in ctl.run("load", tmp_path / "tuesday", "--replace").stdout
     assert list(ctl.models()) == ["tuesday"]
+
+
+@pytest.mark.parametrize("scope", [[], ["--public"]])
+def test_a_replacement_names_each_model_that_it_harms_and_no_other(ctl, tmp_path, scope):
+    def load(name, *arguments, **options):
+        folder = checkpoint(tmp_path / name, *arguments, **options)
+        return ctl.run("load", folder, "--replace", *scope).stdout.splitlines()[1:]
+
+    ctl.run("load", checkpoint(tmp_path / "apart"), "--name=apart", *scope)
+    assert load("abc", "abc") == load("ad", "ad") == load("b", "b") == load("e", "e") == []
+    assert load("new", "ab", seed=5) == [
+        'took 2 weight names from the model "abc"',
+        'took 1 weight name from the model "ad"',
+        'dropped the model "b": this one has all its weights\' names',
+    ]
+    assert load("new", "ab", seed=9) == []
+    assert set(ctl.models()) == {"apart", "abc", "ad", "e", "new"}
+
+
+def test_a_whole_checkpoint_says_that_it_leaves_an_extension(ctl, tmp_path):
+    ctl.run("load", checkpoint(tmp_path / "m"), "--name=m")
+    assert ctl.load_array("extra", matrix(2, 2), "--name=m").stderr == ""
+    assert "keeps 1 entry that" in ctl.run("load", tmp_path / "m", "--name=m").stderr
+    assert "extra" in ctl.entries("m")
+    assert ctl.run("load", tmp_path / "m", "--name=m", "--replace").stderr == ""
+    assert "extra" not in ctl.entries("m")
 
 
 # ---- Views
@@ -219,5 +262,5 @@ def test_a_damaged_state_file_is_reported_and_mended_by_a_load(build, tmp_path):
         ctl.fail("ready", "m")
         assert ctl.models()["m"]["damaged"]
         assert '"m", of user' in " ".join(ctl.run("doctor", status=1).stdout.split())
-        ctl.run("load", tmp_path / "m")
+        assert ctl.run("load", tmp_path / "m").stdout.endswith('as "m", now mended\n')
         ctl.run("ready", "m")

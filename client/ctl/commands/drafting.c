@@ -44,7 +44,9 @@ static bool is_accepted(struct drafting *drafting, amxgemm_status status, struct
 static void count_added(struct drafting *drafting, uint64_t bytes, bool can_be_shared)
 {
     drafting->stored_bytes += (int64_t)bytes;
-    if (can_be_shared && !draft_has_just_sent(drafting->draft))
+    if (can_be_shared && draft_has_just_sent(drafting->draft))
+        drafting->has_sent = true;
+    else if (can_be_shared)
         drafting->present_bytes += (int64_t)bytes;
 }
 

@@ -14,6 +14,7 @@ struct drafting {
     size_t done;            /* of the choices */
     int64_t stored_bytes;   /* of all that has been added */
     int64_t present_bytes;  /* of that, content that the daemon had already */
+    bool has_sent;          /* any content, since the daemon lacked it or had lost it */
     amxgemm_status refusal; /* by the library, of the entry after those; else OK */
 };
 

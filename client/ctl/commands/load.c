@@ -1,9 +1,12 @@
 /* amxgemmctl load: publishes a checkpoint as one model, or changes nothing. */
 #include "client/ctl/commands/drafting.h"
 #include "client/ctl/commands/naming.h"
+#include "client/ctl/commands/rivals.h"
 #include "client/ctl/interrupt.h"
 #include "client/ctl/readers/mapped_file.h"
 #include "client/ctl/terminal.h"
+
+#include <inttypes.h>
 
 enum {
     /* For a daemon that restarts, or another load that takes a free name first. */
@@ -19,6 +22,8 @@ struct load {
     /* Of the latest attempt. */
     struct drafting drafting;
     uint64_t version;
+    int64_t entries;
+    json_t *rivals; /* as they were just before it published; NULL without --replace */
 };
 
 /* ---- Publishing ------------------------------------------------------------------------------ */
@@ -32,6 +37,7 @@ static bool publish(struct load *load, struct problem *problem)
         return PROBLEM(problem, "cannot publish \"%s\": %s", load->destination.name, problem->text);
     amxgemm_model_describe(model, &info);
     load->version = info.version;
+    load->entries = info.entries;
     amxgemm_model_close(model);
     return true;
 }
@@ -49,6 +55,21 @@ static bool check_name_is_still_ours(struct load *load, struct problem *problem)
         return true;
     load->drafting.refusal = AMXGEMM_ERR_EXISTS;
     return PROBLEM(problem, "another load has taken the name \"%s\"", load->destination.name);
+}
+
+/* An attempt that was cut off may have been published, so what it found still counts. */
+static bool note_rivals(struct load *load, struct problem *problem)
+{
+    if (!load->options->replace)
+        return true;
+    json_t *rivals = rivals_count_names(&load->drafting, load->destination.name, problem);
+    if (!rivals)
+        return false;
+    json_object_update(rivals, load->rivals);
+    json_object_del(rivals, load->destination.name);
+    json_decref(load->rivals);
+    load->rivals = rivals;
+    return true;
 }
 
 static bool attempt(struct load *load, struct problem *problem)
@@ -70,7 +91,8 @@ static bool attempt(struct load *load, struct problem *problem)
     const bool added = drafting_add_all(drafting, problem);
     if (!mapped_files_check_unchanged(problem))
         drafting->refusal = AMXGEMM_OK;
-    else if (added && check_name_is_still_ours(load, problem) && interrupt_check(problem))
+    else if (added && check_name_is_still_ours(load, problem) && note_rivals(load, problem) &&
+             interrupt_check(problem))
         return publish(load, problem);
     amxgemm_draft_discard(drafting->draft);
     return false;
@@ -128,6 +150,11 @@ static void print_summary(const struct load *load)
     if (strcmp(destination->name, destination->first_choice) != 0)
         TELL("the model \"%s\" has other content, so this one is \"%s\"; --name chooses",
              destination->first_choice, destination->name);
+    const int64_t extra = load->entries - (int64_t)json_object_size(selection->chosen_names);
+    if (destination->is_whole && extra > 0)
+        TELL("the model \"%s\" keeps %" PRId64 " entr%s that this checkpoint lacks; with "
+             "--replace it would not",
+             destination->name, extra, extra == 1 ? "y" : "ies");
 
     printf("loaded %zu weight%s", selection->weights, plural(selection->weights));
     if (tensors > 0)
@@ -140,11 +167,25 @@ static void print_summary(const struct load *load)
                                                  : "in place of");
     terminal_print(stdout, destination->name);
     putchar('"');
-    if (destination->version == load->version)
+    const bool is_same = destination->version == load->version;
+    if (is_same && destination->is_damaged)
+        printf(", now mended");
+    if (is_same && !destination->is_damaged && !load->drafting.has_sent)
         printf(", all already there");
     else if (load->drafting.present_bytes > 0)
         printf(", %s already there", terminal_size(load->drafting.present_bytes).text);
     putchar('\n');
+}
+
+/* Our options take the place of the daemon's advice, and the one that loses nothing comes first. */
+static void explain_conflict(const struct load *load, struct problem *problem)
+{
+    char *advice = strstr(problem->text, "; drop or replace it, or use another name");
+    if (advice)
+        *advice = '\0';
+    rivals_name_obstacle(&load->drafting, problem);
+    problem_set(problem, "%s. To keep both, give another --name or --prefix; or else add --replace",
+                problem->text);
 }
 
 static void explain_refusal(const struct load *load, struct problem *problem)
@@ -154,8 +195,7 @@ static void explain_refusal(const struct load *load, struct problem *problem)
         problem_set(problem, "%s. This load needs about %s in all", problem->text,
                     terminal_size(drafting_total_need(&load->drafting)).text);
     if (refusal == AMXGEMM_ERR_EXISTS && !load->options->replace)
-        problem_set(problem, "%s. Add --replace, or give another --name or --prefix",
-                    problem->text);
+        explain_conflict(load, problem);
     /* A daemon that went while it published may have kept the model. Another may have said it. */
     if (refusal != AMXGEMM_ERR_INTERRUPTED && refusal != AMXGEMM_ERR_UNAVAILABLE &&
         !strstr(problem->text, "nothing was changed"))
@@ -198,6 +238,9 @@ static bool load_selection(amxgemm_client *client, const struct selection *selec
         print_summary(&load);
     else
         explain_refusal(&load, problem);
+    if (loaded && !rivals_print_losses(&load.drafting, load.destination.name, load.rivals, problem))
+        TELL("cannot tell whether that has dropped other models: %s", problem->text);
+    json_decref(load.rivals);
     return loaded;
 }
 

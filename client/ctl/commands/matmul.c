@@ -1,4 +1,5 @@
 /* amxgemmctl matmul: multiplies one .npy file by a weight, into another. */
+#include "client/ctl/commands/source.h"
 #include "client/ctl/files.h"
 #include "client/ctl/options.h"
 #include "client/ctl/readers/mapped_file.h"
@@ -21,6 +22,17 @@ struct product {
     struct tensor c;
     char *c_values;
 };
+
+static bool find_weight(struct product *product, struct source *source, struct problem *problem)
+{
+    if (!source_find(source, "`amxgemmctl list` has the weights' names", problem))
+        return false;
+    product->weight = source->weight;
+    return source->weight.id ||
+           PROBLEM(problem, "\"%s\" is %s, not a weight to multiply by; `amxgemmctl read` gets it",
+                   source->name,
+                   source->entry.kind == AMXGEMM_ENTRY_TENSOR ? "a plain tensor" : "metadata");
+}
 
 static bool check_a(const struct product *product, struct problem *problem)
 {
@@ -115,13 +127,14 @@ bool command_matmul(amxgemm_client *client, const struct options *options, struc
         .name = options->operands.items[0],
         .a_path = options->operands.items[1],
         .c_path = options->operands.items[2],
-        .weight = amxgemm_weight_info_init(),
     };
-    bool done = succeeded(amxgemm_lookup(client, product.name, &product.weight), problem) &&
+    struct source source = source_init(client, product.name);
+    bool done = find_weight(&product, &source, problem) &&
                 (read_a(&product, problem) || PROBLEM_IN(problem, product.a_path)) &&
                 allocate_c(&product, options->output_type, problem) &&
                 multiply(client, &product, problem) &&
                 (write_c(&product, problem) || PROBLEM_IN(problem, product.c_path));
+    amxgemm_model_close(source.model);
     free(product.c_values);
     values_destroy(&product.a_values);
     tensor_list_destroy(&product.a_tensors);

@@ -17,8 +17,8 @@ static void print_model(const json_t *model, int name_columns, int prefix_column
            terminal_size(number_field(model, "shared_bytes")).text, number_field(model, "owner"));
     terminal_cell(text_field(model, "version", "(dropped)"), TABLE_ID_COLUMNS);
     printf("%4lld  ", number_field(model, "holders"));
-    table_print_flags(model,
-                      (const char *[]){"older_versions", "public", "transient", "damaged", NULL});
+    table_print_flags(model, (const char *[]){"older_versions", "public", "transient", "damaged",
+                                              "unloaded", NULL});
 }
 
 static void print_models(json_t *models)

@@ -42,9 +42,11 @@ static void name_after_folder(char name[STEM_BYTES], char *folder)
 {
     char real_path[PATH_MAX];
     const bool is_resolved = realpath(folder, real_path) != NULL;
-    if (is_resolved && name_after_snapshot(name, real_path))
+    const char *own = basename(folder); /* cuts off final slashes, which lstat would follow */
+    struct stat status;
+    const bool is_link = lstat(folder, &status) == 0 && S_ISLNK(status.st_mode);
+    if (is_resolved && !is_link && name_after_snapshot(name, real_path))
         return;
-    const char *own = basename(folder);
     if (is_resolved && fnmatch(".?(.)", own, FNM_EXTMATCH) == 0)
         own = basename(real_path);
     snprintf(name, STEM_BYTES, "%s", own[0] == '/' ? "model" : own);
@@ -157,10 +159,10 @@ static bool is_same_model(const struct holder *holder, const struct selection *s
 
 /* A whole checkpoint may complete a model of which a part was loaded, or be all there in one that
  * has been extended since. Neither mixes two versions, as the entries in common must be equal. */
-static uint32_t flags_for(const struct holder *holder, const struct selection *selection)
+static uint32_t flags_for(const struct holder *holder, const struct selection *selection,
+                          bool is_part)
 {
     const struct options *options = holder->options;
-    const bool is_part = selection->checkpoint->extent != EXTENT_WHOLE || options->only.count > 0;
     const bool is_nested = holder->is_readable && holder->is_in_scope &&
                            (holder->common_entries == holder->entries ||
                             holder->common_entries == json_object_size(selection->chosen_names));
@@ -188,7 +190,10 @@ bool destination_choose(struct destination *destination, amxgemm_client *client,
             return false;
     } while (!options->name && holder.version &&
              !is_same_model(&holder, selection, is_named_by_prefix));
-    destination->flags = flags_for(&holder, selection);
+    destination->is_whole =
+        selection->checkpoint->extent == EXTENT_WHOLE && options->only.count == 0;
+    destination->flags = flags_for(&holder, selection, !destination->is_whole);
+    destination->is_damaged = holder.version && !holder.is_readable;
     destination->version = holder.is_in_scope ? holder.version : 0;
     return true;
 }

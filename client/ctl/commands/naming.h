@@ -10,6 +10,8 @@ struct destination {
     char name[WIRE_MAX_NAME_BYTES + 1];
     uint32_t flags;   /* for amxgemm_model_desc */
     uint64_t version; /* of the model that has the name now, or 0 */
+    bool is_damaged;  /* that model cannot be opened */
+    bool is_whole;    /* the load is of a whole checkpoint, and not of a part */
 
     /* A name that is made up gets a number, from 2, if another model has it. */
     int number;

@@ -1,4 +1,5 @@
 /* amxgemmctl read: writes a weight or a tensor to an .npy file, or metadata as it is. */
+#include "client/ctl/commands/source.h"
 #include "client/ctl/files.h"
 #include "client/ctl/interrupt.h"
 #include "client/ctl/options.h"
@@ -15,17 +16,6 @@ enum {
     BATCH_ROWS = 256,
     BATCH_ELEMENTS = 1 << 20 /* a multiple of any block */
 };
-
-/* A weight, or else another entry of a model. */
-struct source {
-    amxgemm_client *client;
-    const char *name;
-    amxgemm_weight_info weight;
-    amxgemm_model *model; /* NULL for a weight that was looked up */
-    amxgemm_entry entry;
-};
-
-/* ---- Writing --------------------------------------------------------------------------------- */
 
 static bool write_weight(const struct source *source, FILE *stream, struct problem *problem)
 {
@@ -138,76 +128,6 @@ static bool write_entry(const struct source *source, FILE *stream, struct proble
     return copy_bytes(source, dtype, block, stream, problem);
 }
 
-/* ---- Finding --------------------------------------------------------------------------------- */
-
-static amxgemm_status open_entry(struct source *source, const char *model, const char *name)
-{
-    amxgemm_model_close(source->model);
-    source->model = NULL;
-    amxgemm_status status = amxgemm_model_open(source->client, model, 0, &source->model);
-    if (status == AMXGEMM_OK)
-        status = amxgemm_model_find(source->model, name, &source->entry);
-    if (status == AMXGEMM_OK && source->entry.kind == AMXGEMM_ENTRY_WEIGHT)
-        status = amxgemm_describe(source->client, source->entry.weight, &source->weight);
-    return status;
-}
-
-/* The models in which a name without --model may be. */
-struct search {
-    amxgemm_client *client;
-    const char *name;
-    struct source found;
-    char models[2][PROBLEM_BYTES / 4];
-    int count;
-};
-
-/* The entry's own name, after the model's prefix or its name and a slash; or NULL. */
-static const char *name_within(const amxgemm_model_info *model, const char *name)
-{
-    const size_t bytes = strlen(model->name);
-    if (!model->prefix[0] && strncmp(name, model->name, bytes) == 0 && name[bytes] == '/')
-        return name + bytes + 1;
-    return strncmp(name, model->prefix, strlen(model->prefix)) == 0 ? name + strlen(model->prefix)
-                                                                    : NULL;
-}
-
-/* A public model that the user's own hides is listed too, but opens as that one. */
-static int visit(const amxgemm_model_info *model, void *context)
-{
-    struct search *search = context;
-    const char *within = name_within(model, search->name);
-    if (!within || (search->count > 0 && strcmp(model->name, search->models[0]) == 0))
-        return 0;
-    struct source source = {search->client, search->name, amxgemm_weight_info_init(), NULL,
-                            amxgemm_entry_init()};
-    const bool is_found = open_entry(&source, model->name, within) == AMXGEMM_OK;
-    if (is_found)
-        snprintf(search->models[search->count++], sizeof *search->models, "%s", model->name);
-    if (is_found && search->count == 1)
-        search->found = source;
-    else
-        amxgemm_model_close(source.model);
-    return search->count > 1;
-}
-
-static bool find(struct source *source, const struct words *models, struct problem *problem)
-{
-    if (models->count > 0)
-        return succeeded(open_entry(source, models->items[models->count - 1], source->name),
-                         problem);
-    const amxgemm_status status = amxgemm_lookup(source->client, source->name, &source->weight);
-    if (succeeded(status, problem) || status != AMXGEMM_ERR_NOT_FOUND)
-        return status == AMXGEMM_OK;
-
-    struct search search = {.client = source->client, .name = source->name, .found = *source};
-    const amxgemm_status listed = amxgemm_model_list(source->client, visit, &search);
-    *source = search.found;
-    if (search.count > 1)
-        return PROBLEM(problem, "the models \"%s\" and \"%s\" both have \"%s\"; give --model",
-                       search.models[0], search.models[1], source->name);
-    return succeeded(listed, problem) && search.count == 1;
-}
-
 static bool write_file(const struct source *source, const char *path, struct problem *problem)
 {
     struct output_file file;
@@ -221,10 +141,12 @@ static bool write_file(const struct source *source, const char *path, struct pro
 
 bool command_read(amxgemm_client *client, const struct options *options, struct problem *problem)
 {
-    struct source source = {client, options->operands.items[0], amxgemm_weight_info_init(), NULL,
-                            amxgemm_entry_init()};
-    const bool is_read = find(&source, &options->models, problem) &&
-                         write_file(&source, options->operands.items[1], problem);
+    const struct words *models = &options->models;
+    struct source source = source_init(client, options->operands.items[0]);
+    const bool is_found = models->count > 0
+                              ? source_find_in(&source, models->items[models->count - 1], problem)
+                              : source_find(&source, "give --model", problem);
+    const bool is_read = is_found && write_file(&source, options->operands.items[1], problem);
     amxgemm_model_close(source.model);
     return is_read;
 }

@@ -109,7 +109,7 @@ static void print_weight(const json_t *weight, int name_columns, int type_column
            terminal_amount((double)number_field(weight, "rows")).text,
            terminal_duration((double)number_field(weight, "compute_ns") / 1e9).text);
     table_print_flags(weight, (const char *[]){"experts", "activation_bits", "public", "transient",
-                                               "shared", "damaged", NULL});
+                                               "shared", "damaged", "unloaded", NULL});
 }
 
 static void print_weights(json_t *weights)

@@ -83,8 +83,9 @@ static bool apply_globs(struct candidates *candidates, const struct words *globs
         if (!matches_any)
             return PROBLEM(problem,
                            "--only \"%s\" matches no tensor; it must match a whole name as the "
-                           "file has it, without the prefix",
-                           globs->items[i]);
+                           "file has it, without the prefix, such as \"%s\"",
+                           globs->items[i],
+                           candidates->items[candidates->count / 2].entry->tensor->name);
     }
     return true;
 }

@@ -66,6 +66,7 @@ void diagnose_state_folder(const struct check *check, const struct symptoms *sym
     const json_int_t errors = number_field(status, "state_errors");
     const json_int_t unsaved = number_field(status, "unsaved_weights");
     const json_int_t unloaded = number_field(status, "unloaded_weights");
+    const json_int_t lost = number_field(status, "lost_records");
     if (!folder) {
         finding_add(check, VERDICT_OK, "there is no state folder, so nothing outlasts a reboot");
         return;
@@ -76,9 +77,15 @@ void diagnose_state_folder(const struct check *check, const struct symptoms *sym
         finding_add(check, unsaved > 0 ? VERDICT_PROBLEM : VERDICT_NOTE,
                     "the folder has failed %lld time%s in this run; the latest: %s", errors,
                     plural(errors), text_field(status, "state_error", "unknown"));
-        finding_advise(check,
-                       "If its disk is full, make room or drop models. Then load again "
-                       "whatever was refused or damaged. The daemon's log has each failure.");
+        finding_advise(check, "The daemon's log has each failure. Load again whatever was refused "
+                              "or damaged; if a write found the disk full, make room first.");
+    }
+    if (lost > 0) {
+        finding_add(check, VERDICT_PROBLEM,
+                    "models or weights were lost: %lld record%s damaged or missing at the start",
+                    lost, lost == 1 ? " was" : "s were");
+        finding_advise(check, "Load again whatever `amxgemmctl models` and `list` lack, and check "
+                              "the disk. This finding stays until the daemon is restarted.");
     }
     if (unsaved > 0) {
         finding_add(check, errors > 0 ? VERDICT_PROBLEM : VERDICT_NOTE,
@@ -89,7 +96,8 @@ void diagnose_state_folder(const struct check *check, const struct symptoms *sym
     if (unloaded > 0) {
         finding_add(check, VERDICT_PROBLEM,
                     "%lld of its weights cannot be served for lack of memory", unloaded);
-        finding_advise(check, "Raise --memory-limit or drop models, and restart the daemon.");
+        finding_advise(check,
+                       "Give the daemon more memory or a higher --memory-limit, and restart it.");
     }
 }
 
@@ -153,11 +161,18 @@ void diagnose_models(const struct check *check, const struct symptoms *symptoms)
     json_array_foreach (symptoms->models, index, model) {
         const char *name = text_field(model, "name", "");
         const json_int_t older = number_field(model, "older_versions");
-        whole += text_field(model, "version", NULL) && !flag_field(model, "damaged");
+        whole += text_field(model, "version", NULL) && !flag_field(model, "damaged") &&
+                 !flag_field(model, "unloaded");
         if (flag_field(model, "damaged")) {
             finding_add(check, VERDICT_PROBLEM, "\"%s\", of user %lld, is damaged, and not served",
                         name, number_field(model, "owner"));
             finding_advise(check, "Load it again, or drop it.");
+        } else if (flag_field(model, "unloaded")) {
+            finding_add(check, VERDICT_PROBLEM,
+                        "\"%s\", of user %lld, is not served for lack of memory", name,
+                        number_field(model, "owner"));
+            finding_advise(check, "It is still in the state folder, and comes back when the daemon "
+                                  "starts with room for it.");
         }
         if (older > 0) {
             finding_add(check, VERDICT_NOTE,

@@ -138,8 +138,9 @@ static void draw_weights(const struct activity *activity, size_t lines)
         const json_t *weight = usage->subject;
         const char *name = text_field(weight, "name", NULL);
         screen_line(WEIGHT_COLUMNS, usage_figures(activity, usage).text,
-                    flag_field(weight, "damaged")
-                        ? "damaged"
+                    flag_field(weight, "damaged") ? "damaged"
+                    : flag_field(weight, "unloaded")
+                        ? "unloaded"
                         : terminal_size(number_field(weight, "packed_bytes")).text,
                     integer(weight, "owner").text, name ? name : "(unnamed) ",
                     !name                          ? text_field(weight, "id", "?")
