@@ -38,8 +38,8 @@ struct bench {
     struct workload shape; /* of the suite "shape" */
     int clients, weights;  /* of the one row of the suite "crowd"; 0 if not given */
 
-    cpu_set_t cpus;   /* of our node */
-    cpu_set_t *cores; /* the same, by physical core */
+    struct id_set cpus;   /* of our node */
+    struct id_set *cores; /* the same, by physical core */
     int core_count;
     int64_t memory_bytes;
     struct pool *pool; /* for measuring the machine's limits */

@@ -215,17 +215,18 @@ static struct bench parse_arguments(int argc, char **argv)
 /* The daemon and the peers inherit this node's CPUs and memory. */
 static void settle_on_node(struct bench *bench)
 {
-    struct placement_request request = {.node = PLACEMENT_ANY_NODE, .threads = bench->threads};
+    struct placement_request request = {.threads = bench->threads};
     struct placement placement;
     struct failure failure;
     if (!placement_apply(&placement, &request, &failure))
         die("%s", failure.message);
-    static cpu_set_t cores[CPU_SETSIZE];
+    static struct id_set cores[ID_SET_SIZE];
     bench->cpus = placement.cpus;
     bench->cores = cores;
-    bench->core_count = topology_find_cores("", &placement.cpus, cores);
+    for (struct id_set left = placement.cpus; id_set_count(&left) > 0;)
+        cores[bench->core_count++] = topology_take_core("", &left);
     struct memory memory;
-    memory_open(&memory, "", placement.bind_errno == 0 ? placement.node : MEMORY_ALL_NODES);
+    memory_open(&memory, "", placement.bind_errno == 0 ? &placement.nodes : NULL);
     bench->memory_bytes = memory_tightest(&memory)->bytes;
     memory_close(&memory);
     bench->threads = placement.threads;

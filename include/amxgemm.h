@@ -395,7 +395,8 @@ static inline amxgemm_op amxgemm_op_init(void)
  */
 
 /* Connects to the daemon at socket_path. With NULL, that is $AMXGEMM_SOCKET if set, else the daemon
- * of the caller's NUMA node, else any daemon in /run/amxgemmd. options may be NULL.
+ * of the caller's NUMA node, else the one that spans nodes, else any in /run/amxgemmd. options may
+ * be NULL.
  * Errors: UNAVAILABLE after the timeout; DENIED by the socket's permissions; LIMIT when either side
  * has no descriptor left, the daemon no memory, or the user too many connections; UNSUPPORTED. */
 amxgemm_status amxgemm_connect(const char *socket_path, const amxgemm_options *options,

@@ -13,6 +13,7 @@
 
 #define WIRE_SOCKET_DIRECTORY "/run/amxgemmd"
 #define WIRE_SOCKET_FORMAT WIRE_SOCKET_DIRECTORY "/node%d.sock"
+#define WIRE_SPANNING_SOCKET WIRE_SOCKET_DIRECTORY "/nodeall.sock" /* of a daemon on several */
 
 enum {
     WIRE_OLDEST_VERSION = 1,

@@ -36,9 +36,9 @@ void process_execute(const char *build, const char *const *arguments)
     die("cannot run %s: %m", path);
 }
 
-void process_move_to(const cpu_set_t *cpus)
+void process_move_to(const struct id_set *cpus)
 {
-    if (sched_setaffinity(0, sizeof *cpus, cpus) != 0)
+    if (!id_set_set_affinity(cpus))
         die("cannot set the affinity mask: %m");
 }
 

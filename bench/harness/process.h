@@ -3,6 +3,8 @@
 #ifndef BENCH_HARNESS_PROCESS_H
 #define BENCH_HARNESS_PROCESS_H
 
+#include "daemon/platform/id_set.h"
+
 #include <sched.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -13,7 +15,7 @@ pid_t process_fork(void);
 _Noreturn void process_execute(const char *build, const char *const *arguments);
 
 /* Keeps the calling thread on these CPUs. */
-void process_move_to(const cpu_set_t *cpus);
+void process_move_to(const struct id_set *cpus);
 
 /* Signals a child and waits for it. */
 void process_end(pid_t process, int signal);

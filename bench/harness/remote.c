@@ -18,7 +18,7 @@ static void configure(const struct peer_setting *setting, const char *isa)
     snprintf(count, sizeof count, "%d", setting->threads);
     setenv("OMP_NUM_THREADS", count, 1);
     setenv("OMP_WAIT_POLICY", setting->spins ? "active" : "passive", 1);
-    if (CPU_COUNT(&setting->cpus) > 0) {
+    if (id_set_count(&setting->cpus) > 0) {
         process_move_to(&setting->cpus);
         setenv("OMP_PLACES", "cores", 1);
         setenv("OMP_PROC_BIND", "true", 1);

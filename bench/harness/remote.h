@@ -18,8 +18,8 @@ struct remote {
 /* How a library's threads run. */
 struct peer_setting {
     int threads;
-    bool spins;     /* when waiting; otherwise they sleep */
-    cpu_set_t cpus; /* each is bound to a core among these; to none if the set is empty */
+    bool spins;         /* when waiting; otherwise they sleep */
+    struct id_set cpus; /* each is bound to a core among these; to none if the set is empty */
 };
 
 /* As fork: `process` is 0 in the child, whose standard input is the other end of the socket. */

@@ -63,12 +63,9 @@ void service_start(struct service *service, const struct bench *bench)
     service_start_with(service, bench, NULL);
 }
 
-void service_start_on(struct service *service, const struct bench *bench, const cpu_set_t *core)
+void service_start_on(struct service *service, const struct bench *bench, const struct id_set *core)
 {
-    int cpu = 0;
-    while (!CPU_ISSET(cpu, core))
-        cpu++;
-    struct text option = spell("--cpus=", cpu);
+    struct text option = spell("--cpus=", id_set_next(core, 0));
     choose_socket(service);
     launch(service, bench, 1, option.letters);
 }

@@ -25,7 +25,8 @@ void service_stop(struct service *service);
 void service_start_with(struct service *service, const struct bench *bench, const char *option);
 
 /* Starts a daemon of one thread, which stays on this core. */
-void service_start_on(struct service *service, const struct bench *bench, const cpu_set_t *core);
+void service_start_on(struct service *service, const struct bench *bench,
+                      const struct id_set *core);
 
 /* Starts a daemon under a stand-in for systemd; and the next, when that one has ended. */
 void service_start_managed(struct service *service, const struct bench *bench);

@@ -136,9 +136,10 @@ static struct team start_team(const struct bench *bench, int size, struct peer_s
     int own_cores = has_core_for_each_thread(bench, size, setting.threads) ? setting.threads : 0;
     struct team team = {.size = size};
     for (int i = 0; i < size; i++) {
-        CPU_ZERO(&setting.cpus);
+        setting.cpus = (struct id_set){0};
         for (int core = i * own_cores; core < (i + 1) * own_cores; core++)
-            CPU_OR(&setting.cpus, &setting.cpus, &bench->cores[core]);
+            EACH_ID (cpu, &bench->cores[core])
+                id_set_add(&setting.cpus, cpu);
         team.members[i] = remote_start_onednn(bench, &setting);
     }
     return team;

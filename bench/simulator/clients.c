@@ -3,9 +3,6 @@
 
 #include "bench/harness/die.h"
 
-/* Weights lie this far apart, in addresses that nothing reads. */
-#define WEIGHT_SPACING (UINT64_C(1) << 32)
-
 enum {
     GROUP_SIZE = 64 /* of s4 weights */
 };
@@ -39,8 +36,7 @@ const struct route *simulator_route(struct simulator *simulator, amxgemm_dtype d
             content->serial = ++simulator->weights;
             content->packed =
                 packed_weight_layout(format_find(dtype), layer->n[j], layer->k, scaling);
-            // NOLINTNEXTLINE(performance-no-int-to-ptr)
-            content->packed.data = (char *)(content->serial * WEIGHT_SPACING);
+            machine_add_weight(&simulator->hardware, &content->packed);
         }
     }
     return route;

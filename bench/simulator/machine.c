@@ -1,9 +1,11 @@
 /* The cost of each thing that a simulated core does. */
 #include "bench/simulator/machine.h"
 
-#include "daemon/platform/pool.h"
+#include "bench/harness/die.h"
 
 #include <math.h>
+
+#define WEIGHT_SPACING (INT64_C(1) << 32)
 
 const struct machine_spec machine_ice_lake = {
     .threads = 2,
@@ -52,6 +54,32 @@ struct machine_spec machine_server(int threads, int nodes)
     return spec;
 }
 
+void machine_init(struct hardware *hardware, struct machine_spec spec)
+{
+    hardware->spec = spec;
+    hardware->placement.home_count = hardware->spreader.homes = spec.nodes;
+    for (int i = 0; i < spec.nodes; i++)
+        hardware->placement.homes[i].cores = spec.threads / spec.nodes;
+    placement_assign_workers(&hardware->placement, spec.threads);
+}
+
+void machine_clear(struct hardware *hardware)
+{
+    free(hardware->weights);
+}
+
+void machine_add_weight(struct hardware *hardware, struct packed_weight *weight)
+{
+    hardware->weights =
+        reallocarray(hardware->weights, hardware->weight_count + 1, sizeof(struct packed_weight *));
+    if (!hardware->weights)
+        die("out of memory");
+    hardware->weights[hardware->weight_count++] = weight;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    weight->data = (char *)(hardware->weight_count * WEIGHT_SPACING);
+    spread_choose(&hardware->spreader, weight);
+}
+
 void machine_write_line(struct hardware *hardware, struct core *core, const void *address)
 {
     struct line *line = &hardware->lines[(uintptr_t)address / CACHE_LINE_BYTES % MACHINE_LINES];
@@ -63,11 +91,6 @@ void machine_write_line(struct hardware *hardware, struct core *core, const void
     *line = (struct line){address, core->number, core->now_ns};
 }
 
-static int node_of(const struct hardware *hardware, const struct core *core)
-{
-    return core->number * hardware->spec.nodes / hardware->spec.threads;
-}
-
 /* How long it takes from now, at the core's own pace or behind those that are already on the bus.
  */
 static double read_ns(struct hardware *hardware, const struct core *core, int node, int64_t bytes)
@@ -77,8 +100,27 @@ static double read_ns(struct hardware *hardware, const struct core *core, int no
         return 0;
     int64_t *free_ns = &hardware->bus_free_ns[node];
     *free_ns = larger(*free_ns, core->now_ns) + llround((double)bytes / spec->node_rate);
-    const double rate = node == node_of(hardware, core) ? spec->core_rate : spec->remote_core_rate;
+    const bool is_local = node == hardware->placement.home_of[core->number];
+    *(is_local ? &hardware->local_bytes : &hardware->remote_bytes) += bytes;
+    const double rate = is_local ? spec->core_rate : spec->remote_core_rate;
     return fmax((double)bytes / rate, (double)(*free_ns - core->now_ns));
+}
+
+/* For this part of the range, which is spread over its nodes as the whole is. */
+static double read_range_ns(struct hardware *hardware, const struct core *core,
+                            struct byte_range range, double part)
+{
+    const struct packed_weight *weight =
+        hardware->weights[(intptr_t)range.data / WEIGHT_SPACING - 1];
+    const int64_t end = range.data - weight->data + range.bytes;
+    double ns = 0;
+    for (int64_t at = end - range.bytes; at < end;) {
+        const struct spread_run run = spread_locate(weight, packed_weight_panels(weight).bytes, at);
+        ns +=
+            read_ns(hardware, core, run.home, llround(part * (double)(smaller(run.end, end) - at)));
+        at = run.end;
+    }
+    return ns;
 }
 
 static int64_t overlap(struct byte_range a, struct byte_range b)
@@ -88,11 +130,10 @@ static int64_t overlap(struct byte_range a, struct byte_range b)
     return smaller(a_first + a.bytes, b_first + b.bytes) - larger(a_first, b_first);
 }
 
-/* A worker prefetches its own lane, which is on its own node. */
 void machine_prefetch(struct hardware *hardware, struct core *core, struct byte_range range)
 {
     struct cache *cache = &core->cache;
-    core->now_ns += llround(read_ns(hardware, core, node_of(hardware, core), range.bytes));
+    core->now_ns += llround(read_range_ns(hardware, core, range, 1));
     for (struct byte_range *held = cache->ranges; held < cache->ranges + cache->count; held++) {
         if (overlap(*held, range) == 0) {
             held->data = range.data < held->data ? range.data : held->data;
@@ -120,9 +161,9 @@ static double block_ns(struct hardware *hardware, const struct core *core, struc
     /* Blocks one above the other run side by side, and only the first waits for memory. */
     if (block.rows.first > 0)
         cached = range.bytes;
-    const int node = (int)(block.panels.first * spec->nodes / plan->panels);
     const double reading =
-        read_ns(hardware, core, node, range.bytes - cached) + (double)cached / spec->cached_rate;
+        read_range_ns(hardware, core, range, 1 - (double)cached / (double)larger(range.bytes, 1)) +
+        (double)cached / spec->cached_rate;
     const double arithmetic =
         (double)planner_arithmetic_cycles(plan->kernel, weight, block.rows.count) *
         (double)block.panels.count / (double)(plan->panels * plan->k_parts) / spec->cycles_per_ns;

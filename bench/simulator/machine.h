@@ -8,16 +8,14 @@
 #define MS INT64_C(1000000)
 
 enum {
-    MACHINE_MAX_NODES = 8,
     MACHINE_LINES = 4096, /* that are followed at once */
     CACHE_MAX_RANGES = 8
 };
 
 /* Rates are in bytes a nanosecond, which is GB/s. */
 struct machine_spec {
-    int threads,
-        nodes;         /* each node has as many threads as any other, and of each weight's panels */
-    bool shares_cores; /* with the clients; otherwise those have one each, elsewhere */
+    int threads, nodes; /* each has as many cores as any other */
+    bool shares_cores;  /* with the clients; otherwise those have one each, elsewhere */
     struct cpu cpu;
     enum isa isa;
     int64_t workspace_bytes; /* as in engine_settings */
@@ -55,16 +53,27 @@ struct core {
     struct cache cache;
 };
 
-/* It starts as zeroes but for `spec`. */
 struct hardware {
     struct machine_spec spec;
-    int64_t bus_free_ns[MACHINE_MAX_NODES];
+    struct placement placement;
+    struct spreader spreader;
+    const struct packed_weight **weights; /* in the order of their addresses */
+    int64_t weight_count;
+    int64_t local_bytes, remote_bytes; /* that cores have read from memory */
+    int64_t bus_free_ns[PLACEMENT_MAX_NODES];
     struct line {
         const void *address;
         int owner;
         int64_t free_ns;
     } lines[MACHINE_LINES];
 };
+
+/* It starts from zeroes. Workers and weights are placed by the daemon's own code. */
+void machine_init(struct hardware *hardware, struct machine_spec spec);
+void machine_clear(struct hardware *hardware);
+
+/* Borrows a weight, and gives it its nodes, and addresses that nothing reads. */
+void machine_add_weight(struct hardware *hardware, struct packed_weight *weight);
 
 /* Each of these advances the core's clock. Cores that want the same line or bus take turns. */
 void machine_write_line(struct hardware *hardware, struct core *core, const void *address);

@@ -21,8 +21,8 @@ enum {
     ROUND_LINES = 4 /* for the schedule to end one */
 };
 
-/* Linux places a thread afresh when it wakes. Those that wait by yielding all look busy, and most stay
- * on the core that they started on: about nine in ten of them, in a fit to measured runs. */
+/* Linux places a thread afresh when it wakes. Those that wait by yielding all look busy, and most
+ * stay on the core that they started on: about nine in ten of them, in a fit to measured runs. */
 #define PLACEMENT_NS (5 * MS)
 #define STAYING_PERCENT 80 /* and the rest go anywhere */
 
@@ -93,7 +93,7 @@ static void run(struct worker *worker, struct pass *pass, int64_t task)
     if (pass_is_function(pass))
         thread->core.now_ns += client_of((struct call *)pass->submissions[0])->function_ns;
     else
-        machine_run_task(hardware, &thread->core, round_task(&pass->round, task));
+        machine_run_task(hardware, &thread->core, round_task(&pass->round, task, worker->home));
 }
 
 static bool help(struct worker *worker)
@@ -385,7 +385,7 @@ struct simulator *simulator_create(struct machine_spec spec, uint64_t seed)
     if (!simulator)
         die("out of memory");
     memset(simulator, 0, sizeof *simulator);
-    simulator->hardware.spec = spec;
+    machine_init(&simulator->hardware, spec);
     simulator->random = seed;
     simulator->now_ns = 1000 * MS;
     simulator->engine = engine_create(&settings, spec.threads);
@@ -394,6 +394,7 @@ struct simulator *simulator_create(struct machine_spec spec, uint64_t seed)
     if (!simulator->engine || !simulator->threads || !simulator->clients ||
         !team_init(&simulator->team, &host, simulator->engine))
         die("out of memory");
+    seats_place(&simulator->team.schedule.seats, &simulator->hardware.placement);
     simulator->steps = agenda_create(spec.threads);
     simulator->requests = agenda_create(SIMULATOR_MAX_CLIENTS * SIMULATOR_MAX_DEPTH);
     STAILQ_INIT(&simulator->bells);
@@ -414,6 +415,7 @@ struct simulator *simulator_create(struct machine_spec spec, uint64_t seed)
 void simulator_destroy(struct simulator *simulator)
 {
     clients_clear(simulator);
+    machine_clear(&simulator->hardware);
     schedule_clear(&simulator->team.schedule);
     engine_destroy(simulator->engine);
     agenda_destroy(&simulator->steps);

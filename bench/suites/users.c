@@ -60,7 +60,7 @@ struct progress {
 
 struct neighbour {
     const struct service *daemon;
-    const cpu_set_t *core;
+    const struct id_set *core;
     const struct load *load;
     struct workload workload;
     amxgemm_weight_desc weight;

@@ -4,6 +4,7 @@
 #include "client/lib/client.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 /* ---- Reports --------------------------------------------------------------------------------- */
@@ -105,6 +106,19 @@ bool query_show(json_t *report, void (*print)(json_t *report), const struct opti
         print(report);
     json_decref(report);
     return shown;
+}
+
+struct node_names name_nodes(const json_t *status)
+{
+    struct node_names names = {.instance = "all"};
+    const char *list = text_field(status, "numa_nodes", "");
+    if (strpbrk(list, ",-")) {
+        snprintf(names.text, sizeof names.text, "nodes %s", list);
+    } else {
+        snprintf(names.instance, sizeof names.instance, "%lld", number_field(status, "numa_node"));
+        snprintf(names.text, sizeof names.text, "node %s", names.instance);
+    }
+    return names;
 }
 
 /* ---- The catalog ----------------------------------------------------------------------------- */

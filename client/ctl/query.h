@@ -38,6 +38,12 @@ static inline bool flag_field(const json_t *object, const char *key)
     return json_is_true(json_object_get(object, key));
 }
 
+/* From a status: words such as "node 1" or "nodes 0-2", and the usual instance of the units. */
+struct node_names {
+    char text[64], instance[24];
+};
+struct node_names name_nodes(const json_t *status);
+
 /* The daemon's list of weights, by name. It has what a lookup does not: a damaged weight, a public
  * one behind a private one of the same name and, for root, those of other users. Start from zeroes.
  */

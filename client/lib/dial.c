@@ -163,13 +163,16 @@ static amxgemm_status try_default_paths(struct dial *dial, int64_t deadline)
     char local[sizeof WIRE_SOCKET_FORMAT + 16];
     snprintf(local, sizeof local, WIRE_SOCKET_FORMAT, linux_numa_node());
     amxgemm_status status = try_path(dial, local, deadline);
+    if (status == AMXGEMM_ERR_UNAVAILABLE && access(WIRE_SPANNING_SOCKET, F_OK) == 0)
+        status = try_path(dial, WIRE_SPANNING_SOCKET, deadline);
 
     glob_t all;
     if (status != AMXGEMM_ERR_UNAVAILABLE ||
         glob(WIRE_SOCKET_DIRECTORY "/node*.sock", 0, NULL, &all) != 0)
         return status;
     for (size_t i = 0; i < all.gl_pathc && status == AMXGEMM_ERR_UNAVAILABLE; i++)
-        if (strcmp(all.gl_pathv[i], local) != 0)
+        if (strcmp(all.gl_pathv[i], local) != 0 &&
+            strcmp(all.gl_pathv[i], WIRE_SPANNING_SOCKET) != 0)
             status = try_path(dial, all.gl_pathv[i], deadline);
     globfree(&all);
     return status;

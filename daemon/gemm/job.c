@@ -141,10 +141,8 @@ static void end_phase(struct job *job)
     job->prepared = 0;
 }
 
-struct task_range job_take(struct job *job, int64_t most)
+static struct task_range take(struct job *job, int64_t most)
 {
-    if (job->routings)
-        return routed_take(job, most);
     bool is_evicted = job->lease.bytes > 0 && !job->lease.data;
     if (!job->has_phase || is_evicted)
         job->has_phase = job->next < job->end && begin_first_phase(job);
@@ -157,6 +155,50 @@ struct task_range job_take(struct job *job, int64_t most)
     job->running += range.count;
     job->lease.is_pinned = job->running > 0;
     return range;
+}
+
+/* All those of the present phase, if they read a weight that is split among homes; or else none. */
+static struct span split_tasks(const struct job *job, enum task_kind kind)
+{
+    if (job->weight->parts == 0)
+        return (struct span){0};
+    if (kind == TASK_WAVE && wave_phase_multiplies(job->routed.phase))
+        return (struct span){0, wave_tasks(&job->routed.wave, job->routed.phase, job->cuts)};
+    if (kind != TASK_COMPUTE && kind != TASK_COMPUTE_PART)
+        return (struct span){0};
+    const int64_t first = job->packed_index * c_tasks_per_packed_a(job);
+    return (struct span){first, phase_end(job) - first};
+}
+
+struct task_range job_take(struct job *job, int64_t most)
+{
+    const struct task_range range = job->routings ? routed_take(job, most) : take(job, most);
+    const struct span tasks = range.count > 0 ? split_tasks(job, range.kind) : (struct span){0};
+    if (tasks.count > 0 && range.first == tasks.first)
+        for (int home = 0; home < job->weight->parts; home++)
+            atomic_store_explicit(&job->picked[home], 0, memory_order_relaxed);
+    return range;
+}
+
+/* Blocks are numbered column by column, so each home's are consecutive. There are as many tasks as
+ * tickets, so some home has one. */
+struct task job_pick_near(struct job *job, struct task ticket, int home)
+{
+    const struct span tasks = split_tasks(job, ticket.kind);
+    const int parts = job->weight->parts;
+    for (; tasks.count > 0; home++) {
+        home %= parts;
+        const int64_t first = share_start(home, parts, tasks.count / job->cuts) * job->cuts;
+        const int64_t end = share_start(home + 1, parts, tasks.count / job->cuts) * job->cuts;
+        const int64_t rank = atomic_fetch_add_explicit(&job->picked[home], 1, memory_order_relaxed);
+        if (rank >= end - first)
+            continue;
+        ticket.index = job->routings ? wave_task_at_home(&job->routed.wave, job->routed.phase, home,
+                                                         rank, job->cuts)
+                                     : tasks.first + first + rank;
+        break;
+    }
+    return ticket;
 }
 
 void job_settle(struct task_range range, int64_t ran)
@@ -236,20 +278,29 @@ int64_t task_ns(struct task task)
     return compute_ns(task.job);
 }
 
+static void double_picks(struct job *job)
+{
+    for (int home = 0; home < job->weight->parts; home++)
+        job->picked[home] += job->picked[home];
+}
+
 /* Doubling keeps every boundary between tasks, so it can be done at any point of the job. */
 void job_shorten_tasks(struct job *job, int64_t ns)
 {
     const struct plan *plan = &job->choice.plan;
     assert(job->running == 0);
     if (job->routings) {
-        while (job->has_phase && job_compute_ns(job) > ns && job->cuts < MAX_NC)
+        while (job->has_phase && job_compute_ns(job) > ns && job->cuts < MAX_NC) {
             routed_cut(job);
+            double_picks(job);
+        }
         return;
     }
     while (job_compute_ns(job) > ns && plan->k_parts == 1 && job->cuts < plan_nc(plan)) {
         job->cuts *= 2;
         job->next *= 2;
         job->end *= 2;
+        double_picks(job);
     }
 }
 

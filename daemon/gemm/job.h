@@ -14,6 +14,7 @@
 
 #include "daemon/gemm/experts/wave.h"
 #include "daemon/gemm/packed_a.h"
+#include "daemon/gemm/spread.h"
 #include "daemon/gemm/tuning/tuner.h"
 
 enum task_kind {
@@ -61,6 +62,7 @@ struct job {
     char *parts;
 
     struct routed_state routed;
+    _Atomic int64_t picked[PLACEMENT_MAX_NODES]; /* of this phase's tasks on each home */
 };
 
 struct task {
@@ -110,6 +112,11 @@ void job_divide(struct job *job, int64_t wanted, int64_t unit, bool only_more);
 /* Cuts the remaining compute tasks down to about this long, or to one panel, so that the job is
  * quicker to pause. No task may be running. No bit changes. */
 void job_shorten_tasks(struct job *job, int64_t ns);
+
+/* Takes a task as a ticket, and returns one of its phase that reads this home's part of the weight,
+ * or if none is left another's. Any thread may call, once for each task that it runs. A job's tasks
+ * must all be exchanged, or none. */
+struct task job_pick_near(struct job *job, struct task ticket, int home);
 
 /* `thread` is below the engine's count, and differs between calls that overlap in time. */
 void task_run(struct task task, int thread);

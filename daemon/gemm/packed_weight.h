@@ -25,6 +25,8 @@ struct packed_weight {
 
     int64_t experts; /* 0 unless this is the first of a stack (see stack.h) */
 
+    int parts, home; /* see spread.h: the homes that it is split among; or 0, and its only one */
+
     int64_t scope; /* weights of different scopes are tuned apart; 0 unless its holder sets one */
 };
 

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <exception>
 #include <optional>
+#include <sched.h>
 #include <vector>
 
 /* TBB has one limit for the process, by default a thread for each CPU. It must suit the largest
@@ -22,7 +23,7 @@ static void allow_threads(int count)
 }
 
 struct arena final {
-    arena(int slots, const cpu_set_t *per_slot)
+    arena(int slots, const id_set *per_slot)
         : threads(slots), affinities(per_slot, per_slot ? per_slot + slots : per_slot)
     {
         threads.initialize();
@@ -31,21 +32,21 @@ struct arena final {
     /* TBB may give a worker another slot each time it returns, so pinning goes by the slot. */
     int occupy_slot() const
     {
-        static thread_local const cpu_set_t *pinned_to = nullptr;
+        static thread_local const id_set *pinned_to = nullptr;
         const int slot = tbb::this_task_arena::current_thread_index();
         if (!affinities.empty() && pinned_to != &affinities[slot]) {
             pinned_to = &affinities[slot];
-            sched_setaffinity(0, sizeof *pinned_to, pinned_to);
+            id_set_set_affinity(pinned_to);
         }
         return slot;
     }
 
     tbb::task_arena threads;
     std::atomic<int> unfinished{0}; /* a task_group cannot hold enqueued tasks in oneTBB 2021.5 */
-    std::vector<cpu_set_t> affinities;
+    std::vector<id_set> affinities;
 };
 
-arena *arena_create(int slots, const cpu_set_t *affinities)
+arena *arena_create(int slots, const id_set *affinities)
 {
     try {
         allow_threads(slots);

@@ -3,7 +3,7 @@
 #ifndef PLATFORM_ARENA_H
 #define PLATFORM_ARENA_H
 
-#include <sched.h>
+#include "daemon/platform/id_set.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -13,7 +13,7 @@ struct arena;
 
 /* The thread in slot i runs on affinities[i], which is copied; or anywhere if affinities is NULL.
  * Returns NULL if TBB fails. Only one thread may create arenas. */
-struct arena *arena_create(int slots, const cpu_set_t *affinities);
+struct arena *arena_create(int slots, const struct id_set *affinities);
 
 /* Waits for everything spawned to return. */
 void arena_destroy(struct arena *arena);

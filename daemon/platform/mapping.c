@@ -38,10 +38,15 @@ bool mapping_open_file(struct mapping *mapping, int descriptor, int64_t offset, 
     return map_aligned(mapping, bytes, protection, MAP_SHARED, descriptor, offset);
 }
 
-bool mapping_open_private(struct mapping *mapping, int64_t bytes)
+bool mapping_open_sparse(struct mapping *mapping, int64_t bytes)
 {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-    if (!map_aligned(mapping, bytes, PROT_READ | PROT_WRITE, flags, -1, 0))
+    return map_aligned(mapping, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+}
+
+bool mapping_open_private(struct mapping *mapping, int64_t bytes)
+{
+    if (!mapping_open_sparse(mapping, bytes))
         return false;
     madvise(mapping->base, mapping->bytes, MADV_HUGEPAGE);
     return true;
@@ -57,12 +62,16 @@ bool mapping_make_huge(const struct mapping *mapping, int64_t index)
 }
 
 /* Before Linux 5.14 this is EINVAL, and the pages arrive as they are used. */
+bool mapping_populate_range(const struct mapping *mapping, int64_t offset, int64_t bytes)
+{
+    int advice = mapping->is_writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+    return madvise(mapping->base + offset, bytes, advice) == 0 || errno == EINVAL;
+}
+
 bool mapping_populate(const struct mapping *mapping, int64_t index)
 {
     int64_t start = index * HUGE_PAGE_BYTES;
-    int64_t bytes = smaller(mapping->bytes - start, HUGE_PAGE_BYTES);
-    int advice = mapping->is_writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-    return madvise(mapping->base + start, bytes, advice) == 0 || errno == EINVAL;
+    return mapping_populate_range(mapping, start, smaller(mapping->bytes - start, HUGE_PAGE_BYTES));
 }
 
 void mapping_shrink(struct mapping *mapping, int64_t bytes)
@@ -72,8 +81,12 @@ void mapping_shrink(struct mapping *mapping, int64_t bytes)
     mapping->bytes = bytes;
 }
 
+/* The kernel would free part of a huge page only once it ran short. MADV_FREE breaks that up now.
+ */
 void mapping_close(struct mapping *mapping)
 {
+    if (mapping->is_piece)
+        madvise(mapping->base, mapping->bytes, MADV_FREE);
     if (mapping->is_scrap)
         madvise(mapping->base, mapping->bytes, MADV_REMOVE);
     if (mapping->base)

@@ -73,55 +73,70 @@ static int64_t figure(const struct report *report, const char *key)
     return found ? strtoll(found + strlen(key), NULL, 10) : 0;
 }
 
-static int open_report(const char *folder, const char *name)
+static int64_t total(const struct memory_reports *reports, const char *key)
+{
+    int64_t sum = 0;
+    for (int i = 0; i < reports->count; i++) {
+        struct report report;
+        read_report(&report, reports->files[i]);
+        sum += figure(&report, key);
+    }
+    return sum;
+}
+
+static void add_report(struct memory_reports *reports, const char *folder, const char *name)
 {
     char path[PATH_MAX + NAME_MAX];
     snprintf(path, sizeof path, "%s/%s", folder, name);
-    return open(path, O_RDONLY | O_CLOEXEC);
+    reports->files[reports->count] = open(path, O_RDONLY | O_CLOEXEC);
+    reports->count += reports->files[reports->count] >= 0;
 }
 
-static int open_node_report(const char *root, int node, const char *machine_folder,
-                            const char *name)
+static struct memory_reports open_node_reports(const char *root, const struct id_set *nodes,
+                                               const char *machine_folder, const char *name)
 {
+    struct memory_reports reports = {0};
     char folder[PATH_MAX];
-    if (node == MEMORY_ALL_NODES)
+    if (!nodes) {
         snprintf(folder, sizeof folder, "%s/%s", root, machine_folder);
-    else
+        add_report(&reports, folder, name);
+        return reports;
+    }
+    EACH_ID (node, nodes) {
         snprintf(folder, sizeof folder, "%s/sys/devices/system/node/node%d", root, node);
-    return open_report(folder, name);
+        add_report(&reports, folder, name);
+    }
+    return reports;
 }
 
-static void open_pools(struct memory *memory, const char *root, int node)
+static void open_pools(struct memory *memory, const char *root, const struct id_set *nodes)
 {
     for (int i = 0; i < MEMORY_POOLS; i++) {
         char name[64];
         snprintf(name, sizeof name, "hugepages/hugepages-%dkB/nr_hugepages",
                  (int)(pool_page_bytes[i] / KIB));
-        memory->pools[i] = open_node_report(root, node, "sys/kernel/mm", name);
+        memory->pools[i] = open_node_reports(root, nodes, "sys/kernel/mm", name);
     }
 }
 
 static int64_t measure_pools(const struct memory *memory)
 {
     int64_t bytes = 0;
-    for (int i = 0; i < MEMORY_POOLS; i++) {
-        struct report report;
-        read_report(&report, memory->pools[i]);
-        bytes += figure(&report, "\n") * pool_page_bytes[i];
-    }
+    for (int i = 0; i < MEMORY_POOLS; i++)
+        bytes += total(&memory->pools[i], "\n") * pool_page_bytes[i];
     return bytes;
 }
 
-static struct memory_bound open_node(const char *root, int node)
+static struct memory_bound open_nodes(const char *root, const struct id_set *nodes)
 {
     struct memory_bound bound = {
-        .name = node == MEMORY_ALL_NODES ? "the machine's memory" : "the node's memory",
-        .report = open_node_report(root, node, "proc", "meminfo"),
+        .name = !nodes                    ? "the machine's memory"
+                : id_set_count(nodes) > 1 ? "the nodes' memory"
+                                          : "the node's memory",
+        .usage = open_node_reports(root, nodes, "proc", "meminfo"),
         .format = &meminfo,
     };
-    struct report report;
-    read_report(&report, bound.report);
-    bound.bytes = figure(&report, "MemTotal:") * KIB;
+    bound.bytes = total(&bound.usage, "MemTotal:") * KIB;
     if (bound.bytes == 0)
         bound.bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     return bound;
@@ -130,27 +145,28 @@ static struct memory_bound open_node(const char *root, int node)
 static struct memory_bound open_cgroup(const char *root)
 {
     struct cgroup_limits limits = cgroup_read_limits(root);
-    struct memory_bound bound = {"the cgroup's limit", UNBOUNDED, -1, &cgroup_v2};
+    struct memory_bound bound = {"the cgroup's limit", UNBOUNDED, .format = &cgroup_v2};
     if (limits.memory_bytes >= UNBOUNDED)
         return bound;
     bound.bytes = limits.memory_bytes;
-    bound.report = open(limits.memory_stat, O_RDONLY | O_CLOEXEC);
+    bound.usage.files[0] = open(limits.memory_stat, O_RDONLY | O_CLOEXEC);
+    bound.usage.count = bound.usage.files[0] >= 0;
     struct report report;
-    read_report(&report, bound.report);
+    read_report(&report, bound.usage.files[0]);
     if (strstr(report.text, cgroup_v1.anonymous))
         bound.format = &cgroup_v1;
     return bound;
 }
 
-void memory_open(struct memory *memory, const char *root, int node)
+void memory_open(struct memory *memory, const char *root, const struct id_set *nodes)
 {
     *memory = (struct memory){
-        .node = open_node(root, node),
+        .node = open_nodes(root, nodes),
         .cgroup = open_cgroup(root),
-        .address_space = {"what ulimit -v leaves", UNBOUNDED, .report = -1},
-        .own_report = open_report(root, "proc/self/status"),
+        .address_space = {"what ulimit -v leaves", .bytes = UNBOUNDED},
     };
-    open_pools(memory, root, node);
+    add_report(&memory->status, root, "proc/self/status");
+    open_pools(memory, root, nodes);
     memory->first_pool_bytes = measure_pools(memory);
     memory->node.bytes -= memory->first_pool_bytes;
     memory_bound_by_addresses(memory);
@@ -158,20 +174,19 @@ void memory_open(struct memory *memory, const char *root, int node)
 
 void memory_close(struct memory *memory)
 {
-    const int reports[] = {memory->node.report, memory->cgroup.report, memory->own_report,
-                           memory->pools[0], memory->pools[1]};
-    for (size_t i = 0; i < sizeof reports / sizeof *reports; i++)
-        if (reports[i] >= 0)
-            close(reports[i]);
+    const struct memory_reports *all[] = {&memory->node.usage, &memory->cgroup.usage,
+                                          &memory->status, &memory->pools[0], &memory->pools[1]};
+    for (size_t i = 0; i < sizeof all / sizeof(struct memory_reports *); i++)
+        for (int j = 0; j < all[i]->count; j++)
+            close(all[i]->files[j]);
 }
 
 void memory_bound_by_addresses(struct memory *memory)
 {
-    struct report status;
-    read_report(&status, memory->own_report);
     struct rlimit limit;
     if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < UNBOUNDED)
-        memory->address_space.bytes = (int64_t)limit.rlim_cur - figure(&status, "\nVmSize:") * KIB;
+        memory->address_space.bytes =
+            (int64_t)limit.rlim_cur - total(&memory->status, "\nVmSize:") * KIB;
 }
 
 const struct memory_bound *memory_tightest(const struct memory *memory)
@@ -199,17 +214,23 @@ static int64_t locked_file_bytes(const struct report *report, const struct usage
 
 static int64_t left_by_others(const struct memory_bound *bound, struct own_use own)
 {
-    if (bound->report < 0)
+    if (bound->usage.count == 0)
         return bound->bytes;
     const struct usage_format *format = bound->format;
-    struct report report;
-    read_report(&report, bound->report);
-    int64_t swappable =
-        larger(figure(&report, format->anonymous) * format->unit - own.anonymous, 0) +
-        larger(figure(&report, format->shared) * format->unit - own.shared, 0);
-    int64_t pinned =
-        locked_file_bytes(&report, format) + figure(&report, format->slab) * format->unit +
-        larger(figure(&report, format->page_tables) * format->unit - own.page_tables, 0);
+    int64_t anonymous = -own.anonymous;
+    int64_t shared = -own.shared;
+    int64_t page_tables = -own.page_tables;
+    int64_t pinned = 0;
+    for (int i = 0; i < bound->usage.count; i++) {
+        struct report report;
+        read_report(&report, bound->usage.files[i]);
+        anonymous += figure(&report, format->anonymous) * format->unit;
+        shared += figure(&report, format->shared) * format->unit;
+        page_tables += figure(&report, format->page_tables) * format->unit;
+        pinned += locked_file_bytes(&report, format) + figure(&report, format->slab) * format->unit;
+    }
+    int64_t swappable = larger(anonymous, 0) + larger(shared, 0);
+    pinned += larger(page_tables, 0);
 
     struct sysinfo machine;
     if (format->can_swap && sysinfo(&machine) == 0)
@@ -220,7 +241,7 @@ static int64_t left_by_others(const struct memory_bound *bound, struct own_use o
 int64_t memory_measure(const struct memory *memory, int64_t own_shared_bytes)
 {
     struct report status;
-    read_report(&status, memory->own_report);
+    read_report(&status, memory->status.files[0]);
     struct own_use own = {figure(&status, "\nRssAnon:") * KIB, own_shared_bytes,
                           figure(&status, "\nVmPTE:") * KIB};
     int64_t pool_growth = larger(measure_pools(memory) - memory->first_pool_bytes, 0);

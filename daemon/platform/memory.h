@@ -2,33 +2,39 @@
 #ifndef PLATFORM_MEMORY_H
 #define PLATFORM_MEMORY_H
 
+#include "daemon/platform/placement.h"
+
 #include <stdint.h>
+
+/* Open files of the kernel's, whose figures add up: one, or one for each node. */
+struct memory_reports {
+    int count;
+    int files[PLACEMENT_MAX_NODES];
+};
 
 /* One bound on the process's memory. */
 struct memory_bound {
     const char *name; /* for messages, such as "the cgroup's limit" */
     int64_t bytes;
 
-    /* The kernel's report of what is in use under the bound; -1 if there is none. */
-    int report;
+    struct memory_reports usage; /* what is in use under the bound, if the kernel says */
     const struct usage_format *format;
 };
 
 enum {
-    MEMORY_ALL_NODES = -1,
     MEMORY_POOLS = 2 /* of reserved huge pages, one for each size that x86-64 has */
 };
 
 /* Its files stay open, so it can measure when clients have taken every descriptor. */
 struct memory {
     struct memory_bound node, cgroup, address_space;
-    int own_report;
-    int pools[MEMORY_POOLS];
+    struct memory_reports status, pools[MEMORY_POOLS];
     int64_t first_pool_bytes; /* which the node's bound leaves out */
 };
 
-/* `root` is put before /proc and /sys: "" for the running system. */
-void memory_open(struct memory *memory, const char *root, int node);
+/* `root` is put before /proc and /sys: "" for the running system. `nodes` is NULL for the whole
+ * machine. */
+void memory_open(struct memory *memory, const char *root, const struct id_set *nodes);
 void memory_close(struct memory *memory);
 
 /* Takes what is left of RLIMIT_AS as a bound. Call it again once the stacks and the workspace

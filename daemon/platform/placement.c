@@ -4,11 +4,9 @@
 #include "daemon/platform/arithmetic.h"
 #include "daemon/platform/cgroup.h"
 #include "daemon/platform/clock.h"
+#include "daemon/platform/pages.h"
 #include "daemon/platform/topology.h"
 
-#include <errno.h>
-#include <numa.h>
-#include <numaif.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -18,86 +16,176 @@ enum {
     CORES_PER_SPARE = 8
 };
 
-/* A kernel without NUMA has one node, number 0. */
-static int node_of_cpu(int cpu)
+/* ---- Deciding ---- */
+
+bool placement_is_impossible(const struct placement_request *request, const char *root)
 {
-    return (int)larger(numa_node_of_cpu(cpu), 0);
+    EACH_ID (node, &request->nodes)
+        if (!topology_node_is_memory_only(root, node))
+            return false;
+    return id_set_count(&request->nodes) > 0 && id_set_count(&request->cpus) == 0;
 }
 
-/* CPUs that the operator lists are taken as they are, on whatever node; otherwise only the node's.
- */
-static bool choose_cpus(struct placement *placement, const struct placement_request *request,
-                        struct failure *failure)
+static bool check_request(const struct placement_request *request, const char *root,
+                          const struct id_set *allowed, struct failure *failure)
 {
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-        return FAIL(failure, AMXGEMM_ERR_INVALID, "cannot read the affinity mask: %m");
-
-    bool listed = CPU_COUNT(&request->cpus) > 0;
-    placement->node = request->node;
-    CPU_ZERO(&placement->cpus);
-    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (!CPU_ISSET(cpu, listed ? &request->cpus : &allowed))
-            continue;
-        if (!CPU_ISSET(cpu, &allowed))
+    if (placement_is_impossible(request, root))
+        return FAIL(failure, AMXGEMM_ERR_INVALID,
+                    "NUMA node %s has memory but no CPUs; run no daemon for it, or lend it some of "
+                    "another node's with --cpus",
+                    id_set_format(&request->nodes).text);
+    const struct id_set online = topology_nodes(root);
+    EACH_ID (node, &request->nodes)
+        if (!id_set_has(&online, node))
+            return FAIL(failure, AMXGEMM_ERR_INVALID,
+                        "there is no NUMA node %d; this machine has %s", node,
+                        id_set_format(&online).text);
+    EACH_ID (cpu, &request->cpus)
+        if (!id_set_has(allowed, cpu))
             return FAIL(failure, AMXGEMM_ERR_INVALID,
                         "CPU %d is offline or outside this process's affinity mask", cpu);
-        if (placement->node == PLACEMENT_ANY_NODE)
-            placement->node = node_of_cpu(cpu);
-        if (listed || node_of_cpu(cpu) == placement->node)
-            CPU_SET(cpu, &placement->cpus);
-    }
-    if (CPU_COUNT(&placement->cpus) == 0)
-        return FAIL(failure, AMXGEMM_ERR_INVALID,
-                    "NUMA node %d has no CPU in this process's affinity mask", placement->node);
     return true;
 }
 
-/* Returns 0 or an errno. numa_set_membind would print its failure and keep it from us. */
-static int bind_memory(int node)
+static struct id_set choose_nodes(const struct placement_request *request, const char *root,
+                                  struct id_set usable)
 {
-    struct bitmask *nodes = numa_bitmask_setbit(numa_allocate_nodemask(), node);
-    int error = set_mempolicy(MPOL_BIND, nodes->maskp, nodes->size + 1) == 0 ? 0 : errno;
-    numa_free_nodemask(nodes);
-    return error;
+    if (id_set_count(&request->nodes) > 0)
+        return request->nodes;
+    const int first_cpu = id_set_next(&usable, 0);
+    const struct id_set online = topology_nodes(root);
+    const struct id_set with_memory = topology_memory_nodes(root);
+    struct id_set chosen = {0};
+    int first = 0;
+    EACH_ID (node, &online) {
+        const struct id_set all_cpus = topology_node_cpus(root, node);
+        const struct id_set cpus = id_set_take(&usable, &all_cpus);
+        first = id_set_has(&cpus, first_cpu) ? node : first;
+        if (request->spans_all && id_set_has(&with_memory, node) && id_set_count(&cpus) > 0)
+            id_set_add(&chosen, node);
+    }
+    return id_set_count(&chosen) > 0 ? chosen : id_set_of(first);
 }
 
-bool placement_is_impossible(const struct placement_request *request)
+/* CPUs that the operator lists are taken as they are, on whatever node: the first home has those
+ * that belong to none of ours. */
+static void find_homes(struct placement *placement, const char *root, struct id_set usable,
+                       bool is_listed)
 {
-    if (request->node == PLACEMENT_ANY_NODE || CPU_COUNT(&request->cpus) > 0)
-        return false;
-    return topology_node_is_memory_only("", request->node);
+    placement->homes->node = id_set_next(&placement->nodes, 0);
+    EACH_ID (node, &placement->nodes) {
+        const struct id_set all_cpus = topology_node_cpus(root, node);
+        const struct id_set cpus = id_set_take(&usable, &all_cpus);
+        if (id_set_count(&cpus) > 0)
+            placement->homes[placement->home_count++] = (struct home){node, .cpus = cpus};
+    }
+    if (is_listed) {
+        placement->home_count = (int)larger(placement->home_count, 1);
+        EACH_ID (cpu, &usable)
+            id_set_add(&placement->homes->cpus, cpu);
+    }
+    for (struct home *home = placement->homes; home < placement->homes + placement->home_count;
+         home++) {
+        home->cores = topology_count_cores(root, home->cpus);
+        EACH_ID (cpu, &home->cpus)
+            id_set_add(&placement->cpus, cpu);
+    }
+}
+
+static int count_cores(const struct placement *placement)
+{
+    int cores = 0;
+    for (int i = 0; i < placement->home_count; i++)
+        cores += placement->homes[i].cores;
+    return cores;
 }
 
 /* A pass ends with its last task, so a client or the kernel on a worker's core holds it up. On a
  * large node, fewer cores than all of them already take all of its bandwidth. */
-int placement_default_threads(int cores)
+static int default_threads(const struct placement *placement, bool is_listed)
 {
-    return cores < MANY_CORES ? cores : cores - cores / CORES_PER_SPARE;
+    int threads = 0;
+    for (int i = 0; i < placement->home_count; i++) {
+        const int cores = placement->homes[i].cores;
+        threads += is_listed || cores < MANY_CORES ? cores : cores - cores / CORES_PER_SPARE;
+    }
+    return threads;
 }
+
+void placement_assign_workers(struct placement *placement, int threads)
+{
+    placement->threads = threads;
+    placement->home_count = (int)smaller(placement->home_count, threads);
+    for (int i = 0; i < placement->home_count; i++)
+        placement->homes[i].threads = 0;
+    const int cores = count_cores(placement);
+    for (int worker = 0, turn = 0; worker < threads; turn++) {
+        struct home *home = &placement->homes[turn % placement->home_count];
+        if (home->threads < home->cores * (1 + worker / cores)) {
+            home->threads++;
+            placement->home_of[worker++] = turn % placement->home_count;
+        }
+    }
+}
+
+bool placement_plan(struct placement *placement, const struct placement_request *request,
+                    const char *root, const struct id_set *allowed, struct failure *failure)
+{
+    if (!check_request(request, root, allowed, failure))
+        return false;
+    const bool is_listed = id_set_count(&request->cpus) > 0;
+    const struct id_set *usable = is_listed ? &request->cpus : allowed;
+    const struct id_set online = topology_nodes(root);
+    *placement = (struct placement){.nodes = choose_nodes(request, root, *usable),
+                                    .is_whole_machine = id_set_count(&online) == 1};
+    if (id_set_count(&placement->nodes) > PLACEMENT_MAX_NODES)
+        return FAIL(failure, AMXGEMM_ERR_INVALID,
+                    "one daemon spans at most %d NUMA nodes, not %d; list fewer",
+                    PLACEMENT_MAX_NODES, id_set_count(&placement->nodes));
+    find_homes(placement, root, *usable, is_listed);
+    if (placement->home_count == 0)
+        return FAIL(failure, AMXGEMM_ERR_INVALID,
+                    "NUMA node %s has no CPU in this process's affinity mask",
+                    id_set_format(&placement->nodes).text);
+
+    const int64_t fitting =
+        smaller(default_threads(placement, is_listed), cgroup_read_limits(root).cpus);
+    placement_assign_workers(placement, request->threads ? request->threads
+                                                         : (int)smaller(fitting, POOL_MAX_THREADS));
+    return true;
+}
+
+/* Each worker gets its own core when its home has exactly one for each. With fewer workers, as
+ * on a large node or under a quota, the kernel knows better than we do which cores are free. */
+bool placement_find_affinities(const struct placement *placement, const char *root,
+                               struct id_set *affinities)
+{
+    if (id_set_count(&placement->nodes) == 1 && placement->homes->cores != placement->threads)
+        return false;
+    for (int i = 0; i < placement->home_count; i++) {
+        const struct home *home = &placement->homes[i];
+        struct id_set cpus = home->cpus;
+        for (int worker = 0; worker < placement->threads; worker++)
+            if (placement->home_of[worker] == i)
+                affinities[worker] =
+                    home->threads == home->cores ? topology_take_core(root, &cpus) : cpus;
+    }
+    return true;
+}
+
+/* ---- Acting ---- */
 
 bool placement_apply(struct placement *placement, const struct placement_request *request,
                      struct failure *failure)
 {
-    if (placement_is_impossible(request))
-        return FAIL(failure, AMXGEMM_ERR_INVALID,
-                    "NUMA node %d has memory but no CPUs; run no daemon for it, or lend it some of "
-                    "another node's with --cpus",
-                    request->node);
-    if (request->node > numa_max_node())
-        return FAIL(failure, AMXGEMM_ERR_INVALID, "there is no NUMA node %d; the highest is %d",
-                    request->node, numa_max_node());
-    if (!choose_cpus(placement, request, failure))
+    struct id_set allowed;
+    if (!id_set_get_affinity(&allowed))
+        return FAIL(failure, AMXGEMM_ERR_INVALID, "cannot read the affinity mask: %m");
+    if (!placement_plan(placement, request, "", &allowed, failure))
         return false;
-    if (sched_setaffinity(0, sizeof placement->cpus, &placement->cpus) != 0)
+    if (!id_set_set_affinity(&placement->cpus))
         return FAIL(failure, AMXGEMM_ERR_INVALID, "cannot set the affinity mask: %m");
-
-    struct cgroup_limits limits = cgroup_read_limits("");
-    int cores = topology_find_cores("", &placement->cpus, NULL);
-    if (CPU_COUNT(&request->cpus) == 0)
-        cores = placement_default_threads(cores);
-    placement->threads = request->threads ? request->threads : (int)smaller(cores, limits.cpus);
-    placement->bind_errno = bind_memory(placement->node);
+    placement->bind_errno = pages_bind_thread(&placement->nodes);
     return true;
 }
 
@@ -116,16 +204,14 @@ static void answer_roll_call(void *context, int64_t block, int thread)
         usleep(100);
 }
 
-/* Each worker gets its own core when there is exactly one for each. With fewer workers, as on a
- * large node or under a quota, the scheduler knows better than we do which cores are free. */
 struct pool *placement_create_pool(const struct placement *placement)
 {
-    cpu_set_t *cores = calloc(CPU_COUNT(&placement->cpus), sizeof *cores);
-    if (!cores)
+    struct id_set *affinities = calloc(placement->threads, sizeof *affinities);
+    if (!affinities)
         return NULL;
-    bool core_each = topology_find_cores("", &placement->cpus, cores) == placement->threads;
-    struct pool *pool = pool_create(placement->threads, core_each ? cores : NULL);
-    free(cores);
+    const bool is_pinned = placement_find_affinities(placement, "", affinities);
+    struct pool *pool = pool_create(placement->threads, is_pinned ? affinities : NULL);
+    free(affinities);
     struct roll_call call = {placement->threads, clock_now_ns() + NS_PER_SECOND};
     if (pool)
         pool_run(pool, &(struct pool_work){answer_roll_call, &call, .end = placement->threads});

@@ -152,7 +152,7 @@ struct executor pool_executor(struct pool *pool)
     return (struct executor){for_each, pool};
 }
 
-struct pool *pool_create(int threads, const cpu_set_t *affinities)
+struct pool *pool_create(int threads, const struct id_set *affinities)
 {
     struct pool *pool = aligned_alloc(alignof(struct pool), sizeof *pool);
     if (!pool)

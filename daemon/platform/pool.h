@@ -6,6 +6,7 @@
 #define PLATFORM_POOL_H
 
 #include "daemon/platform/executor.h"
+#include "daemon/platform/id_set.h"
 
 #include <sched.h>
 #include <stdatomic.h>
@@ -35,7 +36,7 @@ struct pool_work {
 
 /* `threads` counts the leader. `affinities` has a set per thread and is copied, or is NULL.
  * Returns NULL when out of memory. */
-struct pool *pool_create(int threads, const cpu_set_t *affinities);
+struct pool *pool_create(int threads, const struct id_set *affinities);
 void pool_destroy(struct pool *pool);
 
 int pool_threads(const struct pool *pool);

@@ -1,85 +1,90 @@
-/* Groups hardware threads into cores, as sysfs describes them. */
+/* Reads the lists in which sysfs describes nodes and cores. */
 #include "daemon/platform/topology.h"
 
-#include <ctype.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-/* libnuma's parser is no use here: it rejects CPUs that this machine lacks, and prints. */
-static bool parse_cpu(const char **text, long *cpu)
+/* The list after `key` at the start of a line. Returns false if there is no such line. */
+__attribute__((format(printf, 3, 4))) static bool read_list(struct id_set *set, const char *key,
+                                                            const char *path_format, ...)
 {
-    if (!isdigit((unsigned char)**text))
+    char path[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, path_format);
+    vsnprintf(path, sizeof path, path_format, arguments);
+    va_end(arguments);
+
+    *set = (struct id_set){0};
+    FILE *file = fopen(path, "re");
+    if (!file)
         return false;
-    char *end;
-    *cpu = strtol(*text, &end, 10);
-    *text = end;
-    return *cpu < CPU_SETSIZE;
+    char *line = NULL;
+    bool is_found = false;
+    for (size_t size = 0; !is_found && getline(&line, &size, file) > 0;)
+        is_found = strncmp(line, key, strlen(key)) == 0;
+    if (is_found)
+        id_set_parse(line + strlen(key), set);
+    free(line);
+    fclose(file);
+    return is_found;
 }
 
-bool topology_parse_cpus(const char *list, cpu_set_t *cpus)
+struct id_set topology_nodes(const char *root)
 {
-    CPU_ZERO(cpus);
-    for (;; list++) {
-        long first;
-        if (!parse_cpu(&list, &first))
-            return false;
-        long last = first;
-        if (*list == '-') {
-            list++;
-            if (!parse_cpu(&list, &last) || last < first)
-                return false;
-        }
-        for (long cpu = first; cpu <= last; cpu++)
-            CPU_SET(cpu, cpus);
-        if (*list != ',')
-            return *list == '\0' || *list == '\n';
-    }
+    struct id_set nodes;
+    return read_list(&nodes, "", "%s/sys/devices/system/node/online", root) ? nodes : id_set_of(0);
 }
 
-/* A CPU that sysfs does not describe is a core of its own. */
-static cpu_set_t read_siblings(const char *root, int cpu)
+struct id_set topology_memory_nodes(const char *root)
 {
-    char text[PATH_MAX];
-    snprintf(text, sizeof text, "%s/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list",
-             root, cpu);
-    cpu_set_t siblings;
-    FILE *file = fopen(text, "re");
-    if (!file || !fgets(text, sizeof text, file) || !topology_parse_cpus(text, &siblings))
-        CPU_ZERO(&siblings);
-    if (file)
-        fclose(file);
-    CPU_SET(cpu, &siblings);
-    return siblings;
+    struct id_set nodes;
+    struct id_set allowed;
+    if (!read_list(&nodes, "", "%s/sys/devices/system/node/has_memory", root))
+        return topology_nodes(root);
+    return read_list(&allowed, "Mems_allowed_list:\t", "%s/proc/self/status", root)
+               ? id_set_take(&nodes, &allowed)
+               : nodes;
 }
 
-int topology_find_cores(const char *root, const cpu_set_t *cpus, cpu_set_t *cores)
+static bool read_node_cpus(const char *root, int node, struct id_set *cpus)
 {
-    int count = 0;
-    cpu_set_t remaining = *cpus;
-    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (!CPU_ISSET(cpu, &remaining))
-            continue;
-        cpu_set_t core = read_siblings(root, cpu);
-        CPU_AND(&core, &core, &remaining);
-        CPU_XOR(&remaining, &remaining, &core);
-        if (cores)
-            cores[count] = core;
-        count++;
-    }
-    return count;
+    return read_list(cpus, "", "%s/sys/devices/system/node/node%d/cpulist", root, node);
+}
+
+struct id_set topology_node_cpus(const char *root, int node)
+{
+    struct id_set cpus;
+    if (!read_node_cpus(root, node, &cpus) && node == 0)
+        memset(&cpus, 0xFF, sizeof cpus);
+    return cpus;
 }
 
 bool topology_node_is_memory_only(const char *root, int node)
 {
-    char text[PATH_MAX];
-    snprintf(text, sizeof text, "%s/sys/devices/system/node/node%d/cpulist", root, node);
-    FILE *file = fopen(text, "re");
-    if (!file)
-        return false;
-    bool is_empty = !isdigit(fgetc(file));
-    fclose(file);
-    return is_empty;
+    struct id_set cpus;
+    return read_node_cpus(root, node, &cpus) && id_set_count(&cpus) == 0;
+}
+
+/* A CPU that sysfs does not describe is a core of its own. */
+struct id_set topology_take_core(const char *root, struct id_set *cpus)
+{
+    const int cpu = id_set_next(cpus, 0);
+    struct id_set siblings;
+    read_list(&siblings, "", "%s/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", root,
+              cpu);
+    id_set_add(&siblings, cpu);
+    return id_set_take(cpus, &siblings);
+}
+
+int topology_count_cores(const char *root, struct id_set cpus)
+{
+    int count = 0;
+    for (; id_set_count(&cpus) > 0; count++)
+        topology_take_core(root, &cpus);
+    return count;
 }
 
 int64_t topology_l3_bytes(const char *root)

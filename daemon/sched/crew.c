@@ -27,6 +27,7 @@ bool seats_open(struct seats *seats, int count)
         return false;
     memset(seats->all, 0, count * sizeof *seats->all);
     seats->count = count;
+    seats->homes = 1;
     seats->words = (count + 63) / 64;
     return true;
 }
@@ -34,6 +35,13 @@ bool seats_open(struct seats *seats, int count)
 void seats_close(struct seats *seats)
 {
     free(seats->all);
+}
+
+void seats_place(struct seats *seats, const struct placement *placement)
+{
+    seats->homes = placement->home_count;
+    for (int i = 0; i < seats->count; i++)
+        seats->all[i].home = placement->home_of[i];
 }
 
 static void set_free(struct seats *seats, int worker, bool is_free)

@@ -6,7 +6,7 @@
 #ifndef SCHED_CREW_H
 #define SCHED_CREW_H
 
-#include "daemon/platform/pool.h"
+#include "daemon/platform/placement.h"
 
 #include <stdalign.h>
 #include <sys/queue.h>
@@ -30,6 +30,7 @@ struct seat { // NOLINT(clang-analyzer-optin.performance.Padding)
     alignas(CACHE_LINE_BYTES) _Atomic uint32_t orders;
     _Atomic(struct pass *) pass;
     atomic_int lane;
+    int home; /* which never changes */
 
     /* The worker's. */
     alignas(CACHE_LINE_BYTES) _Atomic uint32_t finished; /* the order that it is through with */
@@ -52,7 +53,7 @@ struct crew {
 
 struct seats { // NOLINT(clang-analyzer-optin.performance.Padding)
     struct seat *all;
-    int count, words;
+    int count, words, homes;
 
     /* Sets of workers, a bit for each. */
     alignas(CACHE_LINE_BYTES) _Atomic uint64_t leaving[CREW_SET_WORDS];
@@ -66,6 +67,9 @@ struct seats { // NOLINT(clang-analyzer-optin.performance.Padding)
 /* Starts from zeroes. Returns false when out of memory. */
 bool seats_open(struct seats *seats, int count);
 void seats_close(struct seats *seats);
+
+/* Before any worker starts. Without this, all have one home. */
+void seats_place(struct seats *seats, const struct placement *placement);
 
 /* ---- For the holder of the schedule's lock ---- */
 

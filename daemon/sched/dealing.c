@@ -65,6 +65,20 @@ static void enlist(struct dealing *dealing, struct pass *pass, int worker, bool 
     dealing->has_called_others |= worker != dealing->self;
 }
 
+/* Returns how many of them the pass's home has not got. */
+static int enlist_at_home(struct dealing *dealing, struct pass *pass, int count, bool spares_dealer)
+{
+    const struct seats *seats = &dealing->schedule->seats;
+    for (int worker = CREW_NOBODY;
+         count > 0 && (worker = seats_next_free(seats, worker + 1)) != CREW_NOBODY;) {
+        if (seats->all[worker].home == pass->home && !(spares_dealer && worker == dealing->self)) {
+            enlist(dealing, pass, worker, false);
+            count--;
+        }
+    }
+    return count;
+}
+
 /* The dealer is awake and has the pass in its cache, so it takes a narrow one itself. But while
  * there is much to deal and others to do it, it had better go on dealing. */
 static void enlist_free(struct dealing *dealing, struct pass *pass, int count, bool helps)
@@ -72,6 +86,8 @@ static void enlist_free(struct dealing *dealing, struct pass *pass, int count, b
     const struct schedule *schedule = dealing->schedule;
     const struct seats *seats = &schedule->seats;
     const bool stays_out = schedule->open_count >= BUSY_PASSES && seats->free_count > count;
+    if (pass->home != PASS_NO_HOME)
+        count = enlist_at_home(dealing, pass, count, stays_out);
     bool joins = !stays_out && count <= 2 && seats_is_free(seats, dealing->self);
     for (int worker = CREW_NOBODY; count > 0; count--) {
         worker = seats_next_free(seats, worker + 1);

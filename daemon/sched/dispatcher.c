@@ -80,7 +80,7 @@ static void run(struct worker *worker, struct pass *pass, int64_t task)
     if (pass_is_function(pass))
         call(pass->submissions[0], dispatcher_of(worker)->pool);
     else
-        task_run(round_task(&pass->round, task), worker->number);
+        task_run(round_task(&pass->round, task, worker->home), worker->number);
 }
 
 static bool help(struct worker *worker)
@@ -425,7 +425,7 @@ int64_t dispatcher_bytes(int threads)
 }
 
 struct dispatcher *dispatcher_start(struct engine *engine, struct pool *pool,
-                                    struct mailbox *mailbox)
+                                    const struct placement *placement, struct mailbox *mailbox)
 {
     const size_t bytes = sizeof(struct dispatcher) + pool_threads(pool) * sizeof(struct thread);
     struct dispatcher *dispatcher = aligned_alloc(alignof(struct dispatcher), bytes);
@@ -438,9 +438,11 @@ struct dispatcher *dispatcher_start(struct engine *engine, struct pool *pool,
     TAILQ_INIT(&dispatcher->pending_closes);
     for (int i = 0; i < pool_threads(pool); i++)
         sem_init(&dispatcher->threads[i].wake_up, 0, 0);
-    errno = team_init(&dispatcher->team, &host, engine)
-                ? pthread_create(&dispatcher->leader, NULL, lead_pool, dispatcher)
-                : ENOMEM;
+    errno = ENOMEM;
+    if (team_init(&dispatcher->team, &host, engine)) {
+        seats_place(&dispatcher->team.schedule.seats, placement);
+        errno = pthread_create(&dispatcher->leader, NULL, lead_pool, dispatcher);
+    }
     if (errno == 0)
         return dispatcher;
     destroy(dispatcher);

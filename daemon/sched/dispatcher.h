@@ -14,9 +14,9 @@ struct dispatcher;
 /* The memory that one takes; see schedule_bytes. */
 int64_t dispatcher_bytes(int threads);
 
-/* Borrows all three. Returns NULL and sets errno on failure. */
+/* Borrows all four. Returns NULL and sets errno on failure. */
 struct dispatcher *dispatcher_start(struct engine *engine, struct pool *pool,
-                                    struct mailbox *mailbox);
+                                    const struct placement *placement, struct mailbox *mailbox);
 
 /* Closes the mailbox, and waits for the submissions in it to finish. Every queue must have had its
  * close_submission. */

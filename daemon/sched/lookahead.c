@@ -34,6 +34,7 @@ int64_t lookahead_note_pass(struct lookahead *lookahead, const struct pass *pass
     struct footprint *footprint = footprint_of(lookahead, flow->weight);
     footprint->weight = flow->weight;
     footprint->content = pass->submissions[0]->batch.ops[pass->submissions[0]->done].contents[0];
+    footprint->home = pass->home;
     footprint->lanes = pass->job_count <= LOOKAHEAD_WEIGHTS ? lanes : 0;
     for (size_t i = 0; footprint->lanes > 0 && i < LOOKAHEAD_WEIGHTS; i++)
         footprint->ranges[i] = i < pass->job_count ? packed_weight_panels(pass->jobs[i].weight)
@@ -66,6 +67,7 @@ void lookahead_start(struct lookahead *lookahead, const struct queues *queues, u
         atomic_store_explicit(&lookahead->data[i], next->ranges[i].data, RELAXED);
         atomic_store_explicit(&lookahead->bytes[i], next->ranges[i].bytes, RELAXED);
     }
+    atomic_store_explicit(&lookahead->home, next->home, RELAXED);
     lookahead->began_ns = now_ns;
     fetch_records(next, queues);
     publish(lookahead, next->weight, next->lanes);
@@ -82,20 +84,30 @@ static void enter_lane(struct lookahead_cursor *cursor, int lane, bool is_backwa
     cursor->to = share_start(lane + 1, cursor->lanes, bytes);
 }
 
+/* A worker reads only what is on its own home: a part of each weight, all of them, or nothing. */
 static void restart(const struct lookahead *lookahead, struct lookahead_cursor *cursor,
-                    uint32_t version, int worker, bool is_listening)
+                    uint32_t version, const struct seats *seats, int worker, bool is_listening)
 {
-    const int lanes = atomic_load_explicit(&lookahead->lanes, RELAXED);
-    if (lanes == 1 ? !is_listening : worker >= lanes) {
+    const int home = atomic_load_explicit(&lookahead->home, RELAXED);
+    const int parts = home == PASS_NO_HOME ? seats->homes : 1;
+    const int part = seats->all[worker].home % parts;
+    const int lanes =
+        (int)divide_up(atomic_load_explicit(&lookahead->lanes, RELAXED) - part, parts);
+    const int lane = worker / seats->homes;
+    if ((home != PASS_NO_HOME && home != seats->all[worker].home) ||
+        (lanes == 1 && seats->homes == 1 ? !is_listening : lane >= lanes)) {
         cursor->room = 0;
         return;
     }
     *cursor = (struct lookahead_cursor){version, lanes, .room = lookahead->cache_bytes};
-    for (int i = 0; i < LOOKAHEAD_WEIGHTS; i++)
-        cursor->ranges[i] =
-            (struct byte_range){atomic_load_explicit(&lookahead->data[i], RELAXED),
-                                atomic_load_explicit(&lookahead->bytes[i], RELAXED)};
-    enter_lane(cursor, worker % lanes, false);
+    for (int i = 0; i < LOOKAHEAD_WEIGHTS; i++) {
+        const char *data = atomic_load_explicit(&lookahead->data[i], RELAXED);
+        const int64_t bytes = atomic_load_explicit(&lookahead->bytes[i], RELAXED);
+        const int64_t first = share_start(part, parts, bytes);
+        cursor->ranges[i] = (struct byte_range){data ? data + first : NULL,
+                                                share_start(part + 1, parts, bytes) - first};
+    }
+    enter_lane(cursor, lane % lanes, false);
 }
 
 static struct byte_range take_slice(struct lookahead_cursor *cursor)
@@ -118,15 +130,16 @@ struct byte_range lookahead_next(const struct lookahead *lookahead, struct looka
 {
     const uint32_t version = atomic_load_explicit(&lookahead->version, memory_order_acquire);
     if (version != cursor->version)
-        restart(lookahead, cursor, version, worker, is_listening);
+        restart(lookahead, cursor, version, seats, worker, is_listening);
     if (cursor->room <= 0)
         return (struct byte_range){0};
     atomic_store_explicit(&seats->all[worker].lookahead, version, RELAXED);
 
     if (cursor->from == cursor->to) {
         const int next = (cursor->lane + 1) % cursor->lanes;
+        const int neighbour = (next * seats->homes + seats->all[worker].home) % seats->count;
         if (cursor->is_backwards || next == cursor->lane ||
-            atomic_load_explicit(&seats->all[next].lookahead, RELAXED) == version)
+            atomic_load_explicit(&seats->all[neighbour].lookahead, RELAXED) == version)
             cursor->room = 0;
         else
             enter_lane(cursor, next, true);

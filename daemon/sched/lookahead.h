@@ -15,6 +15,7 @@ struct footprint {
     uint64_t weight, next_weight;
     bool is_habit; /* the same came after it twice running */
     int lanes;     /* 0 if its workers had none of their own */
+    int home;
     struct byte_range ranges[LOOKAHEAD_WEIGHTS];
     const struct content *content; /* the first, which may be gone */
 };
@@ -22,7 +23,7 @@ struct footprint {
 struct lookahead { // NOLINT(clang-analyzer-optin.performance.Padding)
     /* What the workers should read now. */
     alignas(CACHE_LINE_BYTES) _Atomic uint32_t version;
-    atomic_int lanes;
+    atomic_int lanes, home;
     _Atomic(const char *) data[LOOKAHEAD_WEIGHTS];
     _Atomic int64_t bytes[LOOKAHEAD_WEIGHTS];
     int64_t cache_bytes; /* that a worker may fill */
@@ -35,7 +36,7 @@ struct lookahead { // NOLINT(clang-analyzer-optin.performance.Padding)
 /* How far one worker has come. It starts as zeroes. */
 struct lookahead_cursor {
     uint32_t version;
-    int lanes, lane;
+    int lanes, lane;   /* of its own home's */
     bool is_backwards; /* in the lane of a worker that has not come */
     struct byte_range ranges[LOOKAHEAD_WEIGHTS];
     int64_t from, to; /* in the ranges, laid end to end */

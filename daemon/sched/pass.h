@@ -12,6 +12,7 @@
 #include "daemon/sched/round.h"
 
 enum {
+    PASS_NO_HOME = -1,
     PASS_MAX_OPS = 1024,
     PASS_MAX_RATIO = 4, /* of sizes, either way */
     PASS_FREE_ROWS = CONVOY_FREE_ROWS,
@@ -30,6 +31,7 @@ struct pass {
     struct crew crew;
     int width, lanes; /* the workers that it repays, and the lanes of its rounds */
     int wanted;       /* the workers that its round can use; or between rounds, its width */
+    int home;         /* of several, the one that has all its weights; or PASS_NO_HOME */
     struct user *opener;
     uint64_t found_no_room; /* 0, or one more than schedule.endings when its last try failed */
     bool has_round;

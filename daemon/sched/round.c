@@ -23,19 +23,40 @@ static uint64_t tasks_between(int64_t first, int64_t end)
     return (uint64_t)end * ONE_AT_END + (uint64_t)first;
 }
 
+/* After the packing, tasks are numbered home by home. Each has a share of every range. */
+static struct span share_of(struct task_range range, int home, int homes)
+{
+    const int64_t first = share_start(home, homes, range.count);
+    return (struct span){first, share_start(home + 1, homes, range.count) - first};
+}
+
+static int64_t tasks_at_home(const struct round *round, int home)
+{
+    int64_t count = 0;
+    for (size_t i = 0; i < round->range_count; i++)
+        count += share_of(round->ranges[i], home, round->home_count).count;
+    return count;
+}
+
 /* Once the last lane is filled the round may end, and another begin. Counting the filling late then
  * only makes workers look once more. */
-static void fill(struct round *round, int64_t first, int64_t end, int lanes)
+static void fill(struct round *round, int64_t first, int64_t end, int lanes, int homes)
 {
     round->has_more = end < round->end;
     atomic_store_explicit(&round->unreported, end - first, memory_order_relaxed);
     atomic_store_explicit(&round->filled_lanes, lanes, memory_order_relaxed);
-    for (int i = 0; i < lanes; i++)
-        atomic_store_explicit(&round->lanes[i].tasks,
-                              tasks_between(first + share_start(i, lanes, end - first),
-                                            first + share_start(i + 1, lanes, end - first)) |
-                                  (lanes == 1 ? FRONT_ONLY : 0),
-                              memory_order_release);
+    atomic_store_explicit(&round->filled_homes, homes, memory_order_relaxed);
+    for (int home = 0; home < homes; home++) {
+        const int64_t count = homes == 1 ? end - first : tasks_at_home(round, home);
+        const int64_t rows = divide_up(lanes - home, homes);
+        for (int row = 0; row < rows; row++)
+            atomic_store_explicit(&round->lanes[row * homes + home].tasks,
+                                  tasks_between(first + share_start(row, rows, count),
+                                                first + share_start(row + 1, rows, count)) |
+                                      (lanes == 1 ? FRONT_ONLY : 0),
+                                  memory_order_release);
+        first += count;
+    }
     atomic_fetch_add_explicit(&round->filling, 1, memory_order_release);
 }
 
@@ -55,7 +76,7 @@ static void take_from(struct round *round, struct job *job)
     round->end += range.count;
 }
 
-bool round_begin(struct round *round, struct job *jobs, size_t count, int lanes)
+bool round_begin(struct round *round, struct job *jobs, size_t count, int lanes, int homes)
 {
     round->packing_count = round->range_count = 0;
     round->packing_end = 0;
@@ -65,11 +86,13 @@ bool round_begin(struct round *round, struct job *jobs, size_t count, int lanes)
     if (round->end == 0)
         return false;
     round->lane_count = (int)smaller(lanes, round->end - round->packing_end);
+    round->home_count = round->lane_count < homes ? 1 : homes;
+    round->has_tickets = lanes == 1;
     atomic_store_explicit(&round->is_packing, round->packing_end > 0, memory_order_relaxed);
     if (round->packing_end > 0)
-        fill(round, 0, round->packing_end, 1);
+        fill(round, 0, round->packing_end, 1, 1);
     else
-        fill(round, 0, round->end, round->lane_count);
+        fill(round, 0, round->end, round->lane_count, round->home_count);
     return true;
 }
 
@@ -120,15 +143,21 @@ static int64_t take(struct lane *lane, bool is_own)
     return ROUND_NO_TASK;
 }
 
-int64_t round_claim(struct round *round, int own, int *lane)
+int64_t round_claim(struct round *round, int own, int home, int *lane)
 {
     const uint32_t filling = atomic_load_explicit(&round->filling, memory_order_acquire);
     const int lanes = atomic_load_explicit(&round->filled_lanes, memory_order_relaxed);
-    for (int i = 0; i < lanes; i++) {
+    const int homes =
+        (int)larger(atomic_load_explicit(&round->filled_homes, memory_order_relaxed), 1);
+    const int rows = (int)divide_up(lanes, homes);
+    for (int i = 0; i < rows * homes; i++) {
         if (atomic_load_explicit(&round->emptied, memory_order_relaxed) == filling)
             return ROUND_NO_TASK;
-        const int index = (*lane + i) % lanes;
-        const int64_t task = take(&round->lanes[index], index == own % lanes);
+        const int row = (*lane / homes + i) % rows;
+        const int index = row * homes + (home + i / rows) % homes;
+        const int64_t task = index < lanes
+                                 ? take(&round->lanes[index], i < rows && row == own / homes % rows)
+                                 : ROUND_NO_TASK;
         if (task != ROUND_NO_TASK) {
             *lane = lanes > 1 ? index : own;
             return task;
@@ -138,13 +167,21 @@ int64_t round_claim(struct round *round, int own, int *lane)
     return ROUND_NO_TASK;
 }
 
-struct task round_task(const struct round *round, int64_t number)
+struct task round_task(const struct round *round, int64_t number, int home)
 {
     const bool packs = number < round->packing_end;
-    const struct task_range *range = packs ? round->packing : round->ranges;
-    for (number -= packs ? 0 : round->packing_end; number >= range->count; range++)
-        number -= range->count;
-    return task_in(*range, number);
+    const struct task_range *ranges = packs ? round->packing : round->ranges;
+    const size_t count = packs ? round->packing_count : round->range_count;
+    number -= packs ? 0 : round->packing_end;
+    for (size_t i = 0;; i++) {
+        const struct task_range range = ranges[i % count];
+        const struct span share = share_of(range, (int)(i / count), packs ? 1 : round->home_count);
+        if (number < share.count) {
+            const struct task task = task_in(range, share.first + number);
+            return round->has_tickets ? job_pick_near(range.job, task, home) : task;
+        }
+        number -= share.count;
+    }
 }
 
 bool round_report(struct round *round, int64_t tasks)
@@ -154,7 +191,7 @@ bool round_report(struct round *round, int64_t tasks)
         return false;
     if (!round->has_more)
         return true;
-    fill(round, round->packing_end, round->end, round->lane_count);
+    fill(round, round->packing_end, round->end, round->lane_count, round->home_count);
     atomic_store_explicit(&round->is_packing, false, memory_order_release);
     return false;
 }

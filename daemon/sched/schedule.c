@@ -96,6 +96,16 @@ bool schedule_can_open(struct schedule *schedule, const struct user *user)
            (!TAILQ_EMPTY(&schedule->spare) || add_spare(schedule));
 }
 
+static int find_home(const struct schedule *schedule, const struct pass *pass)
+{
+    if (schedule->seats.homes == 1 || pass_is_function(pass))
+        return PASS_NO_HOME;
+    for (const struct job *job = pass->jobs; job < pass->jobs + pass->job_count; job++)
+        if (job->weight->parts > 0 || job->weight->home != pass->jobs->weight->home)
+            return PASS_NO_HOME;
+    return pass->jobs->weight->home;
+}
+
 struct pass *schedule_open_pass(struct schedule *schedule, struct submission *lead)
 {
     struct queues *queues = &schedule->queues;
@@ -112,6 +122,7 @@ struct pass *schedule_open_pass(struct schedule *schedule, struct submission *le
     pass->is_urgent = false;
     atomic_store_explicit(&pass->round.busy_ns, 0, memory_order_relaxed);
     pass_gather(pass, lead, queues);
+    pass->home = find_home(schedule, pass);
     meter_open_pass(&schedule->meter, pass);
 
     const int rivals = policy_rivals(&queues->policy, pass->lead, schedule->open_count);
@@ -204,7 +215,8 @@ static bool take_round(struct schedule *schedule, struct pass *pass)
                           schedule_now(schedule));
     }
     struct round *round = &pass->round;
-    pass->has_round = round_begin(round, pass->jobs, pass->job_count, pass->lanes);
+    pass->has_round = round_begin(round, pass->jobs, pass->job_count, pass->lanes,
+                                  pass->home == PASS_NO_HOME ? schedule->seats.homes : 1);
     if (pass->has_round)
         pass->wanted =
             (int)smaller(pass->width, larger(round->packing_end, round->end - round->packing_end));

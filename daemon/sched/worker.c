@@ -27,7 +27,8 @@ bool team_init(struct team *team, const struct host *host, struct engine *engine
 
 void worker_start(struct worker *worker, struct team *team, int number)
 {
-    *worker = (struct worker){team, .number = number};
+    *worker =
+        (struct worker){team, .number = number, .home = team->schedule.seats.all[number].home};
     seats_leave(&team->schedule.seats, number, 0);
 }
 
@@ -130,7 +131,7 @@ static enum step work(struct worker *worker, int64_t now_ns)
         return help(worker, now_ns);
     struct pass *pass = worker->order.pass;
     const bool is_packing = atomic_load_explicit(&pass->round.is_packing, memory_order_acquire);
-    const int64_t task = round_claim(&pass->round, worker->order.lane, &worker->lane);
+    const int64_t task = round_claim(&pass->round, worker->order.lane, worker->home, &worker->lane);
     if (task != ROUND_NO_TASK) {
         count_task_edge(worker);
         worker->began_ns = now_ns;

@@ -44,7 +44,7 @@ struct team { // NOLINT(clang-analyzer-optin.performance.Padding)
 /* One thread's own. */
 struct worker {
     struct team *team;
-    int number;
+    int number, home;
 
     int64_t now_ns;  /* at the start of its latest step */
     uint32_t orders; /* seen so far */

@@ -1,10 +1,11 @@
-/* amxgemmd: settles on a NUMA node, builds the engine there, and serves until told to stop. */
+/* amxgemmd: settles on its NUMA nodes, builds the engine there, and serves until told to stop. */
 #include "daemon/platform/amx.h"
 #include "daemon/platform/log.h"
 #include "daemon/platform/rlimits.h"
 #include "daemon/server/options.h"
 #include "daemon/server/server.h"
 #include "daemon/store/budget.h"
+#include "daemon/store/residence.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -47,12 +48,13 @@ static bool fit_threads(struct placement *placement, const struct options *optio
 {
     int wanted = placement->threads;
     int others = OTHER_THREADS + (options->state_path ? STATE_THREADS : 0);
-    placement->threads = rlimits_count_threads(wanted - 1 + others) + 1 - others;
-    if (placement->threads < 1 || !log_start())
+    int possible = rlimits_count_threads(wanted - 1 + others) + 1 - others;
+    if (possible < 1 || !log_start())
         return FAIL(failure, AMXGEMM_ERR_LIMIT,
                     "cannot start %d threads; raise ulimit -u or -v, or the cgroup's pids.max",
                     others);
 
+    placement_assign_workers(placement, possible);
     if (placement->threads < wanted)
         log_line("warning: only %d of %d workers can start; raise ulimit -u or -v, or the cgroup's "
                  "pids.max",
@@ -60,8 +62,8 @@ static bool fit_threads(struct placement *placement, const struct options *optio
     if (amx->status != AMXGEMM_OK && amx_is_advertised())
         log_line("warning: not using AMX: %s", amx->message);
     if (placement->bind_errno)
-        log_line("warning: memory is not bound to NUMA node %d: set_mempolicy: %s", placement->node,
-                 strerror(placement->bind_errno));
+        log_line("warning: memory is not bound to NUMA node %s: set_mempolicy: %s",
+                 id_set_format(&placement->nodes).text, strerror(placement->bind_errno));
     long cpu_seconds =
         rlimits_stop_before_cpu_limit((options->drain_seconds + 1L) * (placement->threads + 1));
     if (cpu_seconds > 0)
@@ -84,7 +86,8 @@ static bool run_within(struct memory *memory, struct server_config config,
     struct budget budget;
     budget_init(&budget, memory, config.reaper,
                 engine_max_resident_bytes(&settings, config.placement->threads) +
-                    dispatcher_bytes(config.placement->threads));
+                    dispatcher_bytes(config.placement->threads) +
+                    estate_copy_bytes(memory_tightest(memory)->bytes, config.notifier));
     limits_complete(&config.limits, &budget);
     if (config.engine && budget_most_weight_bytes(&budget) == 0)
         log_line("warning: %s, %" PRId64 " MiB, has no room for weights",
@@ -106,10 +109,11 @@ static bool serve(const struct options *options, const struct placement *placeme
     if (!notifier_open(&notifier, failure))
         return false;
     char default_path[sizeof WIRE_SOCKET_FORMAT + 16];
-    snprintf(default_path, sizeof default_path, WIRE_SOCKET_FORMAT, placement->node);
+    snprintf(default_path, sizeof default_path, WIRE_SOCKET_FORMAT, placement->homes->node);
+    const bool spans = options->placement.spans_all || id_set_count(&placement->nodes) > 1;
     struct listener_settings socket = options->socket;
     if (!socket.path) {
-        socket.path = default_path;
+        socket.path = spans ? WIRE_SPANNING_SOCKET : default_path;
         /* If this fails, so will bind, with the reason. The socket's own mode controls access. */
         if (inheritance->listener < 0 && mkdir(WIRE_SOCKET_DIRECTORY, 0755) == 0)
             chmod(WIRE_SOCKET_DIRECTORY, 0755);
@@ -128,7 +132,7 @@ static bool serve(const struct options *options, const struct placement *placeme
         .grace_seconds = options->grace_seconds,
     };
     struct memory memory;
-    memory_open(&memory, "", placement->bind_errno == 0 ? placement->node : MEMORY_ALL_NODES);
+    memory_open(&memory, "", placement->bind_errno == 0 ? &placement->nodes : NULL);
     bool served = run_within(&memory, config, options->engine, failure);
     memory_close(&memory);
     notifier_close(&notifier);
@@ -141,7 +145,7 @@ static int report_failure(const struct options *options, const struct inheritanc
                           const struct failure *failure)
 {
     log_line("%s", failure->message);
-    if (inheritance->count > 0 || !placement_is_impossible(&options->placement))
+    if (inheritance->count > 0 || !placement_is_impossible(&options->placement, ""))
         return EXIT_FAILURE;
     if (inheritance->listener >= 0)
         listener_shut_for_good(inheritance->listener, failure);
@@ -172,7 +176,7 @@ int main(int argc, char **argv)
 
     struct failure failure;
     struct failure amx;
-    struct placement placement;
+    static struct placement placement; /* too large for a small ulimit -s */
     struct inheritance inheritance;
     bool served = inheritance_receive(&inheritance, &failure) &&
                   choose_isa(&options, &amx, &failure) &&

@@ -3,7 +3,6 @@
 
 #include "daemon/platform/arithmetic.h"
 #include "daemon/platform/log.h"
-#include "daemon/platform/topology.h"
 
 #include <ctype.h>
 #include <getopt.h>
@@ -32,12 +31,14 @@ static const char usage[] =
     "Usage: amxgemmd [OPTION]...\n"
     "Serve matrix multiplications against shared, packed weights.\n"
     "\n"
-    "  --socket PATH        listen here (default: /run/amxgemmd/node<N>.sock)\n"
+    "  --socket PATH        listen here (default: /run/amxgemmd/node<N>.sock, or for several\n"
+    "                       nodes /run/amxgemmd/nodeall.sock)\n"
     "  --socket-group NAME  give the socket to this group, by name or ID (default: the daemon's)\n"
     "  --socket-mode MODE   the socket's mode, in octal; whoever may write may connect\n"
     "                       (default: 660 with --socket-group, or else by the umask)\n"
     "  --state-dir DIR      keep named weights and models here, over a stop or a reboot\n"
-    "  --numa-node N        keep threads and memory on this node (default: the first CPU's)\n"
+    "  --numa-node LIST     keep threads and memory on this node; or span several, such as 0-2\n"
+    "                       or all, and split the weights among them (default: the first CPU's)\n"
     "  --threads N          workers (default: one per physical core, within the CPU quota; of 16\n"
     "                       or more cores, one in 8 is left to clients unless --cpus is given)\n"
     "  --cpus LIST          run on these CPUs, such as 0-15,32-47 (default: the node's)\n"
@@ -183,6 +184,14 @@ static enum compression parse_compression(const char *text)
     REFUSE("--compress \"%s\" is not one of auto, on and off", text);
 }
 
+static void parse_nodes(struct placement_request *request, const char *text)
+{
+    request->nodes = (struct id_set){0};
+    request->spans_all = strcmp(text, "all") == 0;
+    if (!request->spans_all && !id_set_parse(text, &request->nodes))
+        REFUSE("--numa-node \"%s\" is not a node, a list such as 0-2,4, or all", text);
+}
+
 static void parse_option(struct options *options, int letter, const char *value)
 {
     switch (letter) {
@@ -201,13 +210,13 @@ static void parse_option(struct options *options, int letter, const char *value)
         options->state_path = value;
         break;
     case 'n':
-        options->placement.node = parse_integer("--numa-node", value, 0, INT_MAX);
+        parse_nodes(&options->placement, value);
         break;
     case 't':
         options->placement.threads = parse_integer("--threads", value, 1, POOL_MAX_THREADS);
         break;
     case 'c':
-        if (!topology_parse_cpus(value, &options->placement.cpus))
+        if (!id_set_parse(value, &options->placement.cpus))
             REFUSE("--cpus \"%s\" is not a list such as 0-15,32-47", value);
         break;
     case 'm':
@@ -279,7 +288,6 @@ struct options options_parse(int argc, char **argv)
     };
     struct options options = {
         .socket = {.mode = LISTENER_UMASK_MODE, .group = LISTENER_OWN_GROUP},
-        .placement.node = PLACEMENT_ANY_NODE,
         .drain_seconds = DEFAULT_DRAIN_SECONDS,
         .grace_seconds = DEFAULT_GRACE_SECONDS,
         .limits.stall_seconds = DEFAULT_STALL_SECONDS,

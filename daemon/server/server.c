@@ -4,6 +4,7 @@
 #include "daemon/platform/clock.h"
 #include "daemon/platform/log.h"
 #include "daemon/server/connection.h"
+#include "daemon/store/budget.h"
 #include "daemon/tenant/upload.h"
 #include "proto/linux.h"
 
@@ -174,8 +175,8 @@ static void accept_until_stopped(struct server *server)
     const struct server_config *config = &server->config;
     uv_poll_init(&server->loop, &server->arrivals, server->listener.socket);
     uv_poll_start(&server->arrivals, UV_READABLE, on_arrival);
-    log_line("listening on %s: NUMA node %d, %d threads, %s", server->listener.address.sun_path,
-             config->placement->node, config->placement->threads,
+    log_line("listening on %s: NUMA node %s, %d threads, %s", server->listener.address.sun_path,
+             id_set_format(&config->placement->nodes).text, config->placement->threads,
              isa_name(engine_toolkit(config->engine)->isa));
     supervision_start(server);
     uv_run(&server->loop, UV_RUN_DEFAULT);
@@ -194,8 +195,8 @@ static bool serve(struct server *server, struct failure *failure)
     if (error)
         return FAIL(failure, AMXGEMM_ERR_LIMIT, "cannot watch for events: %s", uv_strerror(error));
     mailbox_init(&server->mailbox, wake_loop, server);
-    server->dispatcher =
-        dispatcher_start(server->config.engine, server->config.pool, &server->mailbox);
+    server->dispatcher = dispatcher_start(server->config.engine, server->config.pool,
+                                          server->config.placement, &server->mailbox);
     if (!server->dispatcher)
         return FAIL(failure, AMXGEMM_ERR_LIMIT, "cannot start the dispatcher: %m");
 
@@ -250,6 +251,9 @@ bool server_run(const struct server_config *config, struct failure *failure)
     commons_init(&server->commons, &config->limits, config->reaper);
     server->commons.store.depot.compression =
         compression_policy_for(config->compression, engine_toolkit(config->engine));
+    struct estate *estate = &server->commons.store.depot.estate;
+    estate_init(estate, config->placement, config->limits.budget ? config->limits.budget->bytes : 0,
+                config->notifier);
 
     bool served = false;
     int error = uv_loop_init(&server->loop);
@@ -270,6 +274,7 @@ bool server_run(const struct server_config *config, struct failure *failure)
         uv_loop_close(&server->loop);
     }
     commons_clear(&server->commons);
+    estate_clear(estate);
     free(server);
     return served;
 }

@@ -64,6 +64,17 @@ static json_t *describe_user_shares(const struct limits *limits)
     return object;
 }
 
+static json_t *describe_threads(const struct placement *placement)
+{
+    json_t *object = json_object();
+    for (int i = 0; i < placement->home_count; i++) {
+        char node[sizeof "-2147483648"];
+        snprintf(node, sizeof node, "%d", placement->homes[i].node);
+        json_object_set_new(object, node, json_integer(placement->homes[i].threads));
+    }
+    return object;
+}
+
 static json_t *describe_resident_bytes(void)
 {
     size_t bytes;
@@ -95,7 +106,10 @@ bool handle_status(const struct request *request, struct failure *failure)
         {"compress", json_string(compression_name(store->depot.compression.when))},
         {"kernels", describe_kernels(toolkit)},
         {"threads", json_integer(placement->threads)},
-        {"numa_node", json_integer(placement->node)},
+        {"numa_node", json_integer(placement->homes->node)},
+        {"numa_nodes", json_string(id_set_format(&placement->nodes).text)},
+        {"numa_threads", describe_threads(placement)},
+        {"numa_misplaced_bytes", json_integer(store->depot.estate.misplaced_bytes)},
         {"numa_bound", json_boolean(placement->bind_errno == 0)},
         {"numa_errno", describe_errno(placement->bind_errno)},
         {"weights", json_integer(store->count)},
@@ -109,9 +123,10 @@ bool handle_status(const struct request *request, struct failure *failure)
         {"budget_weights_bytes", json_integer(summary.weights)},
         {"budget_work_bytes", json_integer(summary.work)},
         {"resident_bytes", describe_resident_bytes()},
-        {"huge_bytes", json_integer(store->depot.huge.granted_bytes)},
-        {"huge_eligible_bytes", json_integer(store->depot.huge.asked_bytes)},
-        {"huge_pages_errno", describe_errno(store->depot.huge_errno)},
+        {"huge_bytes", json_integer(store->depot.estate.huge.granted_bytes)},
+        {"huge_eligible_bytes", json_integer(store->depot.estate.huge.asked_bytes)},
+        {"huge_copied_bytes", json_integer(store->depot.estate.copied_bytes)},
+        {"huge_pages_errno", describe_errno(store->depot.estate.huge_errno)},
         {"packings", json_integer(store->packings)},
         {"keeping", json_boolean(keeping == KEEPING_CONFIRMED)},
         {"keeping_obstacle", describe_keeping_obstacle(keeping)},

@@ -149,7 +149,7 @@ static int64_t measure_others(const struct budget *budget, const struct ledger *
                               int64_t exempt_bytes)
 {
     int64_t shared_bytes = ledger->used[RESOURCE_WEIGHT_BYTES] + ledger->foreign_bytes -
-                           ledger->used[RESOURCE_UNFILLED_BYTES] +
+                           ledger->used[RESOURCE_UNFILLED_BYTES] - ledger->private_bytes +
                            ledger->used[RESOURCE_BLOCK_BYTES];
     shared_bytes += reaper_pending_bytes(budget->reaper);
     return budget->bytes - memory_measure(budget->memory, shared_bytes + exempt_bytes);

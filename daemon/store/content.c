@@ -9,7 +9,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define PAYLOAD_OFFSET ((int64_t)sizeof(struct label))
 #define CHECK_BYTES_PER_THREAD (8 * MIB)
 #define SHORTAGE_PAUSE_US 1000 /* while clients have taken every descriptor */
 
@@ -36,6 +35,7 @@ static struct content *allocate(struct depot *depot, struct account *account,
         .descriptor = -1,
         .pinned_file = -1,
     };
+    spread_choose(&depot->estate.spreader, &content->packed);
     return content;
 }
 
@@ -43,7 +43,7 @@ static bool map(struct content *content, int descriptor, int64_t bytes, int prot
 {
     if (!mapping_open_file(&content->mapping, descriptor, 0, bytes, protection))
         return false;
-    content->packed.data = content->mapping.base + PAYLOAD_OFFSET;
+    content->packed.data = content->mapping.base + CONTENT_PAYLOAD_OFFSET;
     return true;
 }
 
@@ -135,7 +135,7 @@ struct content *content_of_manifest(struct depot *depot, struct account *account
     if (!content)
         return NULL;
     if (!open_memfd(content, content->bytes) ||
-        pwrite(content->descriptor, manifest, identity->n, PAYLOAD_OFFSET) != identity->n ||
+        pwrite(content->descriptor, manifest, identity->n, CONTENT_PAYLOAD_OFFSET) != identity->n ||
         mprotect(content->mapping.base, content->bytes, PROT_READ) != 0)
         return give_up(content, "create memory for the model's table", failure);
     set_unfilled_bytes(content, 0);
@@ -166,8 +166,7 @@ void content_release(struct content *content)
 {
     if (!content || --content->references > 0)
         return;
-    content->depot->huge.asked_bytes -= content->huge.asked_bytes;
-    content->depot->huge.granted_bytes -= content->huge.granted_bytes;
+    residence_leave(content);
     content_close_file(content);
     if (content->pinned_file >= 0)
         close(content->pinned_file);
@@ -188,17 +187,12 @@ struct populating {
     atomic_int error;
 };
 
-static void count_huge_page(struct huge_pages *huge, bool granted)
-{
-    huge->asked_bytes += HUGE_PAGE_BYTES;
-    huge->granted_bytes += granted ? HUGE_PAGE_BYTES : 0;
-}
-
 /* The part of the payload that lies in this huge page. */
 static void read_page(struct content *content, int file, int64_t page)
 {
-    int64_t start = larger(page * HUGE_PAGE_BYTES, PAYLOAD_OFFSET);
-    int64_t end = smaller((page + 1) * HUGE_PAGE_BYTES, PAYLOAD_OFFSET + content->payload_bytes);
+    int64_t start = larger(page * HUGE_PAGE_BYTES, CONTENT_PAYLOAD_OFFSET);
+    int64_t end =
+        smaller((page + 1) * HUGE_PAGE_BYTES, CONTENT_PAYLOAD_OFFSET + content->payload_bytes);
     if (!folder_read(file, content->mapping.base + start, end - start, start))
         content->read_errno = errno;
 }
@@ -208,14 +202,7 @@ static void populate_page(void *context, int64_t page, int thread)
     (void)thread;
     struct populating *populating = context;
     struct content *content = populating->content;
-    if (page < content->bytes / HUGE_PAGE_BYTES) {
-        bool granted = mapping_make_huge(&content->mapping, page);
-        if (!granted)
-            content->depot->huge_errno = errno;
-        count_huge_page(&content->huge, granted);
-        count_huge_page(&content->depot->huge, granted);
-    }
-    if (!mapping_populate(&content->mapping, page))
+    if (!residence_settle_page(content, page))
         populating->error = errno;
     if (populating->file >= 0)
         read_page(content, populating->file, page);
@@ -227,7 +214,7 @@ static bool populate_through(struct content *content, int64_t payload_bytes, int
                              struct pool *pool)
 {
     struct populating populating = {.content = content, .file = file};
-    int64_t pages = divide_up(PAYLOAD_OFFSET + payload_bytes, HUGE_PAGE_BYTES);
+    int64_t pages = divide_up(CONTENT_PAYLOAD_OFFSET + payload_bytes, HUGE_PAGE_BYTES);
     struct pool_work work = {populate_page, &populating, content->populated_pages,
                              .end = larger(pages, content->populated_pages)};
     content->populated_pages = pool_run(pool, &work);
@@ -242,21 +229,26 @@ static bool shrink(struct content *content)
     mapping_shrink(&content->mapping, bytes);
     account_add(content->account, RESOURCE_WEIGHT_BYTES, bytes - content->bytes);
     content->bytes = bytes;
-
-    int64_t asked = smaller(content->huge.asked_bytes, round_down(bytes, HUGE_PAGE_BYTES));
-    int64_t granted = smaller(content->huge.granted_bytes, asked);
-    content->depot->huge.asked_bytes -= atomic_exchange(&content->huge.asked_bytes, asked) - asked;
-    content->depot->huge.granted_bytes -=
-        atomic_exchange(&content->huge.granted_bytes, granted) - granted;
+    residence_truncate(content, bytes);
     return ftruncate(content->descriptor, bytes) == 0;
 }
 
-static bool finish_filling(struct content *content)
+/* Only now is it known where each home's part of a compressed weight ends. */
+static bool resettle(struct content *content, struct pool *pool)
+{
+    if (content->packed.parts == 0)
+        return true;
+    residence_truncate(content, 0);
+    content->populated_pages = 0;
+    return populate_through(content, content->payload_bytes, -1, pool);
+}
+
+static bool finish_filling(struct content *content, struct pool *pool)
 {
     if (content->compressor.offsets) {
         content->payload_bytes = content->compressor.bytes;
         compressor_close(&content->compressor);
-        if (!shrink(content))
+        if (!shrink(content) || !resettle(content, pool))
             return false;
     }
     return mprotect(content->mapping.base, content->bytes, PROT_READ) == 0;
@@ -311,7 +303,7 @@ bool content_fill(struct content *content, const struct weight_strip *strip, str
         failure_from_errno(failure, "get pages for the weight");
         return false;
     }
-    if (end == stack_channels(&content->packed) && !finish_filling(content)) {
+    if (end == stack_channels(&content->packed) && !finish_filling(content, pool)) {
         failure_from_errno(failure, "finish the weight's memory");
         return false;
     }
@@ -319,7 +311,15 @@ bool content_fill(struct content *content, const struct weight_strip *strip, str
                      pool);
     content->labelled_checksum = content->checksum.sum;
     content->filled_channels = end;
+    if (end == stack_channels(&content->packed))
+        residence_gather(content);
     return true;
+}
+
+const char *content_payload(const struct content *content)
+{
+    return content->mapping.base ? content->mapping.base + CONTENT_PAYLOAD_OFFSET
+                                 : content->packed.data;
 }
 
 struct label content_label(const struct content *content)
@@ -378,6 +378,8 @@ static enum content_health judge(struct content *content, uint64_t checksum)
                     (!content->packed.format || packed_weight_is_well_formed(&content->packed));
     set_unfilled_bytes(content, 0);
     mprotect(content->mapping.base, content->bytes, PROT_READ);
+    if (is_sound)
+        residence_gather(content);
     content->health = is_sound ? CONTENT_SOUND : CONTENT_DAMAGED;
     return content->health;
 }
@@ -393,8 +395,9 @@ enum content_health content_check_some(struct content *content, struct pool *poo
     }
 
     int64_t bytes = content->payload_bytes;
-    int64_t ready = smaller(bytes, content->populated_pages * HUGE_PAGE_BYTES - PAYLOAD_OFFSET +
-                                       pool_threads(pool) * CHECK_BYTES_PER_THREAD);
+    int64_t ready =
+        smaller(bytes, content->populated_pages * HUGE_PAGE_BYTES - CONTENT_PAYLOAD_OFFSET +
+                           pool_threads(pool) * CHECK_BYTES_PER_THREAD);
 
     /* A page that the hardware has poisoned fails here, rather than with SIGBUS. */
     if (!populate_through(content, ready, file, pool) && errno != ENOMEM)
@@ -415,8 +418,8 @@ enum content_health content_check_whole(struct content *content)
         return content->health;
     if (content->file) {
         int file = open_source(content);
-        if (file < 0 ||
-            !folder_read(file, content->packed.data, content->payload_bytes, PAYLOAD_OFFSET))
+        if (file < 0 || !folder_read(file, content->packed.data, content->payload_bytes,
+                                     CONTENT_PAYLOAD_OFFSET))
             content->read_errno = errno;
         if (file >= 0)
             close(file);

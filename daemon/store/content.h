@@ -12,12 +12,10 @@
 #include "daemon/store/disk/folder.h"
 #include "daemon/store/label.h"
 #include "daemon/store/ledger.h"
+#include "daemon/store/residence.h"
 #include "daemon/store/usage.h"
 
-/* Of the whole huge pages that memory has room for, the bytes that were asked for and granted. */
-struct huge_pages {
-    _Atomic int64_t asked_bytes, granted_bytes;
-};
+#define CONTENT_PAYLOAD_OFFSET ((int64_t)sizeof(struct label))
 
 /* What all contents have in common. */
 struct depot {
@@ -25,8 +23,7 @@ struct depot {
     struct compression_policy compression;
     const struct folder *folder; /* NULL without a state folder */
     uint64_t last_serial;
-    struct huge_pages huge;
-    atomic_int huge_errno; /* of the latest refusal */
+    struct estate estate;
 };
 
 enum content_health {
@@ -46,7 +43,8 @@ struct content {
     struct usage usage;
     struct packed_weight packed;
     struct packed_weight as_public; /* the same, in the scope that all users may see */
-    struct mapping mapping;
+    struct mapping mapping;         /* of the memfd, unless a slab has taken its place */
+    struct residence residence;
 
     /* From its label, once it has one. */
     int64_t stamp;
@@ -59,7 +57,6 @@ struct content {
     _Atomic enum content_health health;
     int64_t filled_channels, populated_pages;
     int64_t unfilled_bytes; /* as the account has them */
-    struct huge_pages huge;
     struct checksum checksum;
     struct compressor compressor;
 
@@ -94,6 +91,9 @@ void content_release(struct content *content);
  * read-only. */
 bool content_fill(struct content *content, const struct weight_strip *strip, struct pool *pool,
                   struct failure *failure);
+
+/* Unlike packed.data, this may be read while the content is being checked. */
+const char *content_payload(const struct content *content);
 
 /* Of a content that is full, and has its stamp. */
 struct label content_label(const struct content *content);

@@ -62,7 +62,8 @@ struct idle_caches {
 struct ledger {
     struct limits limits;
     _Atomic int64_t used[RESOURCE_COUNT];
-    int64_t foreign_bytes; /* of kept weights that this version cannot open */
+    int64_t foreign_bytes;         /* of kept weights that this version cannot open */
+    _Atomic int64_t private_bytes; /* of the weights' bytes, those that are not shared memory */
     struct idle_caches caches;
     void *accounts; /* a tsearch tree */
 };

@@ -2,6 +2,7 @@
  *
  *     client register COUNT SIDE    registers the square weights w0, w1, ... and prints their IDs
  *     client multiply ID            multiplies by a weight of at most MAX_SIDE
+ *     client check COUNT SIDE       multiplies by those weights once, and checks the results
  *     client drop ID
  *     client load COUNT SIDE        multiplies by those weights for ever, printing a dot a round
  *
@@ -11,6 +12,7 @@
 #include <amxgemm.h>
 
 #include <inttypes.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -119,11 +121,11 @@ static int32_t *expected_product(const int8_t *a, const int8_t *w, int64_t side)
 }
 
 /* The answers are worked out beforehand, so that a signal nearly always finds an op in flight. */
-static _Noreturn void load(int64_t count, int64_t side)
+static void load(int64_t count, int64_t side, bool repeats)
 {
     struct trial {
         amxgemm_op op;
-        const int32_t *expected;
+        int32_t *expected;
     } *trials = allocate(count * INPUTS * sizeof *trials);
     const size_t c_bytes = ROWS * side * sizeof(int32_t);
     int32_t *c = allocate_shared(c_bytes);
@@ -136,7 +138,7 @@ static _Noreturn void load(int64_t count, int64_t side)
         trials[i].op = make_op(weight.id, side, count + i, c);
         trials[i].expected = expected_product(trials[i].op.a, w, side);
     }
-    for (;;) {
+    do {
         for (int64_t i = 0; i < count * INPUTS; i++) {
             must(amxgemm_matmul(client, &trials[i].op));
             if (memcmp(c, trials[i].expected, c_bytes) != 0)
@@ -144,7 +146,11 @@ static _Noreturn void load(int64_t count, int64_t side)
         }
         putchar('.');
         fflush(stdout);
-    }
+    } while (repeats);
+    for (int64_t i = 0; i < count * INPUTS; i++)
+        free(trials[i].expected);
+    free(trials);
+    free(w);
 }
 
 int main(int argc, char **argv)
@@ -155,14 +161,15 @@ int main(int argc, char **argv)
 
     if (argc == 4 && strcmp(argv[1], "register") == 0)
         register_weights(strtoll(argv[2], NULL, 10), strtoll(argv[3], NULL, 10));
-    else if (argc == 4 && strcmp(argv[1], "load") == 0)
-        load(strtoll(argv[2], NULL, 10), strtoll(argv[3], NULL, 10));
+    else if (argc == 4 && (strcmp(argv[1], "load") == 0 || strcmp(argv[1], "check") == 0))
+        load(strtoll(argv[2], NULL, 10), strtoll(argv[3], NULL, 10), strcmp(argv[1], "load") == 0);
     else if (argc == 3 && strcmp(argv[1], "multiply") == 0)
         multiply(strtoull(argv[2], NULL, 16));
     else if (argc == 3 && strcmp(argv[1], "drop") == 0)
         must(amxgemm_unregister(client, strtoull(argv[2], NULL, 16)));
     else
-        die("usage", "register COUNT SIDE | load COUNT SIDE | multiply ID | drop ID");
+        die("usage",
+            "register COUNT SIDE | load COUNT SIDE | check COUNT SIDE | multiply ID | drop ID");
     amxgemm_disconnect(client);
     return EXIT_SUCCESS;
 }

@@ -31,6 +31,7 @@ def machine(booted):
         [ -e /usr/bin/amxgemmd ] || dpkg --install amxgemmd.deb
         systemctl stop 'amxgemm-load@*' 'amxgemmd@*'
         rm -f /etc/amxgemmd/*.conf /etc/systemd/system/*.wants/amxgemm-load@*
+        rm -rf /var/lib/amxgemmd/*
         systemctl enable --no-reload amxgemmd@{0,1}.socket
         systemctl start amxgemmd@{0,1}.socket
         journalctl --quiet --lines 1 --cursor-file /var/tmp/cursor

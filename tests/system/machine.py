@@ -14,6 +14,11 @@ KERNEL_OPTIONS = (
 )
 
 
+def parse_cpus(text):
+    ranges = [[int(end) for end in part.split("-")] for part in text.split(",")]
+    return {cpu for ends in ranges for cpu in range(ends[0], ends[-1] + 1)}
+
+
 def wait_until(condition):
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition():

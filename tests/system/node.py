@@ -49,7 +49,8 @@ class Node:
         return self.run(user, f"./client register {count} {side}").split()
 
     def await_stored(self, count):
-        wait_until(lambda: int(self.show("NFileDescriptorStore")) == count)
+        """Beside so many weights, the store has the table of their names."""
+        wait_until(lambda: int(self.show("NFileDescriptorStore")) == count + (count > 0))
 
     def await_successor(self, pid):
         wait_until(lambda: self.pid() not in (0, pid) and self.show("SubState") == "running")

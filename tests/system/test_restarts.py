@@ -23,7 +23,7 @@ def keeping_everything(node):
     status = node.status()
     assert (status["packings"], status["kept_weights"]) == (0, len(weights))
     assert node.weights() == weights
-    assert int(node.show("NFileDescriptorStore")) == len(weights)
+    node.await_stored(len(weights))
 
 
 def test_kills_under_load(machine, node, load):

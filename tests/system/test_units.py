@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from machine import CPUS_OF_NODE
+from machine import CPUS_OF_NODE, parse_cpus
 from node import as_user
 
 PAGE_BYTES = 4096
@@ -17,13 +17,8 @@ def npy(array):
     return file.getvalue()
 
 
-def parse_cpus(text):
-    ranges = [[int(end) for end in part.split("-")] for part in text.split(",")]
-    return {cpu for ends in ranges for cpu in range(ends[0], ends[-1] + 1)}
-
-
 def test_systemd_finds_no_fault_in_the_units(machine):
-    units = "amxgemmd@0.socket amxgemmd@0.service amxgemm-load@0.service"
+    units = "amxgemmd@all.socket amxgemmd@0.socket amxgemmd@0.service amxgemm-load@0.service"
     assert machine.run(f"systemd-analyze verify --man=no {units} 2>&1") == ""
 
 

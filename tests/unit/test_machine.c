@@ -2,50 +2,11 @@
 #include "daemon/platform/cgroup.h"
 #include "daemon/platform/cpu.h"
 #include "daemon/platform/memory.h"
-#include "daemon/platform/placement.h"
 #include "daemon/platform/topology.h"
 #include "daemon/store/budget.h"
 #include "proto/clock.h"
+#include "tests/unit/fake_root.h"
 #include "tests/unit/rig.h"
-
-#include <ftw.h>
-#include <limits.h>
-#include <stdio.h>
-#include <sys/stat.h>
-
-static int create_root(void **state)
-{
-    *state = strdup("/tmp/amxgemm-root-XXXXXX");
-    return *state && mkdtemp(*state) ? 0 : -1;
-}
-
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    (void)status, (void)type, (void)place;
-    return remove(path);
-}
-
-static int remove_root(void **state)
-{
-    int result = nftw(*state, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
-    free(*state);
-    return result;
-}
-
-static void write_file(const char *root, const char *name, const char *text)
-{
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", root, name);
-    for (char *slash = path + strlen(root); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(path, 0700);
-        *slash = '/';
-    }
-    FILE *file = fopen(path, "w");
-    require(file);
-    fputs(text, file);
-    fclose(file);
-}
 
 static void a_quota_of_two_cpus_gives_two(void **state)
 {
@@ -86,6 +47,7 @@ static void no_quota_is_no_limit(void **state)
 }
 
 #define NODE "sys/devices/system/node/node1/"
+static const struct id_set node_1 = {{1 << 1}};
 
 static void reserved_huge_pages_are_not_free_memory(void **state)
 {
@@ -93,7 +55,7 @@ static void reserved_huge_pages_are_not_free_memory(void **state)
     write_file(*state, NODE "hugepages/hugepages-2048kB/nr_hugepages", "512\n");
     write_file(*state, NODE "hugepages/hugepages-1048576kB/nr_hugepages", "3\n");
     struct memory memory;
-    memory_open(&memory, *state, 1);
+    memory_open(&memory, *state, &node_1);
     assert_int_equal(memory_tightest(&memory)->bytes, 4096 * MIB);
     write_file(*state, NODE "hugepages/hugepages-1048576kB/nr_hugepages", "4\n");
     assert_int_equal(memory_measure(&memory, 0), 3072 * MIB);
@@ -101,7 +63,7 @@ static void reserved_huge_pages_are_not_free_memory(void **state)
 
     write_file(*state, "proc/meminfo", "MemTotal: 8388608 kB\n");
     write_file(*state, "sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages", "1024\n");
-    memory_open(&memory, *state, MEMORY_ALL_NODES);
+    memory_open(&memory, *state, NULL);
     assert_int_equal(memory_measure(&memory, 0), 6144 * MIB);
     memory_close(&memory);
 }
@@ -116,7 +78,7 @@ static void what_the_kernel_cannot_reclaim_is_taken(void **state)
                "Node 1 Unevictable: 500 kB\nNode 1 AnonPages: 1000 kB\nNode 1 PageTables: 34 kB\n"
                "Node 1 SReclaimable: 9000 kB\nNode 1 SUnreclaim: 7000 kB\n");
     struct memory memory;
-    memory_open(&memory, *state, 1);
+    memory_open(&memory, *state, &node_1);
     assert_int_equal(memory_measure(&memory, 0), (100000 - 7000 - 200 - 30) * KIB);
     memory_close(&memory);
 
@@ -124,8 +86,25 @@ static void what_the_kernel_cannot_reclaim_is_taken(void **state)
     write_file(*state, "sys/fs/cgroup/a/memory.max", "1000000\n");
     write_file(*state, "sys/fs/cgroup/a/memory.stat",
                "anon 0\nfile 9000\npagetables 4126\nunevictable 200\nslab_unreclaimable 7000\n");
-    memory_open(&memory, *state, 1);
+    memory_open(&memory, *state, &node_1);
     assert_int_equal(memory_measure(&memory, 0), 1000000 - 7000 - 200 - 30);
+    memory_close(&memory);
+}
+
+/* Node 2 is not ours. */
+static void the_memory_of_several_nodes_adds_up(void **state)
+{
+    write_file(*state, NODE "meminfo",
+               "Node 1 MemTotal: 100000 kB\nNode 1 SUnreclaim: 7000 kB\n"
+               "Node 1 PageTables: 30 kB\n");
+    write_file(*state, NODE "../node2/meminfo", "Node 2 MemTotal: 900000 kB\n");
+    write_file(*state, NODE "../node3/meminfo",
+               "Node 3 MemTotal: 50000 kB\nNode 3 SUnreclaim: 500 kB\n");
+    write_file(*state, NODE "../node3/hugepages/hugepages-2048kB/nr_hugepages", "1\n");
+    struct memory memory;
+    memory_open(&memory, *state, &(struct id_set){{1 << 1 | 1 << 3}});
+    assert_int_equal(memory_tightest(&memory)->bytes, (150000 - 2048) * KIB);
+    assert_int_equal(memory_measure(&memory, 0), (150000 - 2048 - 7530) * KIB);
     memory_close(&memory);
 }
 
@@ -151,7 +130,7 @@ static void an_emptied_block_hides_no_other_programs_memory(void **state)
     write_file(*state, "sys/fs/cgroup/memory.stat", "anon 0\nshmem 134217728\n");
     struct memory memory;
     struct budget budget;
-    memory_open(&memory, *state, MEMORY_ALL_NODES);
+    memory_open(&memory, *state, NULL);
     budget_init(&budget, &memory, NULL, 0);
     struct ledger ledger = {0};
     struct account account = {.ledger = &ledger};
@@ -167,7 +146,7 @@ static void ops_that_a_ring_is_refused_seldom_measure(void **state)
     write_file(*state, NODE "meminfo", "Node 1 MemTotal: 262144 kB\n");
     struct memory memory;
     struct budget budget;
-    memory_open(&memory, *state, 1);
+    memory_open(&memory, *state, &node_1);
     budget_init(&budget, &memory, NULL, 0);
     struct ledger ledger = {0};
     struct account account = {.ledger = &ledger};
@@ -186,39 +165,11 @@ static void ops_that_a_ring_is_refused_seldom_measure(void **state)
     memory_close(&memory);
 }
 
-static void hardware_threads_of_one_core_count_once(void **state)
-{
-    for (int cpu = 0; cpu < 8; cpu++) {
-        char name[128];
-        char siblings[32];
-        snprintf(name, sizeof name, "sys/devices/system/cpu/cpu%d/topology/thread_siblings_list",
-                 cpu);
-        snprintf(siblings, sizeof siblings, "%d,%d\n", cpu % 4, cpu % 4 + 4);
-        write_file(*state, name, siblings);
-    }
-    cpu_set_t cpus, cores[8], expected;
-    assert_true(topology_parse_cpus("0-7", &cpus));
-    assert_int_equal(topology_find_cores(*state, &cpus, NULL), 4);
-
-    assert_true(topology_parse_cpus("1,5-6", &cpus));
-    assert_int_equal(topology_find_cores(*state, &cpus, cores), 2);
-    assert_true(topology_parse_cpus("1,5", &expected) && CPU_EQUAL(&cores[0], &expected));
-    assert_true(topology_parse_cpus("6", &expected) && CPU_EQUAL(&cores[1], &expected));
-}
-
 static void the_l3_is_as_sysfs_says_or_else_absent(void **state)
 {
     assert_int_equal(topology_l3_bytes(*state), 0);
     write_file(*state, "sys/devices/system/cpu/cpu0/cache/index3/size", "107520K\n");
     assert_int_equal(topology_l3_bytes(*state), 105 << 20);
-}
-
-static void malformed_cpu_lists_are_refused(void **state)
-{
-    (void)state;
-    const char *lists[] = {"", "a", "1,", "-1", "3-1", "1-", "1 2", "0-99999"};
-    for (size_t i = 0; i < COUNT(lists); i++)
-        assert_false(topology_parse_cpus(lists[i], &(cpu_set_t){0}));
 }
 
 static void part_of_avx512_gets_the_best_that_it_has(void **state)
@@ -246,21 +197,9 @@ static void part_of_avx512_gets_the_best_that_it_has(void **state)
         "avxvnni");
 }
 
-#define IN_ROOT(test) cmocka_unit_test_setup_teardown(test, create_root, remove_root)
-
-static void a_large_node_leaves_some_cores_to_clients(void **state)
-{
-    (void)state;
-    const int cores_and_threads[][2] = {{1, 1}, {2, 2}, {15, 15}, {16, 14}, {43, 38}, {64, 56}};
-    for (size_t i = 0; i < COUNT(cores_and_threads); i++)
-        assert_int_equal(placement_default_threads(cores_and_threads[i][0]),
-                         cores_and_threads[i][1]);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_large_node_leaves_some_cores_to_clients),
         IN_ROOT(a_quota_of_two_cpus_gives_two),
         IN_ROOT(the_tightest_ancestor_counts),
         IN_ROOT(the_l3_is_as_sysfs_says_or_else_absent),
@@ -270,8 +209,7 @@ int main(void)
         IN_ROOT(what_the_kernel_cannot_reclaim_is_taken),
         IN_ROOT(an_emptied_block_hides_no_other_programs_memory),
         IN_ROOT(ops_that_a_ring_is_refused_seldom_measure),
-        IN_ROOT(hardware_threads_of_one_core_count_once),
-        cmocka_unit_test(malformed_cpu_lists_are_refused),
+        IN_ROOT(the_memory_of_several_nodes_adds_up),
         cmocka_unit_test(part_of_avx512_gets_the_best_that_it_has),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

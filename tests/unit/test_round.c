@@ -35,7 +35,8 @@ static void work(struct race *race, int own)
 {
     int64_t done = 0;
     int lane = own;
-    for (int64_t task; (task = round_claim(&race->round, own, &lane)) != ROUND_NO_TASK; done++) {
+    for (int64_t task; (task = round_claim(&race->round, own, own % 3, &lane)) != ROUND_NO_TASK;
+         done++) {
         run_task(race, task);
         if (task % 7 == own)
             sched_yield();
@@ -67,7 +68,8 @@ static void run_round(struct race *race, struct engine *engine, struct random *r
     race->endings = 0;
 
     struct round *round = &race->round;
-    assert_true(round_begin(round, &job, 1, random_between(random, 0, 1) ? 1 : THREADS));
+    assert_true(round_begin(round, &job, 1, random_between(random, 0, 1) ? 1 : THREADS,
+                            (int)random_between(random, 1, 4)));
     const int64_t end = round->packing_end + job.end;
     require(end <= MAX_TASKS);
     const bool trims = random_between(random, 0, 1);
@@ -125,13 +127,13 @@ static void a_late_worker_takes_from_the_front_of_a_round_that_can_be_trimmed(vo
     struct job job = {&weight, method_find(&weight, AMXGEMM_F32), &rows, .group_count = 1};
     require(engine);
     engine_start(engine, &job, 1);
-    assert_true(round_begin(round, &job, 1, 1));
+    assert_true(round_begin(round, &job, 1, 1, 1));
     for (int64_t i = 0; i < round->packing_end; i++)
-        assert_int_equal(round_claim(round, 0, &(int){0}), i);
+        assert_int_equal(round_claim(round, 0, 0, &(int){0}), i);
     assert_false(round_report(round, round->packing_end));
 
     round->filled_lanes = THREADS;
-    assert_int_equal(round_claim(round, 1, &(int){1}), round->packing_end);
+    assert_int_equal(round_claim(round, 1, 0, &(int){1}), round->packing_end);
     assert_false(round_trim(round, 1));
     assert_true(round_report(round, 1));
     round_settle(round);

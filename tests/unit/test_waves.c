@@ -1,4 +1,5 @@
-/* A job on a stack gives the same bits however it is cut into waves, paused and evicted. */
+/* A job on a stack gives the same bits however it is cut into waves, paused, evicted and spread
+ * over nodes. */
 #include "tests/unit/rig.h"
 
 enum {
@@ -80,7 +81,7 @@ static bool step(struct job *job, int64_t most, int threads)
     const bool can_pause = task_range_can_pause(range);
     const int64_t ran = smaller(range.count, most);
     for (int64_t i = ran; i-- > 0;)
-        task_run(task_in(range, i), (int)(i % threads));
+        task_run(job_pick_near(job, task_in(range, i), (int)(i % 2)), (int)(i % threads));
     job_settle(range, ran);
     return can_pause;
 }
@@ -106,6 +107,7 @@ static int64_t check(int64_t m, bool is_layer, int64_t most_tasks, int64_t odds)
     problem_init(&problem, &random, m, is_layer);
     struct matrix expected = result_in_one_go(&problem);
 
+    problem.stack.parts = (int)random_below(&random, 2) * (int)random_between(&random, 2, 5);
     struct engine *engine = engine_with(WORKSPACE_LEAST_BYTES, MANY_THREADS);
     problem_start(&problem, engine);
     const int64_t first_rows = problem.job.routed.wave.row_count;

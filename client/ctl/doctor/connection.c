@@ -17,10 +17,12 @@ struct target {
     bool is_default;
 };
 
-/* The library's first choice, or if that is missing, its second. */
+/* The library's first choice, or if that is missing, the next that is there. */
 static void find_default(struct sockaddr_un *address)
 {
     snprintf(address->sun_path, sizeof address->sun_path, WIRE_SOCKET_FORMAT, linux_numa_node());
+    if (access(address->sun_path, F_OK) != 0 && access(WIRE_SPANNING_SOCKET, F_OK) == 0)
+        snprintf(address->sun_path, sizeof address->sun_path, "%s", WIRE_SPANNING_SOCKET);
     glob_t all;
     if (access(address->sun_path, F_OK) != 0 &&
         glob(WIRE_SOCKET_DIRECTORY "/node*.sock", 0, NULL, &all) == 0) {
@@ -55,7 +57,8 @@ static void advise_starting(const struct check *check, const struct target *targ
 {
     if (target->is_default) {
         finding_advise(check, "Start one for each NUMA node, from 0 up: "
-                              "`systemctl enable --now amxgemmd@0.socket`");
+                              "`systemctl enable --now amxgemmd@0.socket`. Or one for them "
+                              "all: amxgemmd@all.socket");
         finding_advise(check, "If yours listens elsewhere, give its path with --socket or "
                               "$AMXGEMM_SOCKET. A container needs " WIRE_SOCKET_DIRECTORY
                               " mounted from the host.");

@@ -134,7 +134,7 @@ void diagnose_huge_pages(const struct check *check, const struct symptoms *sympt
         return;
     }
     if (eligible == 0) {
-        finding_add(check, VERDICT_OK, "none needed yet; they are for weights of 2 MiB or more");
+        finding_add(check, VERDICT_OK, "none needed yet; it takes 2 MiB of weights");
         return;
     }
 
@@ -179,15 +179,27 @@ static bool has_one_node(void)
 
 void diagnose_numa(const struct check *check, const struct symptoms *symptoms)
 {
-    json_int_t node = number_field(symptoms->status, "numa_node");
+    const struct node_names nodes = name_nodes(symptoms->status);
+    const json_int_t misplaced = number_field(symptoms->status, "numa_misplaced_bytes");
+    if (misplaced > 0) {
+        finding_add(check, VERDICT_PROBLEM, "%s of the weights are not on the node that reads them",
+                    terminal_size(misplaced).text);
+        finding_advise(check,
+                       "That node was full, or a seccomp filter blocks mbind. `numastat -m` "
+                       "shows each node's memory. Once there is room, %s.",
+                       flag_field(symptoms->status, "keeping")
+                           ? "restart the daemon"
+                           : "drop the weights and load them again");
+        return;
+    }
     if (flag_field(symptoms->status, "numa_bound")) {
-        finding_add(check, VERDICT_OK, "memory is bound to node %lld", node);
+        finding_add(check, VERDICT_OK, "memory is bound to %s", nodes.text);
         return;
     }
     const char *error = text_field(symptoms->status, "numa_errno", "an unknown error");
     bool is_harmless = has_one_node();
     finding_add(check, is_harmless ? VERDICT_NOTE : VERDICT_PROBLEM,
-                "memory is not bound to node %lld, %s", node,
+                "memory is not bound to %s, %s", nodes.text,
                 is_harmless ? "which costs nothing with only one node"
                             : "so weights may lie on another");
     finding_advise(check, "set_mempolicy failed with %s. %s", error,

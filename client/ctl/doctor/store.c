@@ -14,10 +14,10 @@ static void explain_loss(const struct check *check, const json_t *status)
                     "no service manager keeps the weights, so a crash or a restart loses them");
         finding_advise(
             check,
-            "Run the daemon under systemd: `systemctl enable --now amxgemmd@%lld.socket`. "
+            "Run the daemon under systemd: `systemctl enable --now amxgemmd@%s.socket`. "
             "A unit of your own needs Type=notify and FileDescriptorStoreMax=. Or give it "
             "--state-dir.",
-            number_field(status, "numa_node"));
+            name_nodes(status).instance);
     } else if (strcmp(obstacle, "no_answer") == 0) {
         finding_add(check, VERDICT_PROBLEM,
                     "the service manager has not read the daemon's messages, so weights may not be "
@@ -54,8 +54,8 @@ void diagnose_keeping(const struct check *check, const struct symptoms *symptoms
             foreign, plural(foreign), foreign == 1 ? "takes" : "take");
         finding_advise(check,
                        "Go back to that version. Or release all kept weights, and load them again: "
-                       "`systemctl stop amxgemmd@%lld.service`",
-                       number_field(status, "numa_node"));
+                       "`systemctl stop amxgemmd@%s.service`",
+                       name_nodes(status).instance);
     }
 }
 

@@ -65,9 +65,9 @@ static void draw_summary(const struct activity *activity)
                  plural(activity->restarts));
     json_int_t threads = number_field(status, "threads");
     screen_line(
-        "amxgemmd %s on node %lld: %s, %lld thread%s, pid %lld, up %s%s",
-        text_field(status, "version", "?"), number_field(status, "numa_node"),
-        text_field(status, "isa", "?"), threads, plural(threads), number_field(status, "pid"),
+        "amxgemmd %s on %s: %s, %lld thread%s, pid %lld, up %s%s",
+        text_field(status, "version", "?"), name_nodes(status).text, text_field(status, "isa", "?"),
+        threads, plural(threads), number_field(status, "pid"),
         terminal_duration((double)number_field(status, "uptime_ms") / 1e3).text, restarts.text);
 
     json_int_t clients = number_field(status, "clients");

@@ -134,6 +134,6 @@ double routed_arithmetic_cycles(const struct job *job)
 void routed_cut(struct job *job)
 {
     job->cuts *= 2;
-    if (job->routed.phase == WAVE_GATE_AND_UP || job->routed.phase == WAVE_DOWN)
+    if (wave_phase_multiplies(job->routed.phase))
         job->prepared *= 2;
 }

@@ -45,6 +45,18 @@ static const struct product *find_product(const struct products *list, int64_t i
     return &list->items[low];
 }
 
+/* Every home has an equal share of each product's blocks. */
+int64_t wave_task_at_home(const struct wave *wave, enum wave_phase phase, int home, int64_t rank,
+                          int64_t cuts)
+{
+    const int parts = wave->projections[PROJECTION_GATE].stack->parts;
+    const struct product *product =
+        find_product(phase == WAVE_DOWN ? &wave->second : &wave->first, rank / cuts * parts, false);
+    const int64_t blocks = plan_blocks(&product->plan);
+    const int64_t first = product->blocks_end - blocks;
+    return (first - first / parts + home * blocks / parts) * cuts + rank;
+}
+
 static float *values_at(const struct wave *wave, int64_t slot)
 {
     return (float *)(wave->values + slot * wave->values_stride_bytes);

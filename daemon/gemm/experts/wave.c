@@ -260,6 +260,7 @@ static void add_product(struct planning *planning, enum projection_kind kind, in
 /* The plans are for one thread. Narrower blocks change nothing about packed A. */
 static void share_among_threads(struct wave *wave, struct products *list)
 {
+    const int64_t parts = larger(wave->projections[PROJECTION_GATE].stack->parts, 1);
     double left = 0;
     for (int64_t i = 0; i < list->count; i++)
         left += list->items[i].cycles;
@@ -268,7 +269,7 @@ static void share_among_threads(struct wave *wave, struct products *list)
         const double most = fmax(left / (wave->threads * BLOCKS_PER_SHARE), LEAST_BLOCK_CYCLES);
         const int64_t wanted = (int64_t)ceil(product->cycles / (double)plan->m_blocks / most);
         const int64_t calls = divide_up(plan->panels, plan->kernel->call_panels);
-        plan->n_blocks = larger(plan->n_blocks, smaller(wanted, calls));
+        plan->n_blocks = round_up(larger(plan->n_blocks, smaller(wanted, calls)), parts);
         product->blocks_end = list->blocks += plan_blocks(plan);
         left -= product->cycles;
         wave->longest_cycles =

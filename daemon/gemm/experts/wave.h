@@ -93,10 +93,20 @@ void wave_lay_out(struct wave *wave, char *memory);
 
 enum wave_phase wave_last_phase(const struct wave *wave);
 
+static inline bool wave_phase_multiplies(enum wave_phase phase)
+{
+    return phase == WAVE_GATE_AND_UP || phase == WAVE_DOWN;
+}
+
 /* Each block is cut into `cuts` tasks. `thread` has its own memory in the workspace. */
 int64_t wave_tasks(const struct wave *wave, enum wave_phase phase, int64_t cuts);
 void wave_run(const struct wave *wave, enum wave_phase phase, int64_t task, int64_t cuts,
               const struct workspace *workspace, int thread);
+
+/* Of such a phase on a split stack, the rank-th task that reads this home's parts of the experts.
+ */
+int64_t wave_task_at_home(const struct wave *wave, enum wave_phase phase, int home, int64_t rank,
+                          int64_t cuts);
 
 /* The first row of the job that is not yet in C, after so many tasks of WAVE_SUM. */
 int64_t wave_summed_end(const struct wave *wave, int64_t tasks);

@@ -26,7 +26,7 @@ static void run_saving(struct io_request *request)
     const struct writing writing = {
         .head = &saving->label,
         .head_bytes = sizeof saving->label,
-        .body = content->packed.data,
+        .body = content_payload(content),
         .body_bytes = content->payload_bytes,
         .file_bytes = content->bytes,
         .is_durable = true,

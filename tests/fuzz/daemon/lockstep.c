@@ -83,7 +83,7 @@ int lockstep_connect(uid_t user)
 
 struct server *lockstep_start(void)
 {
-    static const struct placement placement = {.threads = 1};
+    static const struct placement placement = {.threads = 1, .home_count = 1};
     static const struct failure amx = {.status = AMXGEMM_ERR_UNSUPPORTED, .message = "turned off"};
     const struct engine_settings settings = {
         .cpu = {.l1_bytes = 32 * KIB, .l2_bytes = 64 * KIB}, /* for jobs of several blocks */
@@ -105,7 +105,8 @@ struct server *lockstep_start(void)
 
     sem_init(&may_work, 0, 0);
     sem_init(&has_worked, 0, 0);
-    server.dispatcher = dispatcher_start(server.config.engine, world_pool(), &server.mailbox);
+    server.dispatcher = dispatcher_start(server.config.engine, world_pool(),
+                                         server.config.placement, &server.mailbox);
     REQUIRE(server.dispatcher);
     await(&has_worked);
     return &server;

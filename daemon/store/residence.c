@@ -1,0 +1,202 @@
+/* Follows gemm/spread.h page by page. New pages are taken from the right node. Kept ones, which
+ * may have been placed for other nodes, are moved as they are checked. */
+#include "daemon/store/residence.h"
+
+#include "daemon/platform/pages.h"
+#include "daemon/store/content.h"
+
+#include <errno.h>
+
+#define MOST_COPIED_BYTES (1024 * MIB)
+#define MOST_REGION_BYTES (256 * MIB)
+
+/* Of the daemon's memory. */
+enum {
+    COPIES_PART = 64,
+    REGIONS_PART = 128 /* only addresses, but ulimit -v counts them */
+};
+
+int64_t estate_copy_bytes(int64_t memory_bytes, bool is_keeping)
+{
+    const int64_t bytes = smaller(memory_bytes / COPIES_PART, MOST_COPIED_BYTES);
+    return is_keeping ? round_down(bytes, HUGE_PAGE_BYTES) : 0;
+}
+
+void estate_init(struct estate *estate, const struct placement *placement, int64_t memory_bytes,
+                 bool is_keeping)
+{
+    if (placement->bind_errno == 0 && !placement->is_whole_machine)
+        estate->placement = placement;
+    estate->spreader.homes = estate->slab_count = placement->home_count;
+    estate->is_keeping = is_keeping;
+    estate->most_copied_bytes = estate_copy_bytes(memory_bytes, is_keeping);
+    for (int i = 0; i < estate->slab_count; i++) {
+        const int64_t bytes = memory_bytes / REGIONS_PART / estate->slab_count;
+        slab_init(&estate->slabs[i],
+                  round_down(clamp(bytes, 2 * HUGE_PAGE_BYTES, MOST_REGION_BYTES), HUGE_PAGE_BYTES),
+                  &estate->huge);
+    }
+}
+
+void estate_clear(struct estate *estate)
+{
+    for (int i = 0; i < estate->slab_count; i++)
+        slab_clear(&estate->slabs[i]);
+}
+
+/* ---- Nodes ---- */
+
+/* While it is being compressed, this is a guess: 12 bits for 16. */
+static int64_t panels_bytes(const struct content *content)
+{
+    const struct packed_weight *packed = &content->packed;
+    return content->compressor.offsets ? packed->panels * packed->panel_bytes * 3 / 4
+                                       : packed_weight_panels(packed).bytes;
+}
+
+/* As spread_locate, in whole pages of the mapping, and up to `limit`. */
+static struct spread_run locate(const struct content *content, int64_t offset, int64_t limit)
+{
+    if (content->packed.parts == 0)
+        return (struct spread_run){content->packed.home, limit};
+    const struct spread_run run = spread_locate(&content->packed, panels_bytes(content),
+                                                larger(offset - CONTENT_PAYLOAD_OFFSET, 0));
+    const int64_t end = round_up(smaller(run.end, limit) + CONTENT_PAYLOAD_OFFSET, PAGE_BYTES);
+    return (struct spread_run){run.home, smaller(end, limit)};
+}
+
+/* Plain bytes may be on any of our nodes. */
+static const struct placement *placement_for(const struct content *content)
+{
+    return content->packed.format ? content->depot->estate.placement : NULL;
+}
+
+static void aim_at(const struct content *content, int home)
+{
+    const struct placement *placement = placement_for(content);
+    if (placement && id_set_count(&placement->nodes) > 1)
+        pages_prefer(placement->homes[home].node);
+}
+
+/* For pages that have been made present since aim_at. */
+static void bring_home(struct content *content, char *start, int64_t bytes, int home)
+{
+    const struct placement *placement = placement_for(content);
+    if (!placement)
+        return;
+    pages_bind_thread(&placement->nodes);
+    const int64_t misplaced = bytes > 0 ? pages_move(start, bytes, placement->homes[home].node) : 0;
+    content->residence.misplaced_bytes += misplaced;
+    content->depot->estate.misplaced_bytes += misplaced;
+}
+
+/* ---- Pages of a memfd ---- */
+
+static void count_huge(struct content *content, int64_t asked, int64_t granted)
+{
+    struct huge_pages *counts[] = {&content->residence.huge, &content->depot->estate.huge};
+    for (int i = 0; i < 2; i++) {
+        counts[i]->asked_bytes += asked;
+        counts[i]->granted_bytes += granted;
+    }
+}
+
+static void make_huge(struct content *content, int64_t index)
+{
+    const bool is_granted = mapping_make_huge(&content->mapping, index);
+    if (!is_granted)
+        content->depot->estate.huge_errno = errno;
+    count_huge(content, HUGE_PAGE_BYTES, is_granted ? HUGE_PAGE_BYTES : 0);
+}
+
+bool residence_settle_page(struct content *content, int64_t index)
+{
+    const int64_t end = smaller((index + 1) * HUGE_PAGE_BYTES, content->mapping.bytes);
+    int error = 0;
+    for (int64_t at = index * HUGE_PAGE_BYTES; at < end && error == 0;) {
+        const struct spread_run run = locate(content, at, end);
+        aim_at(content, run.home);
+        if (run.end - at == HUGE_PAGE_BYTES && run.end <= content->bytes)
+            make_huge(content, index);
+        error = mapping_populate_range(&content->mapping, at, run.end - at) ? 0 : errno;
+        bring_home(content, content->mapping.base + at, error ? 0 : run.end - at, run.home);
+        at = run.end;
+    }
+    errno = error;
+    return error == 0;
+}
+
+void residence_truncate(struct content *content, int64_t bytes)
+{
+    struct residence *own = &content->residence;
+    const int64_t asked = smaller(own->huge.asked_bytes, round_down(bytes, HUGE_PAGE_BYTES));
+    count_huge(content, asked - own->huge.asked_bytes, smaller(asked - own->huge.granted_bytes, 0));
+    const int64_t excess = larger(own->misplaced_bytes - bytes, 0);
+    own->misplaced_bytes -= excess;
+    content->depot->estate.misplaced_bytes -= excess;
+}
+
+/* ---- Slabs ---- */
+
+/* A kernel that says EINVAL has no huge pages for us, and a copy would gain nothing. */
+static bool should_gather(const struct content *content, bool stays)
+{
+    const struct estate *estate = &content->depot->estate;
+    return estate->slab_count > 0 && content->packed.format && content->packed.parts == 0 &&
+           content->bytes < HUGE_PAGE_BYTES && estate->huge_errno != EINVAL &&
+           (!stays || estate->copied_bytes + content->bytes <= estate->most_copied_bytes);
+}
+
+static void rebase(struct packed_weight *weight, char *data)
+{
+    if (weight->directory)
+        weight->directory =
+            (const int64_t *)(data + ((const char *)weight->directory - weight->data));
+    weight->data = data;
+}
+
+void residence_gather(struct content *content)
+{
+    struct estate *estate = &content->depot->estate;
+    struct slab_piece *piece = &content->residence.piece;
+    const bool stays = estate->is_keeping || content->is_kept;
+    const int home = content->packed.home;
+    if (!should_gather(content, stays))
+        return;
+    residence_truncate(content, 0);
+    aim_at(content, home);
+    int refusal = 0;
+    const bool is_copied =
+        slab_copy(&estate->slabs[home], piece, content->mapping.base, content->bytes, &refusal);
+    if (refusal)
+        estate->huge_errno = refusal;
+    bring_home(content, is_copied ? piece->mapping.base : content->mapping.base, content->bytes,
+               home);
+    if (!is_copied)
+        return;
+
+    rebase(&content->packed, piece->mapping.base + CONTENT_PAYLOAD_OFFSET);
+    rebase(&content->as_public, content->packed.data);
+    if (stays) {
+        estate->copied_bytes += content->bytes;
+        return;
+    }
+    content->account->ledger->private_bytes += content->bytes;
+    mapping_close(&content->mapping);
+}
+
+void residence_leave(struct content *content)
+{
+    struct estate *estate = &content->depot->estate;
+    struct slab_piece *piece = &content->residence.piece;
+    residence_truncate(content, 0);
+    spread_forget(&estate->spreader, &content->packed);
+    if (!piece->mapping.base)
+        return;
+    if (content->mapping.base)
+        estate->copied_bytes -= content->bytes;
+    else
+        content->account->ledger->private_bytes -= content->bytes;
+    slab_release(&estate->slabs[content->packed.home], piece);
+    reaper_take(content->depot->reaper, &piece->mapping);
+}
