@@ -1,6 +1,7 @@
 # make          the daemon, amxgemmctl and the library, in build/; installs nothing
 # make demo     several clients on one weight set; MODEL=path uses a real checkpoint
 # make examples the programs of client/examples, in build/examples
+# make ggml     the backend for llama.cpp              (see client/ggml/ggml.mk)
 # make check    a quick check before a commit          (see tests/tests.mk)
 # make test     the test suite                         (see tests/tests.mk)
 # make bench    speed against oneDNN                   (see bench/bench.mk)
@@ -136,7 +137,8 @@ demo:
 clean:
 	rm -rf $(BUILD)
 
-include tests/tests.mk bench/bench.mk .ci/lint.mk
+include tests/tests.mk bench/bench.mk .ci/lint.mk client/ggml/ggml.mk
+include tests/ggml/llama.mk
 include packaging/install.mk tests/install/install.mk tests/release/release.mk tests/system/system.mk
 include tests/floor/floor.mk tests/kubernetes/kubernetes.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
