@@ -18,8 +18,10 @@ struct id_set {
     unsigned long words[ID_SET_SIZE / 64];
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `id`
 #define EACH_ID(id, set)                                                                           \
     for (int id = id_set_next(set, 0); (id) != ID_SET_END; (id) = id_set_next(set, (id) + 1))
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline bool id_set_has(const struct id_set *set, int id)
 {

@@ -7,6 +7,7 @@
 #include "daemon/platform/pages.h"
 #include "daemon/platform/topology.h"
 
+#include <assert.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -119,6 +120,7 @@ void placement_assign_workers(struct placement *placement, int threads)
     for (int i = 0; i < placement->home_count; i++)
         placement->homes[i].threads = 0;
     const int cores = count_cores(placement);
+    assert(cores > 0);
     for (int worker = 0, turn = 0; worker < threads; turn++) {
         struct home *home = &placement->homes[turn % placement->home_count];
         if (home->threads < home->cores * (1 + worker / cores)) {
