@@ -153,13 +153,15 @@ static void ration_users(struct gathering gathering, struct user *leader)
 
     double least = INFINITY;
     double total = 0;
+    bool has_many_flows = false; /* which would fill the free rows of every pass */
     EACH (user, user, &policy->flows.users, link) {
         least = user->pass_size > 0 && user->pass_size < least ? user->pass_size : least;
         total += user->pass_size;
+        has_many_flows |= user->pass_size > 0 && user->active_flows > PASS_FREE_ROWS;
     }
     double ration = least + (double)convoy_spare_ops(&policy->convoys) * gathering.row_size;
     double unrationed = fmax(ration, CONVOY_MAX_RATIO * least);
-    bool is_free = total <= PASS_FREE_ROWS * gathering.row_size;
+    bool is_free = !has_many_flows && total <= PASS_FREE_ROWS * gathering.row_size;
     bool is_private = !is_free && lead_size > unrationed;
     EACH (user, user, &policy->flows.users, link) {
         user->is_rationed = !is_free && !is_private && user->pass_size > unrationed;

@@ -167,7 +167,8 @@ static bool is_awaited(const struct flow *away, const struct flow *next, int64_t
            away->return_ns < wait_ns && now_ns - away->since_ns < running_ns + wait_ns;
 }
 
-/* A user pays for the workers that wait for it while another could use them. */
+/* A user pays for the workers that wait for it while another could use them, unless the two will
+ * share a pass. */
 int policy_reserve(struct policy *policy, const struct flow *next, int64_t now_ns)
 {
     struct user *payer = policy->reservation.user;
@@ -184,7 +185,9 @@ int policy_reserve(struct policy *policy, const struct flow *next, int64_t now_n
         if (!user->awaited || !is_awaited(user->awaited, next, now_ns))
             continue;
         workers += user->awaited->last_width;
-        if (user != next->user) {
+        const bool will_merge =
+            next->state == FLOW_READY && next->weight == user->awaited->last_weight;
+        if (user != next->user && !will_merge) {
             policy->reservation.user = user;
             policy->reservation.workers = user->awaited->last_width;
             policy->reservation.since_ns = now_ns;
