@@ -4,8 +4,9 @@
 # make test-service    tests/service: the library against a real daemon
 # make test-ctl        tests/ctl: amxgemmctl against NumPy, the demo and the example that decodes
 #
-# make check           a quick check before a commit: `make test` without tests/service/sharing, and
-#                      the Python package's tests, and `make lint` without clang-tidy
+# make test-quick      `make test` without the emulator's own tests and the slowest of the others
+# make check           a quick check before a commit: that without tests/service/sharing, the Python
+#                      package's tests, and `make lint` without clang-tidy
 #
 # make test-races      the tests of concurrency, under ThreadSanitizer
 # make test-soak       ten minutes of 256 clients that come and go; `make test` runs a few seconds
@@ -99,17 +100,28 @@ $(UNIT_RUNS): %.run: % $(EMULATOR)
 $(SERVICE_RUNS): %.run: % $(SERVICE_NEEDS)
 	@$< 2>&1
 
-.PHONY: check test-builds test-debian13 test test-programs test-unit test-service test-ctl
+.PHONY: check test-quick test-builds test-debian13 test test-programs test-unit test-service test-ctl
 test:
 	@.ci/packages install build test demo
 	@$(MAKE) $(PARALLEL) test-programs
 	@$(MAKE) $(SIDE_BY_SIDE) test-ctl $(UNIT_RUNS) $(SERVICE_RUNS) test-emulator
 	$(call run_each,$(SERIAL_TESTS))
 
+# The sweeps of shapes are slow, and their matrices end at guard pages even without a sanitizer.
+# The tests of users' shares judge time. The emulator is not part of the product.
+SLOW_TESTS := $(addprefix %/,test_invariance test_layers test_equality test_users)
+without_slow = $(filter-out $(SLOW_TESTS) $(SLOW_TESTS:=.run),$1)
+
+test-quick:
+	@.ci/packages install build test demo
+	@$(MAKE) $(PARALLEL) test-programs
+	@$(MAKE) $(SIDE_BY_SIDE) test-ctl $(call without_slow,$(UNIT_RUNS) $(SERVICE_RUNS))
+	$(call run_each,$(call without_slow,$(SERIAL_TESTS)))
+
 check:
 	@.ci/packages install build test demo lint python
 	@$(MAKE) $(PARALLEL) test-programs wheel $(QUICK_LINTS)
-	@$(MAKE) $(SIDE_BY_SIDE) test-ctl test-python $(UNIT_RUNS) $(SERVICE_RUNS) test-emulator
+	@$(MAKE) $(SIDE_BY_SIDE) test-ctl test-python $(call without_slow,$(UNIT_RUNS) $(SERVICE_RUNS))
 	$(call run_each,$(filter-out $(SHARING_TESTS),$(SERIAL_TESTS)))
 
 test-programs: $(CTL_VENV)/installed all $(WORKER) $(DECODE) $(CENSUS) $(FAULTS) $(EMULATOR) \
