@@ -1,6 +1,8 @@
 """What the evaluations on PyTorch share: their options, the model, a text, and greedy decoding."""
 
 import argparse
+import multiprocessing
+import re
 import sys
 from pathlib import Path
 
@@ -10,6 +12,8 @@ import transformers
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
+FORK = multiprocessing.get_context("fork")
+BATCH = torch.arange(1000, 1000 + 8 * 64).view(8, 64)  # of tokens, for an encoder
 WINDOW = 512
 SKIPPED_CHARACTERS = 20_000  # past the title pages and prefaces
 
@@ -45,6 +49,11 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 def load(model: str) -> transformers.PreTrainedModel:
     return transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+
+
+def pss(pid: int) -> int:
+    rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    return 1024 * int(re.findall(r"^Pss: +(\d+)", rollup, re.MULTILINE)[0])
 
 
 def read_windows(model: str, path: Path, windows: int) -> torch.Tensor:

@@ -4,6 +4,9 @@
 # make bench-outliers     the error that quantising A adds to a row, and the time of the products
 #   BASELINE=folder       an earlier build to time beside this one, after `make python-programs`
 # make bench-workers      eight workers against eight on plain PyTorch: tokens a second, and memory
+# make bench-single       one worker against plain PyTorch, decoding or encoding a batch
+# make bench-embeddings   the memory of four gunicorn workers, against plain PyTorch's
+# make bench-architectures  that each of transformers' architectures gives PyTorch's output
 #   MODEL=name            a folder or a name on the model hub; SmolLM2-135M-Instruct by default
 #   OPTIONS=...           for the script; --help lists them
 # They take a few minutes each, in the environment of `make test-torch`.
@@ -20,8 +23,9 @@ evaluate = @$(WITH_PACKAGE) $(TORCH_VENV)/bin/python bench/models/$1.py $2 \
 # PyTorch's threads otherwise spin, which is not its best when there are more of them than cores.
 bench-workers: export OMP_WAIT_POLICY ?= PASSIVE
 
-.PHONY: bench-tokens bench-perplexity bench-outliers bench-workers
-bench-tokens bench-workers: bench-%: python-programs $(TORCH_READY)
+PLAIN_EVALUATIONS := $(addprefix bench-,tokens workers single embeddings architectures)
+.PHONY: $(PLAIN_EVALUATIONS) bench-perplexity bench-outliers
+$(PLAIN_EVALUATIONS): bench-%: python-programs $(TORCH_READY)
 	$(call evaluate,$*)
 
 bench-perplexity: python-programs $(TORCH_READY)

@@ -78,13 +78,13 @@ def shared_model(
 
 def with_stored_values(name: str, shared: PreTrainedModel) -> tuple[PreTrainedModel, set[int]]:
     """Plain PyTorch on the values that the daemon holds, and the precisions that it gave them."""
-    model, client, precisions = common.load(name), amxgemm.connect(), set()
+    model, stored = common.load(name), amxgemm.connect().open_model("model")
+    weights = (stored.weight(key) for key, entry in stored.entries.items() if entry.weight_id)
+    precisions = {weight.activation_bits for weight in weights}
     for path, module in model.named_modules():
-        stored = getattr(getattr(shared.get_submodule(path), "weight", None), "stored", None)
-        if stored:
-            values = torch.from_numpy(client.read_rows(stored, np.arange(stored.n)))
-            module.weight.detach().copy_(values.T if isinstance(module, Conv1D) else values)
-            precisions.add(stored.activation_bits)
+        weight = getattr(shared.get_submodule(path), "weight", None)
+        if isinstance(weight, amxgemm.torch.SharedWeight):
+            module.weight.detach().copy_(weight)
     return model, precisions - {0}
 
 

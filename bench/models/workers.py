@@ -7,9 +7,7 @@ is plain PyTorch at its leanest, since its workers then share the parent's weigh
 
 import functools
 import hashlib
-import multiprocessing
 import os
-import re
 import statistics
 import sys
 import tempfile
@@ -19,18 +17,17 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 import common
 import serving
 import torch
+from common import FORK, pss
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedModel
 
 import amxgemm
 import amxgemm.torch
 
-FORK = multiprocessing.get_context("fork")
 PROMPT_TOKENS = 8
 # Four layers of the shape of Llama 3.2 1B's, and a smaller vocabulary: 1.2 GB in f32.
 GENERATED = LlamaConfig(
@@ -58,11 +55,6 @@ class Trial:
 class Result:
     tokens_per_second: float
     pss_bytes: int
-
-
-def pss(pid: int) -> int:
-    rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
-    return 1024 * int(re.findall(r"^Pss: +(\d+)", rollup, re.MULTILINE)[0])
 
 
 def work(load: Loader, index: int, threads: int, parent: Connection) -> None:
@@ -163,12 +155,16 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--types", nargs="+", default=["f32", "s8"], help="to store weights as")
     parser.add_argument("--load-in-workers", action="store_true")
+    parser.add_argument("--no-generated", action="store_true", help="only the named model")
     arguments = parser.parse_args()
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
 
     with tempfile.TemporaryDirectory() as folder:
-        apart(save_generated, folder)
-        for title, model in (arguments.model, arguments.model), ("generated", folder):
+        models = {arguments.model: arguments.model}
+        if not arguments.no_generated:
+            apart(save_generated, folder)
+            models["generated"] = folder
+        for title, model in models.items():
             trial = Trial(model, arguments.workers, arguments.tokens, arguments.load_in_workers)
             compare(title, trial, arguments.types, arguments.rounds)
 

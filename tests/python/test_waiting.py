@@ -1,5 +1,6 @@
 """Tickets, timeouts, signals and the GIL."""
 
+import asyncio
 import contextlib
 import copy
 import math
@@ -53,6 +54,42 @@ def test_a_timeout_leaves_the_ticket_valid(client, endless):
     ticket.cancel()
     with pytest.raises(amxgemm.InvalidError, match="consumed"):
         ticket.wait()
+
+
+def test_coroutines_await_tickets_beside_one_that_is_waited_for(client, whole, monkeypatch):
+    monkeypatch.setattr(amxgemm._collector, "_POLL_SECONDS", 1000)  # so only events wake them
+    w, inputs = whole(512, 512), whole(9, 64, 512)
+    weight, outputs = client.register(w), np.empty_like(inputs)
+
+    async def multiply(i):
+        await client.submit([Op(weight, inputs[i], outputs[i])])
+        assert_array_equal(outputs[i], inputs[i] @ w.T)
+
+    async def serve():
+        await asyncio.wait_for(asyncio.gather(*map(multiply, range(1, 9))), 60)
+
+    ordinary = client.submit([Op(weight, inputs[0], outputs[0])])
+    for _ in range(2):
+        asyncio.run(serve())
+    ordinary.wait()
+    assert_array_equal(outputs[0], inputs[0] @ w.T)
+
+
+def test_cancelling_a_task_cancels_its_ticket(client, endless):
+    ticket = client.submit(endless)
+    with pytest.raises(asyncio.TimeoutError):
+        asyncio.run(asyncio.wait_for(ticket, 0.05))
+    with pytest.raises(amxgemm.InvalidError, match="consumed"):
+        ticket.wait()
+
+
+def test_an_awaited_ticket_raises_what_became_of_it(daemon, client, endless):
+    async def serve():
+        asyncio.get_running_loop().call_later(0.02, daemon.restart)
+        await client.submit(endless)
+
+    with pytest.raises((amxgemm.WorkLostError, amxgemm.NotFoundError)):
+        asyncio.run(serve())
 
 
 def test_ctrl_c_ends_a_wait(client, endless):

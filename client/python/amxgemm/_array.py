@@ -52,6 +52,8 @@ def matrix(what: str, array: Array, *, written: bool = False) -> Matrix:
         address, strides, unit = array.ctypes.data, array.strides, array.itemsize
     else:
         check_tensor(what, array)
+        if array.is_neg():
+            raise InvalidError(f"{what} is a view that negates its memory; pass its resolve_neg()")
         address, strides, unit = array.data_ptr(), array.stride(), 1
     dtype = dtype_name(what, array.dtype)
     return Matrix(address, *_flatten(what, array.shape, strides, unit), dtype)

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable
 from ctypes import byref, c_void_p
 
+from ._collector import Collector
 from ._library import Options, check, lib
 
 
@@ -18,5 +19,6 @@ class Connection:
 
     def __init__(self, socket: bytes | None, options: Options) -> None:
         self.handle = c_void_p()
+        self.collector = Collector(self.handle)
         when_collected(self, lib.amxgemm_disconnect, self.handle)
         check(lib.amxgemm_connect(socket, byref(options), byref(self.handle)))

@@ -186,6 +186,8 @@ lib.amxgemm_model_read.argtypes = [c_void_p, c_char_p, c_uint64, c_size_t, c_voi
 lib.amxgemm_matmul.argtypes = [c_void_p, c_char_p]
 lib.amxgemm_submit.argtypes = [c_void_p, c_char_p, c_size_t, c_void_p]
 lib.amxgemm_wait.argtypes = [c_void_p, c_uint64, c_int]
+lib.amxgemm_wait_any.argtypes = [c_void_p, c_int, c_void_p]
+lib.amxgemm_event_fd.argtypes = [c_void_p]
 lib.amxgemm_cancel.argtypes = [c_void_p, c_uint64]
 lib.amxgemm_last_error.restype = c_char_p
 

@@ -5,14 +5,16 @@ import os
 import threading
 import time
 from collections import deque
+from collections.abc import Generator
 from ctypes import byref, c_uint64
 from itertools import starmap
+from typing import Any
 
 from ._connection import Connection, when_collected
 from ._errors import InvalidError, StillRunningError
 from ._library import OP, check, lib
 
-_OK = 0
+_OK, _INVALID = 0, 1
 # The library waits on through signals, so Python can only handle them between waits.
 _SLICE_SECONDS = 0.05
 # A ticket costs a second message. One core does this many multiplications within about a slice.
@@ -20,7 +22,10 @@ _BRIEF_WORK = 1 << 30
 
 
 class Ticket:
-    """A list of ops under way. It keeps their arrays alive, and dropping it cancels them."""
+    """A list of ops under way. It keeps their arrays alive, and dropping it cancels them.
+
+    A coroutine can `await` it. If that task is cancelled, so is the work.
+    """
 
     def __init__(self, connection: Connection, ops: bytes, operands: object) -> None:
         self._connection = connection
@@ -51,6 +56,21 @@ class Ticket:
                 if self._is_cancelled:  # or the other thread might never win the lock
                     self.cancel()
 
+    def __await__(self) -> Generator[Any, None, None]:
+        try:
+            while not self._is_done():
+                yield from self._connection.collector.wait(self._number.value).__await__()
+        except BaseException:
+            self.cancel()
+            raise
+
+    def _is_done(self) -> bool:
+        try:
+            self.wait(0)
+        except StillRunningError:
+            return False
+        return True
+
     def cancel(self) -> None:
         """Stops the work, if it is unfinished. Once this returns, its arrays are not touched again.
 
@@ -70,21 +90,34 @@ class Ticket:
         with self._lock():
             if _OK not in self._statuses:
                 self._statuses.extend(starmap(lib.amxgemm_wait, [call]))
+                if self._statuses[-1] == _INVALID and self._connection.collector.claim(
+                    self._number.value
+                ):
+                    self._statuses.append(_OK)
                 check(self._statuses[-1])
 
 
 def _abandon(connection: Connection, number: c_uint64, _operands: object) -> None:
     """The library refuses a ticket that is consumed, and never reuses its number."""
     lib.amxgemm_cancel(connection.handle, number)
+    connection.collector.forget(number.value)
 
 
-def run(connection: Connection, op: bytes, multiplications: int, operands: object) -> None:
-    """Runs one op. A KeyboardInterrupt cancels it, or waits for it if it is brief."""
-    if multiplications <= _BRIEF_WORK:
-        check(lib.amxgemm_matmul(connection.handle, op))
-        return
-    ticket = Ticket(connection, op, operands)
-    try:
-        ticket.wait()
-    finally:
-        ticket.cancel()
+def run(connection: Connection, ops: bytes, multiplications: int, operands: object) -> None:
+    """Runs a list of ops. A KeyboardInterrupt cancels it, or waits for it if it is brief."""
+    if multiplications > _BRIEF_WORK:
+        ticket = Ticket(connection, ops, operands)
+        try:
+            ticket.wait()
+        finally:
+            ticket.cancel()
+    elif len(ops) == OP.size:
+        check(lib.amxgemm_matmul(connection.handle, ops))
+    else:  # only on connections whose tickets are never awaited
+        number = c_uint64()
+        try:
+            check(lib.amxgemm_submit(connection.handle, ops, len(ops) // OP.size, byref(number)))
+            check(lib.amxgemm_wait(connection.handle, number, -1))
+        except BaseException:
+            lib.amxgemm_cancel(connection.handle, number)
+            raise

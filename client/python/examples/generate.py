@@ -19,7 +19,6 @@ QUESTIONS = [
     "What does a compiler do?",
 ]
 
-torch.set_num_threads(1)  # the daemon's threads do the arithmetic
 tokenizer = AutoTokenizer.from_pretrained(MODEL)
 model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
 amxgemm.torch.share(model, MODEL)
@@ -32,6 +31,7 @@ def answer(question: str) -> str:
     return tokenizer.decode(tokens[0, prompt["input_ids"].shape[1] :], skip_special_tokens=True)
 
 
+answer("Hello")  # a warm-up, whose lazy imports the workers then share
 with multiprocessing.get_context("fork").Pool(len(QUESTIONS)) as workers:
     for question, reply in zip(QUESTIONS, workers.map(answer, QUESTIONS), strict=True):
         print(f"{question}\n    {reply}")

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
 import amxgemm
-from amxgemm.torch import share
+from amxgemm.torch import report, share
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
@@ -37,7 +37,7 @@ def test_with_values_or_without_it_computes_what_pytorch_does(daemon, tmp_path, 
     packings, expected = daemon.status()["packings"], generate(from_pretrained(tmp_path))
     for model in from_pretrained(tmp_path), skeleton(tmp_path):
         assert_close(generate(share(model, "m")), expected, **CLOSE)
-        assert all(parameter.ndim == 1 for parameter in model.parameters())
+        assert all(model.get_parameter(path).ndim == 1 for path in report(model).stayed)
     assert daemon.status()["packings"] == packings
 
 
@@ -111,7 +111,7 @@ def test_other_values_are_refused(folder, path):
     model.get_parameter(path).data.view(-1)[-1] += 1e-3
     with pytest.raises(amxgemm.ExistsError, match=f"{path} has other values"):
         share(model, "m")
-    assert type(model.lm_head) is nn.Linear
+    assert not report(model).moved
 
 
 def test_other_models_are_refused(folder):

@@ -5,6 +5,7 @@ import pickle
 import shutil
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ from torch.testing import assert_close
 from transformers import AutoModelForCausalLM
 
 import amxgemm
-from amxgemm.torch import share, unshare
+from amxgemm.torch import report, share, unshare
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def test_first_and_later_workers_compute_what_pytorch_does(daemon, tmp_path, kin
     expected = generate(first)
     ours = generate(share(first, "m"))
     assert_close(ours, expected, rtol=1e-4, atol=1e-4)
-    assert all(parameter.ndim == 1 for parameter in first.parameters())
+    assert all(first.get_parameter(path).ndim == 1 for path in report(first).stayed)
 
     packings = daemon.status()["packings"]
     for later in skeleton(tmp_path), AutoModelForCausalLM.from_pretrained(tmp_path):
@@ -88,7 +89,7 @@ def test_threads_and_copies():
     with ThreadPoolExecutor(4) as pool:
         assert torch.equal(torch.stack(list(pool.map(model, inputs))), expected)
     assert torch.equal(copy.deepcopy(model)(inputs), expected)
-    assert torch.equal(pickle.loads(pickle.dumps(model))(inputs), expected)
+    assert torch.equal(pickle.loads(ForkingPickler.dumps(model))(inputs), expected)
 
 
 @pytest.mark.parametrize(
@@ -160,10 +161,8 @@ def test_every_kind_of_local_tensor_comes_back():
     assert torch.equal(later.plain, original.plain)
 
 
-def test_a_weight_that_is_used_directly_can_be_excluded():
-    with pytest.raises(amxgemm.UnsupportedError, match=r"values of 2.weight.*exclude=\['2'\]"):
-        share(perceptron(), "all")[2].weight.sum()
-    assert torch.equal(share(perceptron(), "m", exclude=["2"])[2].weight, perceptron()[2].weight)
+def test_a_layer_can_be_excluded():
+    assert "2.weight" in report(share(perceptron(), "m", exclude=["2"])).stayed
     with pytest.raises(amxgemm.InvalidError, match="'9', which matches no module"):
         share(perceptron(), "m", exclude=["9"])
 
@@ -191,7 +190,7 @@ def test_a_name_holds_one_model(daemon, build, options, message):
     before, model = daemon.weights().keys(), build()
     with pytest.raises(amxgemm.ExistsError, match=message):
         share(model, "m", **options)
-    assert type(model[0]) is nn.Linear
+    assert not report(model).moved
     assert daemon.weights().keys() == before
 
 
@@ -207,10 +206,9 @@ def test_unsharing_frees_the_name_and_disturbs_nobody(daemon):
 
 
 def test_a_model_that_is_refused_leaves_nothing_behind(daemon):
-    model = perceptron()
-    model[2].double()
-    with pytest.raises(amxgemm.InvalidError, match="2.weight: data is float64"):
-        share(model, "m")
+    model = nn.Sequential(nn.Linear(256, 8), nn.Linear(8, 8))
+    with pytest.raises(amxgemm.Error, match="1.weight: "):
+        share(model, "m", store_as="q4_k")
     assert daemon.list() == []
 
 
@@ -278,24 +276,8 @@ def test_workers_carry_on_once_the_same_model_is_shared_again(daemon, checkpoint
     assert in_child(lambda: generate(model).tolist()) == before.tolist()
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_inference_only():
-    model, x = share(perceptron(), "m"), torch.ones(32)
-    with pytest.raises(amxgemm.UnsupportedError, match="inference only, and has no gradients"):
-        model(x).sum().backward()
-    with pytest.raises(amxgemm.UnsupportedError, match="save the model before"):
-        model.state_dict()
-    with pytest.raises(amxgemm.UnsupportedError, match="trace"):
-        torch.jit._get_trace_graph(lambda x: model(x), x)  # PyTorch 2.16 has no torch.jit.trace
-    with pytest.raises(amxgemm.UnsupportedError, match="inference only"):
-        model.train()(x)
-
-
 def test_bad_input():
     model = share(perceptron(), "m")
-    for x in torch.ones(31), torch.ones(32).double(), torch.ones(32, device="meta"):
-        with pytest.raises(amxgemm.InvalidError, match="0.weight takes rows of 32"):
-            model(x)
     with pytest.raises(amxgemm.InvalidError, match="shared already"):
         share(model, "again")
     with pytest.raises(amxgemm.InvalidError, match="has no nn.Linear"):

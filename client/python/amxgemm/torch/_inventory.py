@@ -9,7 +9,12 @@ from torch import nn
 
 from .._errors import InvalidError
 from .._library import Layout
-from ._layers import SharedWeight
+from ._activations import class_of
+from ._experts import stack_layout
+from ._products import FLOATING
+from ._weight import SharedWeight
+
+_ATTENTION = {"in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight"}
 
 
 @dataclass
@@ -23,14 +28,33 @@ class Part:
     """None if the tensor stays in each process."""
     source: str | None = None
     """The entry of the daemon's model that has its values, if one does."""
+    blocks: list[list[str]] = field(default_factory=list)
+    """Or else the entries that a stack is made of, as `Stored` takes them."""
+    dtype: torch.dtype | None = None
+    """That it is to get, if not the tensor's."""
+    is_excluded: bool = False
 
     @property
     def path(self) -> str:
         return min(self.places)
 
     @property
+    def entries(self) -> list[list[str]]:
+        return [[self.source]] if self.source else self.blocks
+
+    @property
+    def is_quantised(self) -> bool:
+        """By a library whose layers do their own arithmetic."""
+        return any(
+            hasattr(module, "quantization_scheme") for module, _ in self.places.values()
+        ) or (
+            isinstance(self.tensor, nn.Parameter)
+            and (type(self.tensor) is not nn.Parameter or self.tensor.element_size() == 1)
+        )
+
+    @property
     def is_multiplied(self) -> bool:
-        return any(is_linear(module) for module, _ in self.places.values())
+        return any(not isinstance(module, nn.Embedding) for module, _ in self.places.values())
 
     @property
     def is_saved(self) -> bool:
@@ -47,9 +71,9 @@ class Part:
         return f"{kind} {self.tensor.dtype} {list(self.tensor.shape)}{ties}"
 
 
-def is_linear(module: nn.Module) -> bool:
-    """A subclass is not, since it may compute anything."""
-    return type(module) is nn.Linear or _is_conv1d(module)
+def is_conv1d(module: nn.Module) -> bool:
+    """Told by name, so that transformers need not be installed."""
+    return class_of(module) == "transformers.pytorch_utils.Conv1D"
 
 
 def take_inventory(model: nn.Module, exclude: Collection[str]) -> list[Part]:
@@ -73,33 +97,30 @@ def take_inventory(model: nn.Module, exclude: Collection[str]) -> list[Part]:
 
     for part in parts.values():
         part.source = part.path
-        layouts = {
-            None if module in excluded else _layout_of(module, attribute)
-            for module, attribute in part.places.values()
-        }
-        if len(layouts) == 1 and isinstance(part.tensor, nn.Parameter) and part.tensor.numel():
+        tensor, places = part.tensor, part.places.values()
+        part.is_excluded = any(module in excluded for module, _ in places)
+        layouts = {_layout_of(module, attribute) for module, attribute in places}
+        fits = isinstance(tensor, nn.Parameter) and tensor.dtype in FLOATING and tensor.numel()
+        if len(layouts) == 1 and fits and not part.is_excluded and not part.is_quantised:
             part.layout = layouts.pop()
     return list(parts.values())
 
 
-def _is_conv1d(module: nn.Module) -> bool:
-    """Told by name, so that transformers need not be installed."""
-    kind = type(module)
-    return kind.__name__ == "Conv1D" and kind.__module__.startswith("transformers.")
-
-
 def _layout_of(module: nn.Module, attribute: str) -> Layout | None:
+    """Of a tensor that is known to be multiplied or looked up. Other uses of it would be slow."""
+    if getattr(module, attribute).ndim != 2:
+        return stack_layout(module, attribute)
+    if isinstance(module, nn.MultiheadAttention):
+        return "nk" if attribute in _ATTENTION else None
     if attribute != "weight":
         return None
     if isinstance(module, nn.Embedding):
         return "nk" if module.max_norm is None else None  # max_norm rewrites the table
-    if is_linear(module):
-        return "kn" if _is_conv1d(module) else "nk"
-    return None
+    return "nk" if isinstance(module, nn.Linear) else "kn" if is_conv1d(module) else None
 
 
 def _tensors_of(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
     """Plain attributes count too: on the meta device, they have no values either."""
-    for attribute, value in (vars(module) | module._parameters | module._buffers).items():
+    for attribute, value in {**vars(module), **module._parameters, **module._buffers}.items():
         if isinstance(value, torch.Tensor):
             yield attribute, value

@@ -25,6 +25,21 @@ def settings_of(config: Any) -> dict[str, str]:
     }
 
 
+def files_of(model: Any) -> dict[str, str]:
+    """What from_pretrained needs besides the tensors."""
+    if not is_from_transformers(model):
+        return {}
+    configs = {
+        "config": model.config,
+        "generation_config": getattr(model, "generation_config", None),
+    }
+    return {
+        f"{name}.json": config.to_json_string(use_diff=False)
+        for name, config in configs.items()
+        if config is not None
+    }
+
+
 def origin_of(model: nn.Module) -> dict[str, str]:
     """Its class, and for a model from transformers its configuration and its checkpoint."""
     origin = {"the class": type(model).__qualname__}

@@ -1,0 +1,118 @@
+"""Checks a tiny model of each of transformers' architectures, shared and from the daemon alone.
+
+It fails if any gives another output than plain PyTorch, or is accepted and then does not run.
+"""
+
+import argparse
+import gc
+import logging
+import resource
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import common
+import serving
+import tiny
+import torch
+from torch.utils._pytree import tree_leaves
+
+import amxgemm
+import amxgemm.torch
+
+CPU_SECONDS = 8  # for finding a model and an input that run; and then as long again, twice
+MEMORY_BYTES = 6 << 30
+TOLERANCE = 1e-3  # of an output's largest magnitude
+
+
+def outputs(model: Any, inputs: tiny.Settings) -> list[torch.Tensor]:
+    torch.manual_seed(1)  # some models draw noise
+    with torch.no_grad():
+        leaves = tree_leaves(model(**{key: value.clone() for key, value in inputs.items()}))
+    return [leaf.clone() for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.numel()]
+
+
+def agree(ours: list[torch.Tensor], theirs: list[torch.Tensor]) -> bool:
+    def is_close(a: torch.Tensor, b: torch.Tensor) -> bool:
+        if a.shape != b.shape or a.dtype != b.dtype:
+            return False
+        scale = float(b.double().nan_to_num(0, 0, 0).abs().max())
+        return torch.allclose(a.double(), b.double(), rtol=0, atol=TOLERANCE * scale)
+
+    return len(ours) == len(theirs) and all(map(is_close, ours, theirs))
+
+
+def find(kind: str, class_name: str) -> tuple[Any, tiny.Settings, list[torch.Tensor]] | None:
+    for model in tiny.models(kind, class_name):
+        for inputs in tiny.inputs(model):
+            try:
+                expected = outputs(model, inputs)
+            except Exception:
+                continue
+            if expected and not any(tensor.isnan().any() for tensor in expected):
+                return model, inputs, expected
+    return None
+
+
+def check(kind: str, class_name: str, tell: Callable[[tuple[str, str]], None]) -> None:
+    """The last thing that it tells is the verdict, even if it then dies."""
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, 3 * CPU_SECONDS))
+    tell(("not built", ""))
+    if (found := find(kind, class_name)) is None:
+        return
+    resource.setrlimit(resource.RLIMIT_CPU, (3 * CPU_SECONDS, 3 * CPU_SECONDS))
+    tell(("broken", "it died"))
+    model, inputs, expected = found
+    ways = {
+        "shared": lambda: amxgemm.torch.share(model, "model", replace=True),
+        "from the daemon": lambda: amxgemm.torch.from_pretrained("model"),
+    }
+    for way, make in ways.items():
+        ours = None
+        try:
+            ours = make()
+            if not agree(outputs(ours, inputs), expected):
+                return tell(("wrong", way))
+        except Exception as error:
+            is_refusal = ours is None and isinstance(error, amxgemm.Error)
+            return tell(("refused" if is_refusal else "broken", f"{way}: {error!r:.300}"))
+    tell(("same", f"{amxgemm.torch.report(model).fraction_moved:.1%} moved"))
+
+
+def verdict(kind: str, class_name: str) -> tuple[str, str]:
+    receiver, sender = common.FORK.Pipe(duplex=False)
+    child = common.FORK.Process(target=check, args=(kind, class_name, sender.send))
+    child.start()
+    child.join()
+    latest = "broken", "it did not start"
+    while receiver.poll():
+        latest = receiver.recv()
+    return latest
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kinds", nargs="*", help="model types; by default, all")
+    classes = tiny.classes()
+    kinds = parser.parse_args().kinds or classes
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    logging.disable()
+    gc.freeze()  # or each child would copy the pages of all that is imported
+
+    counts: Counter[str] = Counter()
+    with serving.daemon(threads=1):
+        for kind in kinds:
+            outcome, detail = verdict(kind, classes[kind])
+            counts[outcome] += 1
+            print(f"{kind:36} {outcome:10} {detail}", flush=True)
+    print(", ".join(f"{count} {outcome}" for outcome, count in counts.most_common()))
+    sys.exit(bool(counts["wrong"] or counts["broken"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+"""Makes a model use the values that are in the daemon."""
+
+import functools
+import logging
+import os
+import warnings
+
+import torch
+from torch import Tensor, nn
+
+from .._client import Client
+from .._errors import InvalidError
+from .._library import libc
+from .._model import Model
+from ._checkpoint import is_turned
+from ._experts import route, stack_layout
+from ._fusion import fuse
+from ._inventory import Part
+from ._report import report
+from ._stored import Stored, Version
+from ._values import read
+from ._weight import mark_for_saving, parameter
+
+_MUCH = 0.2  # of the parameters' bytes
+_LARGE_BYTES = 1 << 20
+
+
+def limit_threads(threads: int | None) -> None:
+    if threads is not None and threads < 1:
+        raise InvalidError(f"threads is {threads}, and needs to be at least 1, or None")
+    if threads is not None and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(threads)
+    _keep_children_from_hanging()
+
+
+@functools.cache
+def _keep_children_from_hanging() -> None:
+    """GNU's OpenMP waits for ever for the threads that the parent had."""
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
+def attach(model: nn.Module, parts: list[Part], stored: Model, client: Client) -> None:
+    """Empties `parts`, which has the last references to the model's own weights."""
+    warning = _warning(parts)
+    _replace(parts, Version(client, stored), client)
+    parts.clear()
+    libc.malloc_trim(0)  # or glibc would keep the memory of all but the largest
+    model.eval()
+    fuse(model)
+    summary = f"{stored.name}: {report(model)}"
+    logging.getLogger("amxgemm").info("%s", summary)
+    if warning is not None:
+        warnings.warn(summary + warning, stacklevel=3)
+
+
+def advice(parts: list[Part]) -> str:
+    if not any(part.is_quantised for part in parts):
+        return ""
+    return (
+        ". To share a quantised checkpoint in its own format, use `amxgemmctl load` and"
+        " amxgemm.torch.from_pretrained"
+    )
+
+
+def _warning(parts: list[Part]) -> str | None:
+    """Vectors have to stay, and what was excluded is no surprise."""
+    parameters = [part for part in parts if isinstance(part.tensor, nn.Parameter)]
+    stayed = [p for p in parameters if not (p.layout or p.is_excluded) and p.tensor.ndim > 1]
+    some, whole = (sum(part.tensor.nbytes for part in each) for each in (stayed, parameters))
+    return advice(stayed) if some > _MUCH * whole else None
+
+
+def _replace(parts: list[Part], version: Version, client: Client) -> None:
+    with torch.inference_mode(False):
+        replacements = [_replacement(part, version, client) for part in parts]
+    layers = {
+        module
+        for part in parts
+        for module, attribute in part.places.values()
+        if part.layout and stack_layout(module, attribute)
+    }
+    for part, replacement in zip(parts, replacements, strict=True):
+        for module, attribute in set(part.places.values()):
+            if replacement is not part.tensor:
+                setattr(module, attribute, replacement)
+    for module in {module for part in parts if part.layout for module, _ in part.places.values()}:
+        module._register_state_dict_hook(mark_for_saving)  # type: ignore[no-untyped-call]
+    for module in layers:
+        route(module)
+
+
+def _replacement(part: Part, version: Version, client: Client) -> Tensor:
+    old, dtype = part.tensor, part.dtype or part.tensor.dtype
+    if part.layout:
+        return parameter(Stored(version, part.entries), part.layout == "kn", dtype)
+    if not old.is_meta:
+        # Workers share the pages of a large tensor, through a fork or the checkpoint's mapping. A
+        # small one is not worth keeping that whole mapping for.
+        if old.nbytes >= _LARGE_BYTES or part.is_quantised:
+            return old.requires_grad_(False) if old.is_leaf else old
+        new = old.detach().clone()
+    elif part.source:
+        new = read(client, version.model, part.source, dtype)
+        new = new.mT.contiguous() if is_turned(version.model, part.source, part) else new
+    else:
+        new = parameter(Stored(version, part.blocks), False, dtype).clone()
+    return nn.Parameter(new, requires_grad=False) if isinstance(old, nn.Parameter) else new

@@ -1,0 +1,128 @@
+"""The daemon's work as operators of PyTorch, which tracers record and compilers call.
+
+A weight is given as its handle. Anybody can call an operator, so each checks what it is given.
+"""
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from .._errors import InvalidError
+from . import _products
+from ._products import FLOATING, Gating
+from ._stored import Stored, stored_of
+
+_library = torch.library.Library("amxgemm", "DEF")  # type: ignore[no-untyped-call]
+
+_keys_of, _thread_keys = torch._C._dispatch_keys, torch._C._dispatch_tls_local_include_set
+_UNUSUAL_FOR_TENSORS = ~(
+    torch._C.DispatchKeySet(torch._C.DispatchKey.AutogradCPU)
+    .add(torch._C.DispatchKey.CPU)
+    .add(torch._C.DispatchKey.ADInplaceOrView)
+    .add(torch._C.DispatchKey.AutocastCPU)
+    .raw_repr()
+)
+_UNUSUAL_FOR_THREADS = ~(
+    torch._C.DispatchKeySet(torch._C.DispatchKey.BackendSelect)
+    .add(torch._C.DispatchKey.ADInplaceOrView)
+    .raw_repr()
+)
+
+
+def is_unobserved() -> bool:
+    """Whether no tracer, transform or autocast needs to see this thread's operators.
+
+    If so, a product of plain tensors can skip the dispatcher, which costs more than a small one.
+    """
+    return not (
+        _thread_keys().raw_repr() & _UNUSUAL_FOR_THREADS
+        or torch.is_autocast_enabled("cpu")
+        or forward_ad._current_level >= 0
+    )
+
+
+def is_plain(tensor: Tensor, dtype: torch.dtype) -> bool:
+    """Dense values on the CPU, with no lazy flag and no gradient to track."""
+    return (
+        type(tensor) in (Tensor, torch.nn.Parameter)
+        and tensor.dtype is dtype
+        and not _keys_of(tensor).raw_repr() & _UNUSUAL_FOR_TENSORS
+        and not (tensor.requires_grad and torch.is_grad_enabled())
+    )
+
+
+def _check_input(stored: Stored, x: Tensor, experts: Tensor | None = None) -> None:
+    if x.dtype not in FLOATING or x.shape[-1:] != (stored.k,):
+        raise InvalidError(
+            f"{stored.names[0][0]} takes rows of {stored.k} float32, bfloat16 or float16 values,"
+            f" and got {x.dtype} {list(x.shape)}"
+        )
+    if experts is not None and not (x.ndim == experts.ndim == 2 and len(x) == len(experts)):
+        raise InvalidError(f"experts is {list(experts.shape)}, for an input of {list(x.shape)}")
+
+
+def _check_shape(what: str, tensor: Tensor | None, *shape: int) -> None:
+    if tensor is not None and tensor.shape != shape:
+        raise InvalidError(f"{what} is {list(tensor.shape)}, and needs to be {list(shape)}")
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, n: int) -> Tensor:
+    stored = stored_of(weight)
+    _check_input(stored, x)
+    _check_shape("bias", bias, stored.n)
+    _check_channels(stored, n)
+    return _products.linear(stored, x, bias)
+
+
+def _rows(weight: Tensor, indexes: Tensor, k: int) -> Tensor:
+    return torch.from_numpy(stored_of(weight).rows(indexes.numpy()))
+
+
+def _routed(x: Tensor, weight: Tensor, experts: Tensor, n: int) -> Tensor:
+    stored = stored_of(weight)
+    _check_input(stored, x, experts)
+    _check_channels(stored, n)
+    return _products.routed(stored, x, experts)
+
+
+def _experts(
+    x: Tensor,
+    gate_up: Tensor,
+    down: Tensor,
+    experts: Tensor,
+    factors: Tensor,
+    bias: Tensor | None,
+    down_bias: Tensor | None,
+    activation: str,
+    interleaved: bool,
+    limit: float,
+    slope: float,
+    up_offset: float,
+) -> Tensor:
+    first, second = stored_of(gate_up), stored_of(down)
+    _check_input(first, x, experts)
+    _check_channels(second, first.k)
+    _check_shape("factors", factors, *experts.shape)
+    _check_shape("bias", bias, first.experts, first.weight.n)
+    _check_shape("down_bias", down_bias, second.experts, second.n)
+    gating = Gating(activation, interleaved, limit, slope, up_offset)
+    return _products.expert_layer(first, second, x, experts, factors, bias, down_bias, gating)
+
+
+def _check_channels(stored: Stored, n: int) -> None:
+    """A compiler has laid out memory for that many."""
+    if stored.n != n:
+        raise InvalidError(f"{stored.names[0][0]} has {stored.n} channels, not {n}")
+
+
+for _name, _kernel, _fake in [
+    ("linear", _linear, lambda x, weight, bias, n: x.new_empty((*x.shape[:-1], n))),
+    ("rows", _rows, lambda weight, rows, k: rows.new_empty((*rows.shape, k), dtype=torch.float32)),
+    ("routed", _routed, lambda x, weight, experts, n: x.new_empty((*experts.shape, n))),
+    ("experts", _experts, lambda x, *_: x.new_empty(x.shape)),
+]:
+    _library.define(torch.library.infer_schema(_kernel, mutates_args=(), op_name=_name))
+    _library.impl(_name, _kernel, "CPU")
+    torch.library.register_fake(f"amxgemm::{_name}", _fake, lib=_library)
+
+ops = torch.ops.amxgemm

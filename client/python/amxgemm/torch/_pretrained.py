@@ -1,0 +1,85 @@
+"""Builds one of transformers' models from the daemon alone."""
+
+import copy
+import json
+import sys
+from typing import Any
+
+import torch
+
+from .._client import Client, connect
+from .._errors import InvalidError, NotFoundError
+from .._model import Model
+from ._attach import attach, limit_threads
+from ._checkpoint import match
+from ._inventory import take_inventory
+from ._record import main_dtype, record_of
+from ._share import open_or_migrate
+
+
+def from_pretrained(
+    name: str,
+    model_class: Any = None,
+    *,
+    dtype: torch.dtype | None = None,
+    config: Any = None,
+    threads: int | None = 1,
+    client: Client | None = None,
+    **options: Any,
+) -> Any:
+    """The current version of a model that was shared or loaded, without ever holding its weights.
+
+    `model_class` is one of transformers', such as AutoModel, and by default the one that was shared
+    or saved; so are `dtype` and `config`. Other keywords, such as attn_implementation, are for its
+    `from_config`. `threads` and `client` are as for `share`.
+    """
+    import transformers
+
+    client = copy.copy(client) if client else connect()
+    stored = open_or_migrate(client, name)
+    if stored is None:
+        raise NotFoundError(f"the daemon has no model named {name!r}")
+    limit_threads(threads)
+    record = record_of(stored)
+    config = config or _config(stored)
+    if model_class is None:
+        shared = [record["origin"]["the class"]] if record else []
+        wanted = shared or config.architectures or ["AutoModel"]
+        if (model_class := getattr(transformers, wanted[0], None)) is None:
+            raise InvalidError(
+                f"{name!r} is a {wanted[0]}, which transformers lacks; pass the class"
+            )
+    dtype = dtype or (main_dtype(record) if record else config.dtype) or torch.float32
+    build = getattr(model_class, "_from_config", None) or model_class.from_config
+    with torch.device("meta"):
+        model = build(config, dtype=dtype, **options)
+    if "generation_config.json" in stored.metadata and model.can_generate():
+        settings = _settings(stored, "generation_config.json")
+        model.generation_config = transformers.GenerationConfig.from_dict(settings)
+    attach(model, match(model, take_inventory(model, ()), stored), stored, client)
+    return model
+
+
+def _config(stored: Model) -> Any:
+    from transformers import CONFIG_MAPPING
+
+    if "config.json" not in stored.metadata:
+        raise NotFoundError(f"the model {stored.name!r} has no config.json; pass config=")
+    settings = _settings(stored, "config.json")
+    settings.pop("quantization_config", None)  # the daemon deals with that
+    record, kind = record_of(stored), settings.get("model_type")
+    shared = record and getattr(sys.modules["transformers"], record["origin"]["the class"], None)
+    if shared and shared.config_class and shared.config_class.model_type == kind:
+        return shared.config_class.from_dict(settings)
+    if kind not in CONFIG_MAPPING:
+        raise InvalidError(f"{stored.name!r} is a {kind}, which transformers lacks; pass config=")
+    return CONFIG_MAPPING[kind].from_dict(settings)
+
+
+def _settings(stored: Model, file: str) -> dict[str, Any]:
+    from transformers import PreTrainedConfig
+
+    try:  # transformers has its own spelling of infinities
+        return dict(PreTrainedConfig._decode_special_floats(json.loads(stored.metadata[file])))
+    except (ValueError, TypeError):
+        raise InvalidError(f"{file} of the model {stored.name!r} is no JSON object") from None

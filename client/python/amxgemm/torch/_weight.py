@@ -1,0 +1,550 @@
+"""A parameter whose values are in the daemon.
+
+It is a tensor subclass, so its layer and all code around that are unchanged. Products and lookups
+go to the daemon. Any other operator is given the values, read for that one use; and since a change
+to those would be lost, a view of them is read-only.
+"""
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from .._errors import UnsupportedError
+from . import _products
+from ._ops import is_plain, is_unobserved, ops
+from ._products import FLOATING
+from ._stored import Stored, stored_of
+
+aten = torch.ops.aten
+Handler = Callable[..., Any]
+
+_CPU = torch.device("cpu")
+_NO_MEMORY = "a shared weight has no memory in this process; clone() reads its values"
+
+
+class _Refused(UnsupportedError):
+    """A change, to the weight with this handle if it is known."""
+
+    def __init__(self, message: str, handle: Tensor | None = None) -> None:
+        super().__init__(message)
+        self.handle = handle
+
+
+class _Unchanging(Tensor):
+    """What a shared weight and the views of its values have in common."""
+
+    is_for_saving = False  # see mark_for_saving
+
+    def read(self) -> Tensor:
+        """Its values, as a plain tensor."""
+        raise NotImplementedError
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """By value, as a file must outlast the daemon."""
+        values = self.read()
+        if isinstance(self, nn.Parameter):
+            values = nn.Parameter(values, self.requires_grad)
+        return values.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not torch.compiler.is_compiling():
+            return _call_eagerly(func, args, kwargs or {})
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **(kwargs or {}))
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        with torch._C.DisableTorchFunctionSubclass():
+            if func.namespace == "amxgemm":
+                return func(*(a.handle if isinstance(a, SharedWeight) else _read(a) for a in args))
+            is_view = func.is_view and func is not aten.detach.default
+            is_saving = is_view and getattr(args[0], "is_for_saving", False)
+            if (
+                not is_saving
+                and func in _OPERATORS
+                and (out := _OPERATORS[func](*args, **kwargs)) is not None
+            ):
+                return out
+            return _call_on_values(func, args, kwargs)
+
+
+class ReadOnly(_Unchanging):
+    """A view of a shared weight's values."""
+
+    inner: Tensor
+
+    def __new__(cls, inner: Tensor) -> "ReadOnly":
+        self: ReadOnly = _wrapper(cls, inner.shape, inner.stride(), inner.dtype)
+        self.inner = inner
+        return self
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"ReadOnly({self.inner})"
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.inner.clone()
+
+    def __tensor_flatten__(self) -> tuple[list[str], None]:
+        return ["inner"], None
+
+    @staticmethod
+    def __tensor_unflatten__(tensors: dict[str, Tensor], *_: object) -> "ReadOnly":
+        return ReadOnly(tensors["inner"])
+
+    def read(self) -> Tensor:
+        return self.inner
+
+
+class Form(NamedTuple):
+    """How a SharedWeight's last two dimensions lie in what is stored."""
+
+    channels: int  # all that are stored
+    is_stack: bool  # if not, any leading dimensions repeat the matrix
+    is_transposed: bool  # k x n
+    first: int = 0  # the channel at which it starts
+
+
+class SharedWeight(_Unchanging):
+    """A parameter of a shared model, or a transpose or a range of the channels of one."""
+
+    handle: Tensor
+    form: Form
+    # Asking a subclass for its dtype or its shape is slow, so these are for the hot path.
+    floating: torch.dtype
+    is_whole_matrix: bool
+
+    def __new__(
+        cls,
+        handle: Tensor,
+        form: Form,
+        dtype: torch.dtype,
+        shape: Sequence[int],
+        strides: Sequence[int] | None = None,
+    ) -> "SharedWeight":
+        self: SharedWeight = _wrapper(cls, shape, strides, dtype)
+        self.handle, self.form, self.floating = handle, form, dtype
+        n = shape[-1 if form.is_transposed else -2]
+        self.is_whole_matrix = len(shape) == 2 and isinstance(n, int) and n == form.channels
+        return self
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"SharedWeight({list(self.shape)}, {self.dtype})"
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Tensor:
+        rebuild, arguments = _by_reference(self)
+        return rebuild(*arguments)
+
+    def __tensor_flatten__(self) -> tuple[list[str], tuple[Any, ...]]:
+        return ["handle"], (self.floating, *self.form)
+
+    @staticmethod
+    def __tensor_unflatten__(
+        tensors: dict[str, Tensor], context: Any, shape: Sequence[int], strides: Sequence[int]
+    ) -> "SharedWeight":
+        return SharedWeight(tensors["handle"], Form(*context[1:]), context[0], shape, strides)
+
+    def read(self) -> Tensor:
+        if not self.is_for_saving:
+            return self._fetch()
+        if "values_" not in vars(self):  # tied ones must have one address
+            key, kept = (self.form, self.dtype), stored_of(self.handle).being_saved
+            found = kept.get(key)
+            self.values_: Tensor = kept.setdefault(key, self._fetch()) if found is None else found
+        return self.values_
+
+    def _fetch(self) -> Tensor:
+        form, shape, strides = self.form, self.shape, self.stride()
+        n, k = (shape[-1], shape[-2]) if form.is_transposed else shape[-2:]
+        rows = torch.arange(form.first, form.first + n, device="cpu")
+        if form.is_stack:
+            rows = rows + torch.arange(shape[0], device="cpu")[:, None] * form.channels
+        values: Tensor = ops.rows(self.handle, rows, k).to(self.dtype)
+        values = values.mT if form.is_transposed else values
+        if values.stride() != (strides := strides[-values.ndim :]):
+            values = values.new_empty_strided(values.shape, strides).copy_(values)
+        return values if values.ndim == len(shape) else values.expand(shape)
+
+
+def parameter(stored: Stored, is_transposed: bool, dtype: torch.dtype) -> Tensor:
+    matrix = (stored.k, stored.n) if is_transposed else (stored.n, stored.k)
+    shape = (stored.experts, *matrix) if stored.experts else matrix
+    form = Form(stored.n, bool(stored.experts), is_transposed)
+    return _rebuild(stored, form, dtype, shape, None, True)
+
+
+def mark_for_saving(module: nn.Module, state: dict[str, Any], prefix: str, _: object) -> None:
+    """A hook. Writers such as safetensors take a tensor's address, which only these ones have.
+
+    Each keeps its values once it is asked for them. Any other's address could outlast its values.
+    """
+    for name in module._parameters:
+        tensor = state.get(prefix + name)
+        if isinstance(tensor, SharedWeight) and not isinstance(tensor, nn.Parameter):
+            tensor.is_for_saving = True
+
+
+def _wrapper(cls: Any, shape: Sequence[int], strides: Any, dtype: torch.dtype) -> Any:
+    with torch.inference_mode(False):  # a view of a parameter needs a version counter
+        return Tensor._make_wrapper_subclass(cls, shape, strides, dtype=dtype, device=_CPU)
+
+
+def _can_take_memory(taker: Tensor, giver: Tensor) -> bool:
+    """`plain.data = weight` asks only this, and would then read memory that is not there."""
+    if isinstance(giver, _Unchanging):
+        return False
+    with torch._C.DisableTorchFunction():
+        return bool(aten._has_compatible_shallow_copy_type.default.decompose(taker, giver))
+
+
+_library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+_library.impl("_has_compatible_shallow_copy_type", _can_take_memory, "PythonTLSSnapshot")
+
+
+def _by_reference(weight: SharedWeight) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
+    layout = weight.dtype, tuple(weight.shape), weight.stride()
+    is_parameter = isinstance(weight, nn.Parameter)
+    return _rebuild, (stored_of(weight.handle), weight.form, *layout, is_parameter)
+
+
+def _rebuild(
+    stored: Stored, form: Form, dtype: torch.dtype, shape: Any, strides: Any, is_parameter: bool
+) -> Tensor:
+    with torch.inference_mode(False):
+        weight = SharedWeight(stored.new_handle(), form, dtype, shape, strides)
+        return nn.Parameter(weight, requires_grad=False) if is_parameter else weight
+
+
+ForkingPickler.register(SharedWeight, _by_reference)
+
+
+def _read(value: Any) -> Any:
+    return value.read() if isinstance(value, _Unchanging) else value
+
+
+# ---- Above the dispatcher: the hot path, and what never becomes an operator ----
+
+
+def direct(
+    x: Tensor, weight: Any, bias: Tensor | None, is_transposed: bool, k: int | None = None
+) -> Stored | None:
+    """Where the weight is, if all of it has a plain product with x, or with rows of k like x's."""
+    if type(weight) is not SharedWeight or not weight.is_whole_matrix:
+        return None
+    stored, dtype = stored_of(weight.handle), weight.floating
+    is_simple = (
+        weight.form.is_transposed is is_transposed
+        and is_plain(x, dtype)
+        and (k == stored.k if k else x.shape[-1:] == (stored.k,))
+        and (bias is None or (is_plain(bias, dtype) and bias.shape == (stored.n,)))
+        and not (torch.is_grad_enabled() and weight.requires_grad)
+    )
+    return stored if is_simple else None
+
+
+def _call_eagerly(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if len(args) == 3 and not kwargs:
+        if func is nn.functional.linear:
+            x, weight, bias = args
+            if is_unobserved() and (stored := direct(x, weight, bias, False)):
+                return _products.linear(stored, x, bias)
+        elif func is torch.addmm:  # as in Conv1D
+            bias, x, weight = args
+            if is_unobserved() and (stored := direct(x, weight, bias, True)) and x.ndim == 2:
+                return _products.linear(stored, x, bias)
+
+    with torch._C.DisableTorchFunctionSubclass():
+        if func in _METHODS and isinstance(args[0], _Unchanging):
+            return _METHODS[func](*args, **kwargs)
+        try:
+            return func(*args, **kwargs)
+        except _Refused as refusal:
+            changed, message = refusal.handle, str(refusal)
+        for leaf in tree_leaves((args, kwargs)):
+            is_parameter = isinstance(leaf, SharedWeight) and isinstance(leaf, nn.Parameter)
+            if is_parameter and leaf.handle is changed:
+                _make_local(leaf, leaf.read())
+                break
+        else:
+            raise UnsupportedError(message)
+    return func(*args, **kwargs)
+
+
+def _make_local(weight: _Unchanging, values: Tensor) -> None:
+    """Turns the parameter into another in place, so that all who refer to it see that."""
+    if not isinstance(weight, SharedWeight) or not isinstance(weight, nn.Parameter):
+        raise UnsupportedError(_why_not("assigning to .data", weight))
+    name, refusal = _name(weight), _why_not("this, while it is in use or compiled,", weight)
+    with torch.inference_mode(False):
+        replacement = nn.Parameter(values.detach(), weight.requires_grad)
+    try:
+        torch.utils.swap_tensors(weight, replacement)  # type: ignore[no-untyped-call]
+    except RuntimeError:
+        raise UnsupportedError(refusal) from None
+    if not isinstance(values, SharedWeight):
+        warnings.warn(
+            f"{name} is changed or used by its address, so this process now has its own copy",
+            stacklevel=5,
+        )
+
+
+def _assign(weight: _Unchanging, values: Tensor) -> None:
+    _make_local(weight, values.inner.clone() if isinstance(values, ReadOnly) else values)
+
+
+def _set_item(weight: _Unchanging, index: Any, values: Any) -> None:
+    if not isinstance(weight, nn.Parameter):
+        raise UnsupportedError(_why_not("assigning to elements", weight))
+    _make_local(weight, weight.clone())
+    weight[index] = values
+
+
+def _name(tensor: Tensor) -> str:
+    stored = isinstance(tensor, SharedWeight) and vars(tensor.handle).get("stored")
+    return stored.names[0][0] if stored else "a shared weight"
+
+
+def _why_not(change: object, tensor: Tensor) -> str:
+    return (
+        f"{change} would change {_name(tensor)}, which is in the daemon; give the layer a new"
+        " parameter, or keep it local with share(..., exclude=[its path])"
+    )
+
+
+def _numpy(tensor: _Unchanging, **options: Any) -> Any:
+    array = tensor.read().numpy(**options)
+    array.flags.writeable = False
+    return array
+
+
+def _address(method: Handler) -> Handler:
+    def call(tensor: _Unchanging, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(tensor, nn.Parameter):  # whoever has the address may write there
+            _make_local(tensor, tensor.clone())
+            return method(tensor, *args, **kwargs)
+        if not tensor.is_for_saving:
+            raise UnsupportedError(_NO_MEMORY)
+        return method(tensor.read(), *args, **kwargs)
+
+    return call
+
+
+_METHODS: dict[Any, Handler] = {
+    Tensor.data.__set__: _assign,  # type: ignore[attr-defined]
+    Tensor.numpy: _numpy,
+    Tensor.__array__: lambda tensor, dtype=None: np.asarray(_numpy(tensor), dtype),
+    Tensor.tolist: lambda tensor: tensor.read().tolist(),
+    Tensor.data_ptr: _address(Tensor.data_ptr),
+    Tensor.__dlpack__: _address(Tensor.__dlpack__),
+    Tensor.untyped_storage: lambda t: (t.read() if t.is_for_saving else t).untyped_storage(),
+    Tensor.__setitem__: _set_item,
+    Tensor.share_memory_: lambda tensor: tensor,
+}
+
+
+# ---- Operators. A handler gives None for what it leaves to be done on the values. ----
+
+
+def _call_on_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    leaves = tree_leaves((args, kwargs))
+    # In inference mode, even such as `linear` and `reshape` come here whole.
+    if func._can_decompose() and not any(getattr(leaf, "is_nested", False) for leaf in leaves):
+        return func.decompose(*args, **kwargs)
+    for index, argument in enumerate(func._schema.arguments):
+        if argument.alias_info and argument.alias_info.is_write:
+            for leaf in tree_leaves(
+                args[index] if index < len(args) else kwargs.get(argument.name)
+            ):
+                if isinstance(leaf, _Unchanging):
+                    raise _Refused(_why_not(func, leaf), getattr(leaf, "handle", None))
+    plain_args, plain_kwargs = tree_map_only(_Unchanging, _read, (args, kwargs))
+    out = func(*plain_args, **plain_kwargs)
+    if func.is_view and isinstance(args[0], _Unchanging):
+        out = tree_map_only(Tensor, ReadOnly, out)
+        for view in tree_leaves(out):
+            view.is_for_saving = args[0].is_for_saving
+    return out
+
+
+def _is_matrix(tensor: Tensor) -> bool:
+    return isinstance(tensor, SharedWeight) and not tensor.form.is_stack
+
+
+def _times(weight: Any, x: Tensor, bias: Tensor | None) -> Tensor:
+    """x W^T + bias. For a range of channels, all are computed."""
+    first, channels = weight.form.first, weight.form.channels
+    n = weight.shape[-1 if weight.form.is_transposed else -2]
+    out: Tensor
+    if n == channels and (bias is None or bias.shape == (n,)):
+        out = ops.linear(x, weight.handle, bias, n)
+        return out
+    out = ops.linear(x, weight.handle, None, channels)[..., first : first + n]
+    return out.contiguous() if bias is None else out + bias
+
+
+def _product(rank: int, a: Any, b: Any, bias: Any = None) -> Tensor | None:
+    """PyTorch has the errors for operands that do not fit."""
+    operands = [a, b] if bias is None else [a, b, bias]
+    if not all(t.is_cpu and t.layout == torch.strided and not t.is_nested for t in operands):
+        return None
+    if not all(t.dtype == a.dtype for t in operands) or not a.ndim == b.ndim == rank:
+        return None
+    if a.shape[-1] != b.shape[-2] or a.shape[:-2] != b.shape[:-2]:
+        return None
+    if _is_matrix(b) and b.form.is_transposed:
+        return _times(b, _read(a), _read(bias))
+    if _is_matrix(a) and not a.form.is_transposed and bias is None:
+        return _times(a, _read(b).mT, None).mT.contiguous()
+    return None
+
+
+def _addmm(bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor | None:
+    return _product(2, a, b, bias) if alpha == beta == 1 and bias.ndim < 2 else None
+
+
+def _rows(weight: Any, indexes: Any) -> Tensor | None:
+    is_table = isinstance(weight, SharedWeight) and weight.is_whole_matrix
+    if not is_table or weight.form.is_transposed or indexes.dtype not in (torch.int32, torch.int64):
+        return None
+    rows: Tensor = ops.rows(weight.handle, indexes, weight.shape[1])
+    return rows.to(weight.dtype)
+
+
+def _index(weight: Any, indexes: Sequence[Tensor | None]) -> Tensor | None:
+    rows = indexes[0]
+    if len(indexes) != 1 or rows is None or rows.dtype not in (torch.int32, torch.int64):
+        return None
+    return _rows(weight, torch.where(rows < 0, rows + weight.shape[0], rows))
+
+
+def _select(weight: Any, dim: int, index: int) -> Tensor | None:
+    """One row of a table, or one expert."""
+    if not isinstance(weight, SharedWeight) or dim != 0 or not -len(weight) <= index < len(weight):
+        return None
+    form, index = weight.form, index % len(weight)
+    if not form.is_stack:
+        row = _rows(weight, torch.tensor(index, device="cpu"))
+        return None if row is None else ReadOnly(row)
+    expert = form._replace(is_stack=False, first=index * form.channels + form.first)
+    view = SharedWeight(weight.handle, expert, weight.dtype, weight.shape[1:], weight.stride()[1:])
+    return ReadOnly(view.read())
+
+
+def _alias(weight: Any) -> Tensor | None:
+    if not isinstance(weight, SharedWeight):
+        return None
+    return SharedWeight(weight.handle, weight.form, weight.dtype, weight.shape, weight.stride())
+
+
+def _convert(weight: Any, dtype: torch.dtype | None = None, **options: Any) -> Tensor | None:
+    """Another floating type changes what products and reads give, and nothing that is stored."""
+    stays = options.get("device") in (None, _CPU)
+    if not isinstance(weight, SharedWeight) or not stays or dtype == weight.dtype:
+        return None
+    if dtype not in FLOATING or not weight.is_contiguous():
+        return None
+    return SharedWeight(weight.handle, weight.form, dtype, weight.shape)
+
+
+def _copy(weight: Any, source: Any, *_: object) -> Tensor | None:
+    """A model may load its own state_dict."""
+    if not (isinstance(weight, SharedWeight) and isinstance(source, SharedWeight)):
+        return None
+    ours, theirs = (
+        (stored_of(t.handle).blocks, t.form, t.shape, t.dtype) for t in (weight, source)
+    )
+    return weight if ours == theirs else None
+
+
+def _permute(weight: Any, dims: Sequence[int]) -> Tensor | None:
+    rank = weight.ndim
+    swapped = [*range(rank - 2), rank - 1, rank - 2]
+    if not isinstance(weight, SharedWeight) or [d + rank if d < 0 else d for d in dims] != swapped:
+        return None
+    form = weight.form._replace(is_transposed=not weight.form.is_transposed)
+    shape, strides = ([each[d] for d in swapped] for each in (weight.shape, weight.stride()))
+    return SharedWeight(weight.handle, form, weight.dtype, shape, strides)
+
+
+def _transpose(weight: Any, a: int, b: int) -> Tensor | None:
+    rank = weight.ndim
+    is_last_two = {d + rank if d < 0 else d for d in (a, b)} == {rank - 2, rank - 1}
+    return _permute(weight, [*range(rank - 2), rank - 1, rank - 2]) if is_last_two else None
+
+
+def _repeat(weight: Any, shape: Sequence[int], *_: object, **__: object) -> Tensor | None:
+    """`matmul` expands a matrix to the other operand's batch, if that is not contiguous."""
+    if not _is_matrix(weight) or weight.ndim != 2 or tuple(shape[-2:]) != weight.shape:
+        return None
+    if any(size < 0 for size in shape):
+        return None
+    strides = [0] * (len(shape) - 2) + list(weight.stride())
+    return SharedWeight(weight.handle, weight.form, weight.dtype, shape, strides)
+
+
+def _reshape(weight: Any, shape: Sequence[int], *_: object) -> Tensor | None:
+    if not _is_matrix(weight) or math.prod(shape) != weight.numel():
+        return None
+    matrix = weight.shape[-2:], weight.stride()[-2:]
+    return _repeat(SharedWeight(weight.handle, weight.form, weight.dtype, *matrix), shape)
+
+
+def _slice(
+    weight: Any, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Tensor | None:
+    """Of channels, as for some rows of a table or one of attention's packed projections."""
+    if not _is_matrix(weight) or weight.ndim != 2 or dim != int(weight.form.is_transposed):
+        return None
+    if step != 1 or not all(isinstance(bound, int | None) for bound in (start, end)):
+        return None
+    shape = list(weight.shape)
+    channels = range(shape[dim])[start:end]
+    shape[dim] = len(channels)
+    form = weight.form._replace(first=weight.form.first + channels.start)
+    return SharedWeight(weight.handle, form, weight.dtype, shape, weight.stride())
+
+
+def _split(weight: Any, sizes: Sequence[int] | int, dim: int = 0) -> list[Tensor] | None:
+    total = weight.shape[dim]
+    if isinstance(sizes, int) and sizes > 0:
+        sizes = [min(sizes, total - start) for start in range(0, total, sizes)]
+    if not isinstance(sizes, Sequence) or sum(sizes) != total or min(sizes, default=0) <= 0:
+        return None
+    ends = itertools.accumulate(sizes)
+    pieces = [_slice(weight, dim, end - size, end) for size, end in zip(sizes, ends, strict=True)]
+    return [piece for piece in pieces if piece is not None] or None
+
+
+_OPERATORS: dict[Any, Handler] = {
+    aten.mm.default: lambda a, b: _product(2, a, b),
+    aten.bmm.default: lambda a, b: _product(3, a, b),
+    aten.addmm.default: _addmm,
+    aten.embedding.default: lambda weight, indexes, *_: _rows(weight, indexes),
+    aten.index_select.default: lambda w, dim, i: _rows(w, i) if dim == 0 and i.ndim == 1 else None,
+    aten.index.Tensor: _index,
+    aten.select.int: _select,
+    aten.detach.default: _alias,
+    aten.alias.default: _alias,
+    aten._to_copy.default: _convert,
+    aten.copy_.default: _copy,
+    aten.t.default: lambda weight: _permute(weight, [1, 0]),
+    aten.transpose.int: _transpose,
+    aten.permute.default: _permute,
+    aten.expand.default: _repeat,
+    aten.view.default: _reshape,
+    aten._reshape_alias.default: _reshape,
+    aten.slice.Tensor: _slice,
+    aten.split.Tensor: _split,
+    aten.split_with_sizes.default: _split,
+}
