@@ -17,12 +17,13 @@ import common
 import serving
 import tiny
 import torch
+import transformers
 from torch.utils._pytree import tree_leaves
 
 import amxgemm
 import amxgemm.torch
 
-CPU_SECONDS = 8  # for finding a model and an input that run; and then as long again, twice
+CPU_SECONDS = 4  # for finding a model and an input that run; and then as long again, twice
 MEMORY_BYTES = 6 << 30
 TOLERANCE = 1e-3  # of an output's largest magnitude
 
@@ -44,16 +45,31 @@ def agree(ours: list[torch.Tensor], theirs: list[torch.Tensor]) -> bool:
     return len(ours) == len(theirs) and all(map(is_close, ours, theirs))
 
 
-def find(kind: str, class_name: str) -> tuple[Any, tiny.Settings, list[torch.Tensor]] | None:
-    for model in tiny.models(kind, class_name):
-        for inputs in tiny.inputs(model):
+def find(kind: str, class_name: str) -> tuple[Any, tiny.Settings, list[torch.Tensor]] | str:
+    """A model, an input and its output in plain PyTorch; or else why there is none."""
+    failures: list[object] = []
+    for narrow in True, False:
+        try:
+            model = tiny.build(kind, class_name, narrow)
+            candidates = list(tiny.inputs(model))
+        except MemoryError as error:  # and a wider one would be larger still
+            failures.append(error)
+            break
+        except Exception as error:
+            failures.append(error)
+            continue
+        if not candidates:
+            return "it takes none of the inputs that are tried"
+        for inputs in candidates:
             try:
                 expected = outputs(model, inputs)
-            except Exception:
+            except Exception as error:
+                failures.append(error)
                 continue
             if expected and not any(tensor.isnan().any() for tensor in expected):
                 return model, inputs, expected
-    return None
+            failures.append("its output is empty or NaN")
+    return f"{failures[0]!r:.200}"
 
 
 def check(kind: str, class_name: str, tell: Callable[[tuple[str, str]], None]) -> None:
@@ -61,9 +77,9 @@ def check(kind: str, class_name: str, tell: Callable[[tuple[str, str]], None]) -
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, 3 * CPU_SECONDS))
-    tell(("not built", ""))
-    if (found := find(kind, class_name)) is None:
-        return
+    tell(("not built", "it takes too long"))
+    if isinstance(found := find(kind, class_name), str):
+        return tell(("not built", found))
     resource.setrlimit(resource.RLIMIT_CPU, (3 * CPU_SECONDS, 3 * CPU_SECONDS))
     tell(("broken", "it died"))
     model, inputs, expected = found
@@ -97,8 +113,11 @@ def verdict(kind: str, class_name: str) -> tuple[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", help="model types; by default, all")
-    classes = tiny.classes()
-    kinds = parser.parse_args().kinds or classes
+    parser.add_argument("--part", default="0/1", help="I/N: every Nth of them, from the Ith")
+    arguments, classes = parser.parse_args(), tiny.classes()
+    first, step = map(int, arguments.part.split("/"))
+    kinds = (arguments.kinds or list(classes))[first::step]
+    print(f"{len(kinds)} model types of transformers {transformers.__version__}")
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     logging.disable()

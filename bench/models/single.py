@@ -62,8 +62,8 @@ def compare(name: str, tokens: int, rounds: int) -> None:
     ratios = sorted(turn[best] / turn[0] for turn in turns)
     unit, scale = ("token", 1000 / tokens) if generates else ("batch", 1000)
     print(
-        f"{name}: {medians[0] * scale:.1f} ms a {unit}, and PyTorch {medians[best] * scale:.1f} with"
-        f" {thread_counts[best - 1]} threads: {statistics.median(ratios):.2f}x"
+        f"{name}: {medians[0] * scale:.1f} ms a {unit}, and PyTorch {medians[best] * scale:.1f}"
+        f" with {thread_counts[best - 1]} threads: {statistics.median(ratios):.2f}x"
         f" ({ratios[0]:.2f} to {ratios[-1]:.2f})",
         flush=True,
     )

@@ -1,9 +1,9 @@
 """Makes a tiny model of any of transformers' architectures, and an input for it, by trial."""
 
-import contextlib
 import inspect
 import re
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from transformers.models.auto import modeling_auto
 
 Settings = dict[str, Any]
 
-MOST_PARAMETERS = 40_000_000
+MOST_PARAMETERS = 30_000_000
 VOCABULARY = 512
 WIDTH = re.compile(r"hidden_size|d_model|n_embd|embed_dim|emb_dim|dim|hidden_dim")
 HEADS = re.compile(r"(num_|n_|encoder_|decoder_|num_\w+_)(attention_)?heads?")
@@ -24,12 +24,13 @@ CAPS = {
     r"n_group|topk_group|first_k_dense_replace": 1,
     r".*vocab_size.*": VOCABULARY,
     r".*lora_rank": 64,
+    r"(mamba_)?(d_state|chunk_size)|(ssm_)?state_size": 16,
 }
 
 
 def classes() -> dict[str, str]:
-    """A class for each model type: one that generates text if there is one."""
-    first = ["FOR_CAUSAL_LM_", "FOR_SEQ_TO_SEQ_CAUSAL_LM_", ""]
+    """A class for each model type: one that generates text or classifies images, if any does."""
+    first = ["FOR_CAUSAL_LM_", "FOR_SEQ_TO_SEQ_CAUSAL_LM_", "FOR_IMAGE_CLASSIFICATION_", ""]
     names = [f"MODEL_{kind}MAPPING_NAMES" for kind in first]
     names += [name for name in vars(modeling_auto) if re.fullmatch("MODEL_.*_MAPPING_NAMES", name)]
     found: dict[str, str] = {}
@@ -65,21 +66,27 @@ def shrink(settings: Settings, narrow: bool) -> Settings:
         for pattern, cap in CAPS.items():
             if key in numbers and re.fullmatch(pattern, key):
                 small[key] = min(value, cap)
+    if "attn_layer_indices" in small:
+        small["attn_layer_indices"] = [1]
+    if "stage_names" in small:  # they follow from the layers
+        small |= {"out_features": None, "out_indices": None}
+        del small["stage_names"]
+    if {"mamba_n_heads", "mamba_d_head", "mamba_expand"} <= numbers.keys():
+        inner = small.get("mamba_d_ssm") or small["mamba_expand"] * small["hidden_size"]
+        small["mamba_n_heads"] = max(inner // small["mamba_d_head"], 1)
     return small
 
 
-def models(kind: str, class_name: str) -> Iterator[transformers.PreTrainedModel]:
-    for narrow in True, False:
-        with contextlib.suppress(Exception):
-            model_class = getattr(transformers, class_name)
-            config_class = model_class.config_class or transformers.CONFIG_MAPPING[kind]
-            settings = shrink(config_class().to_dict(), narrow)
-            with torch.device("meta"):
-                size = model_class._from_config(config_class.from_dict(settings)).num_parameters()
-            if size <= MOST_PARAMETERS:
-                torch.manual_seed(0)
-                config = config_class.from_dict(settings)
-                yield model_class._from_config(config, dtype=torch.float32).eval()
+def build(kind: str, class_name: str, narrow: bool) -> transformers.PreTrainedModel:
+    model_class = getattr(transformers, class_name)
+    config_class = model_class.config_class or transformers.CONFIG_MAPPING[kind]
+    settings = shrink(config_class().to_dict(), narrow)
+    with torch.device("meta"):
+        size = model_class._from_config(config_class.from_dict(deepcopy(settings))).num_parameters()
+    if size > MOST_PARAMETERS:
+        raise MemoryError(f"it still has {size:,} parameters")
+    torch.manual_seed(0)
+    return model_class._from_config(config_class.from_dict(settings), dtype=torch.float32).eval()
 
 
 def inputs(model: transformers.PreTrainedModel) -> Iterator[Settings]:
@@ -89,13 +96,16 @@ def inputs(model: transformers.PreTrainedModel) -> Iterator[Settings]:
     sides = (side, side) if isinstance(side, int) else tuple(side)[-2:]
     image = torch.randn(1, getattr(vision, "num_channels", 3), *sides)
     tokens = torch.tensor([[5, 9, 3, 7, 11, 4, 8, 6]])
-    bins = getattr(config, "num_mel_bins", None) or getattr(config, "feature_size", 80)
-    frames = 2 * getattr(config, "max_source_positions", 32)
+    audio = getattr(config, "encoder_config", None) or config
+    bins = getattr(audio, "num_mel_bins", None) or getattr(audio, "feature_size", 80)
+    frames = 2 * getattr(audio, "max_source_positions", 32)
     clip = image[:, None].expand(-1, getattr(config, "num_frames", 2), -1, -1, -1)
     text, decoded = {"input_ids": tokens}, {"decoder_input_ids": tokens}
     candidates = [
         text | {"pixel_values": image} if not model.can_generate() else text,
         text,
+        text | {"pixel_values": image, "attention_mask": torch.ones_like(tokens)},
+        text | {"bbox": torch.zeros(1, 8, 4, dtype=torch.long)},
         {"pixel_values": image},
         {"pixel_values": clip},
         {"pixel_values_videos": clip},
@@ -103,6 +113,8 @@ def inputs(model: transformers.PreTrainedModel) -> Iterator[Settings]:
         {"input_values": torch.randn(1, 1, 4000)},
         {"input_features": torch.randn(1, bins, frames)},
         {"input_features": torch.randn(1, 64, bins)},
+        {"input_features": torch.randn(1, 49, getattr(config, "feature_projection_input_dim", 1))},
+        {"input_values": torch.randn(1, getattr(config, "max_length", None) or 1, bins)},
         {"past_values": torch.randn(1, getattr(config, "context_length", 32), 1)},
     ]
     accepted, tried = inspect.signature(model.forward).parameters, []

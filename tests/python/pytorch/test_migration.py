@@ -9,7 +9,7 @@ from forking import FORK, start
 from small_models import perceptron
 
 import amxgemm
-from amxgemm.torch import share, unshare
+from amxgemm.torch import report, share, unshare
 
 X = torch.linspace(-1, 1, 32)
 TENSORS = {
@@ -29,7 +29,7 @@ def share_as_released(client, store_as=None, *, finish=True):
     options = {"store_as": str(store_as), "group_size": "0"}
     put(".claim", json.dumps({"options": options, "tensors": TENSORS}).encode())
     for path, tensor in perceptron().state_dict().items():
-        if tensor.ndim == 2:
+        if TENSORS[path].startswith("shared"):
             client.register(tensor, f"m/{path}", store_as=store_as)
         else:
             put(path, tensor.numpy().tobytes())
@@ -65,6 +65,16 @@ def test_it_becomes_the_model_that_sharing_makes_today(daemon, client, store_as)
     assert client.lookup("m/2.weight").id == in_use.id
     client.drop_model("m")
     assert daemon.list() == []
+
+
+@pytest.mark.filterwarnings("ignore:.*are in the daemon")
+def test_what_it_left_local_stays_so(client, monkeypatch):
+    """It moved no subclass of nn.Linear."""
+    monkeypatch.setitem(TENSORS, "2.weight", "local torch.float32 [8, 64]")
+    share_as_released(client)
+    for model in perceptron(), without_values():
+        torch.testing.assert_close(share(model, "m")(X), perceptron()(X))
+        assert list(report(model).moved) == ["0.weight"]
 
 
 def test_replacing_it_leaves_nothing_of_it(daemon, client):

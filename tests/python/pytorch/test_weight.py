@@ -409,9 +409,19 @@ def test_layers_with_one_input_are_one_submission_and_never_stale(submissions, m
         return model.up(x)
 
     for use in changed_input, changed_bias, asked_twice:
+        plain, block = pair(Residual)
         with mode():
             block(X), block(X)
             assert_close(use(block, X.clone()), use(plain, X.clone()))
+
+
+def test_a_layer_whose_input_proved_different_is_not_guessed_again(submissions):
+    _, block = pair(Residual)
+    for _ in range(4):
+        x = X.clone()
+        block.gate(x)
+        block.up(x.add_(1))
+    assert submissions == [1, 1, 2, 1, 1, 1, 1, 1]
 
 
 def test_results_in_shared_memory_are_never_overwritten():

@@ -1,5 +1,7 @@
 """Tells which of the daemon's activations a module or a function computes."""
 
+import functools
+
 from torch import nn
 
 from .._library import Activation
@@ -22,7 +24,12 @@ def class_of(value: object) -> str:
 def activation_of(function: object) -> Activation | None:
     if type(function) is nn.GELU:
         return "gelu_tanh" if function.approximate == "tanh" else "gelu"
-    return _CLASSES.get(class_of(function))
+    return _by_class(type(function))
+
+
+@functools.cache
+def _by_class(kind: type) -> Activation | None:
+    return _CLASSES.get(f"{kind.__module__}.{kind.__qualname__}")
 
 
 def is_unpatched(module: nn.Module) -> bool:

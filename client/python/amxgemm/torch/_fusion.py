@@ -16,9 +16,8 @@ from torch.nn.modules import module as every_module
 from . import _products
 from ._activations import activation_of, is_unpatched
 from ._inventory import is_conv1d
-from ._ops import is_unobserved
-from ._products import LISTED_BYTES, Layer
-from ._stored import Stored
+from ._ops import is_plain, is_unobserved
+from ._products import LISTED_BYTES
 from ._weight import SharedWeight, direct
 
 
@@ -46,6 +45,7 @@ class _Forward:
 
     def __init__(self, module: nn.Module, block: _Block, kinds: dict[str, type]) -> None:
         self._module, self._block, self._kinds = weakref.ref(module), block, kinds
+        self._original = type(module).forward
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Forward, (self._module(), self._block, self._kinds)
@@ -57,10 +57,15 @@ class _Forward:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module: Any = self._module()
-        if not torch.compiler.is_compiling() and len(args) == 1 and not kwargs:  # noqa: SIM102
-            if (out := self._fused(module._modules, args[0])) is not None:
+        forward = type(module).forward
+        is_usual = len(args) == 1 and not (
+            kwargs or module.training or torch.compiler.is_compiling()
+        )
+        if is_usual and forward is self._original:
+            out = self._fused(module._modules, args[0])
+            if out is not None:
                 return out
-        return type(module).forward(module, *args, **kwargs)
+        return forward(module, *args, **kwargs)
 
     def _fused(self, children: dict[str, Any], x: Tensor) -> Tensor | None:
         if every_module._global_forward_hooks or every_module._global_forward_pre_hooks:
@@ -74,36 +79,32 @@ class _Forward:
             if kind is nn.Dropout and child.training:
                 return None
 
-        block = self._block
-        gate = _layer(children[block.gate], x)
-        if gate is None or not 0 < x.nbytes // gate[0].k * gate[0].n <= LISTED_BYTES:
+        block, layers = self._block, {}
+        for role, name in ("gate", block.gate), ("up", block.up), ("down", block.down):
+            if name is None:
+                continue
+            parameters = children[name]._parameters
+            weight, bias = parameters.get("weight"), parameters.get("bias", False)  # if pruned
+            stored = direct(weight, bias, self._kinds[name] is not nn.Linear)
+            if stored is None:
+                return None
+            if role == "gate":
+                first, dtype = stored, weight.floating
+            fits = (
+                stored.k == first.n
+                if role == "down"
+                else (stored.n, stored.k) == (first.n, first.k)
+            )
+            if not fits or weight.floating is not dtype or stored.lanes is not first.lanes:
+                return None
+            layers[role] = stored.weight, bias
+        if not is_plain(x, dtype) or (shape := x.shape)[-1:] != (first.k,):
             return None
-        stored, n = gate[0], gate[0].n
-        up: Layer | None = None
-        down: Layer | None = None
-        if block.up:
-            found = _layer(children[block.up], x)
-            if found is None or found[0].n != n or found[0].lanes is not stored.lanes:
-                return None
-            up = found[0].weight, found[1]
-        if block.down:
-            found = _layer(children[block.down], x, n)
-            if found is None or found[0].lanes is not stored.lanes:
-                return None
-            down = found[0].weight, found[1]
+        if not 0 < x.nbytes // first.k * first.n <= LISTED_BYTES:
+            return None
         activation = activation_of(children[block.activation])
         assert activation
-        return _products.feed_forward(stored, x, activation, (stored.weight, gate[1]), up, down)
-
-
-def _layer(layer: nn.Module, x: Tensor, k: int | None = None) -> tuple[Stored, Any] | None:
-    """If it has a plain product with x, or with rows of k values of x's type."""
-    parameters = layer._parameters
-    if "bias" not in parameters:  # as after pruning it
-        return None
-    bias = parameters["bias"]
-    stored = direct(x, parameters.get("weight"), bias, type(layer) is not nn.Linear, k)
-    return stored and (stored, bias)
+        return _products.feed_forward(first.lanes, x, shape[:-1], activation, **layers)
 
 
 def fuse(model: nn.Module) -> None:

@@ -6,6 +6,7 @@ lane goes to the next new thread, which suits servers that start one for each re
 
 import contextlib
 import copy
+import math
 import os
 import threading
 import weakref
@@ -22,6 +23,7 @@ from .._errors import BusyError, LimitError, NoMemoryError
 SHARED_BYTES = 64 << 20  # for one lane; what needs more is ordinary memory, and so is staged
 _SMALLEST_BYTES = 64 << 10  # copying a smaller result costs less than lending it a buffer
 _IDLE_LANES = 4
+_CPU = torch.device("cpu")
 
 
 class Buffer:
@@ -63,14 +65,14 @@ class Lane:
                 return buffer
         return Buffer(np.empty(size, np.uint8))
 
-    def result(self, like: torch.Tensor, m: int, n: int) -> torch.Tensor:
-        """For the product of `like`, which has m rows. A large one is in shared memory."""
-        shape, size = (*like.shape[:-1], n), m * n * like.itemsize
+    def result(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        """A large one is in shared memory."""
+        size = math.prod(shape) * dtype.itemsize
         if size < _SMALLEST_BYTES or not (buffer := self.buffer(size)).home:
-            return like.new_empty(shape)
+            return torch.empty(shape, dtype=dtype, device=_CPU)
         view = buffer.array[:size]  # which the tensor's storage keeps
         weakref.finalize(view, buffer.release).atexit = False
-        return torch.frombuffer(view, dtype=like.dtype).view(shape).detach()
+        return torch.frombuffer(view, dtype=dtype).view(shape).detach()
 
     def _make_room(self, size: int) -> bool:
         def fits() -> bool:

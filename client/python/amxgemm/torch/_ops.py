@@ -6,6 +6,7 @@ A weight is given as its handle. Anybody can call an operator, so each checks wh
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils import _python_dispatch
 
 from .._errors import InvalidError
 from . import _products
@@ -14,19 +15,7 @@ from ._stored import Stored, stored_of
 
 _library = torch.library.Library("amxgemm", "DEF")  # type: ignore[no-untyped-call]
 
-_keys_of, _thread_keys = torch._C._dispatch_keys, torch._C._dispatch_tls_local_include_set
-_UNUSUAL_FOR_TENSORS = ~(
-    torch._C.DispatchKeySet(torch._C.DispatchKey.AutogradCPU)
-    .add(torch._C.DispatchKey.CPU)
-    .add(torch._C.DispatchKey.ADInplaceOrView)
-    .add(torch._C.DispatchKey.AutocastCPU)
-    .raw_repr()
-)
-_UNUSUAL_FOR_THREADS = ~(
-    torch._C.DispatchKeySet(torch._C.DispatchKey.BackendSelect)
-    .add(torch._C.DispatchKey.ADInplaceOrView)
-    .raw_repr()
-)
+_PLAIN = Tensor, torch.nn.Parameter
 
 
 def is_unobserved() -> bool:
@@ -35,8 +24,11 @@ def is_unobserved() -> bool:
     If so, a product of plain tensors can skip the dispatcher, which costs more than a small one.
     """
     return not (
-        _thread_keys().raw_repr() & _UNUSUAL_FOR_THREADS
-        or torch.is_autocast_enabled("cpu")
+        torch._C._len_torch_dispatch_stack()
+        or _python_dispatch._is_in_torch_dispatch_mode  # those before the dispatcher too
+        or torch._C._is_any_autocast_enabled()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
     )
 
@@ -44,9 +36,11 @@ def is_unobserved() -> bool:
 def is_plain(tensor: Tensor, dtype: torch.dtype) -> bool:
     """Dense values on the CPU, with no lazy flag and no gradient to track."""
     return (
-        type(tensor) in (Tensor, torch.nn.Parameter)
+        type(tensor) in _PLAIN
         and tensor.dtype is dtype
-        and not _keys_of(tensor).raw_repr() & _UNUSUAL_FOR_TENSORS
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_neg())
         and not (tensor.requires_grad and torch.is_grad_enabled())
     )
 
@@ -71,7 +65,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, n: int) -> Tensor:
     _check_input(stored, x)
     _check_shape("bias", bias, stored.n)
     _check_channels(stored, n)
-    return _products.linear(stored, x, bias)
+    return _products.linear(stored, x, x.shape, bias)
 
 
 def _rows(weight: Tensor, indexes: Tensor, k: int) -> Tensor:

@@ -3,6 +3,7 @@
 These run hundreds of times for each token, so they fill in the ops themselves.
 """
 
+import math
 import weakref
 from ctypes import addressof, c_size_t, c_void_p, memmove, sizeof, string_at
 from typing import NamedTuple
@@ -14,8 +15,8 @@ from .._library import ACTIVATIONS, DTYPES, INTERLEAVED, OP, Activation, Route, 
 from .._routing import Routing
 from .._ticket import run
 from .._weight import Weight
-from ._lanes import SHARED_BYTES, Buffer, Lane
-from ._stored import Stored
+from ._lanes import SHARED_BYTES, Buffer, Lane, Lanes
+from ._stored import Followers, Stored
 
 FLOATING = {
     torch.float32: DTYPES["f32"],
@@ -28,6 +29,7 @@ _MOST_FOLLOWERS = 7
 
 libc.memcmp.argtypes = [c_void_p, c_void_p, c_size_t]
 
+Shape = tuple[int, ...]
 Layer = tuple[Weight, Tensor | None]  # with its bias
 
 
@@ -44,84 +46,81 @@ class Gating(NamedTuple):
 class _Ahead(NamedTuple):
     """Products that were computed before anybody asked for them."""
 
-    followers: list[Layer]
+    followers: Followers
     input: Buffer
-    form: tuple[torch.Size, torch.dtype]
+    form: tuple[Shape, torch.dtype, bool]  # the last is inference mode
     results: dict[int, tuple[bytes | None, Tensor]]  # by weight ID, with the bias that each had
 
 
-def linear(stored: Stored, x: Tensor, bias: Tensor | None) -> Tensor:
+def linear(stored: Stored, x: Tensor, shape: Shape, bias: Tensor | None) -> Tensor:
     """Layers that were given the same tensor in turn, as Q, K and V are, become one submission.
 
     The next time that the first of them runs, its *followers* run with it. Each result is kept
     until it is asked for with the same bytes of input and bias, so a wrong guess costs only time.
     """
     lease = stored.lanes.take()
-    lane, weight = lease.lane, stored.weight
-    a, floats = x.contiguous(), _floats(bias)
+    lane, weight, a = lease.lane, stored.weight, x.contiguous()
     ahead, latest = lane.ahead, lane.latest  # once, as a fork in another thread clears them
-    out = _claim(lane, ahead, weight, a, floats) if ahead else None
+    out = _claim(lane, ahead, weight, a, shape, bias) if ahead else None
     if out is None:
         if latest and latest[0]() is x and latest[1] is not stored.followers:
-            _follow(latest[1], weight, bias)
+            if len(latest[1]) < _MOST_FOLLOWERS:
+                latest[1].setdefault(weight.id, (weight, bias))
         else:
             lane.latest = weakref.ref(x), stored.followers
         if stored.followers and 0 < a.nbytes <= LISTED_BYTES // 4:
-            out = _run_ahead(lane, (weight, bias), stored.followers, a)
+            out = _run_ahead(lane, (weight, bias), stored.followers, a, shape)
         else:
-            m = a.numel() // weight.k
-            out = lane.result(a, m, weight.n)
-            op = _pack(weight, m, a.data_ptr(), out.data_ptr(), FLOATING[a.dtype], floats)
+            rows, dtype, floats = shape[:-1], a.dtype, _floats(bias)
+            m, out = math.prod(rows), lane.result((*rows, weight.n), dtype)
+            op = _pack(weight, m, a.data_ptr(), out.data_ptr(), FLOATING[dtype], floats)
             run(lane.client._connection_for(weight), op, m * weight.n * weight.k, (a, out, floats))
     stored.lanes.put_back(lease)
     return out
 
 
-def _follow(followers: list[Layer], weight: Weight, bias: Tensor | None) -> None:
-    if len(followers) < _MOST_FOLLOWERS and all(weight.id != other.id for other, _ in followers):
-        followers.append((weight, bias))
-
-
-def _run_ahead(lane: Lane, leader: Layer, followers: list[Layer], a: Tensor) -> Tensor:
+def _run_ahead(lane: Lane, leader: Layer, followers: Followers, a: Tensor, shape: Shape) -> Tensor:
     if unclaimed := lane.ahead:
-        unclaimed.followers.clear()
-    m, dtype = a.numel() // leader[0].k, FLOATING[a.dtype]
-    copy = lane.buffer(a.nbytes)
-    memmove(copy.address, a.data_ptr(), a.nbytes)
-    ops, results, biases, channels = [], [], [], 0
-    for weight, bias in leader, *followers:
-        if ops and m * (channels + weight.n) * a.itemsize > LISTED_BYTES:
-            break
-        if bias is not None and not (bias.is_cpu and bias.shape == (weight.n,)):
-            break  # it has been changed since
-        out, floats = lane.result(a, m, weight.n), _floats(bias)
-        ops.append(_pack(weight, m, copy.address, out.data_ptr(), dtype, floats))
-        results.append((weight.id, (_bytes(floats), out)))
+        for key in unclaimed.results:
+            unclaimed.followers.pop(key, None)
+    rows, dtype, size = shape[:-1], a.dtype, a.nbytes
+    m, copy = math.prod(rows), lane.buffer(size)
+    memmove(copy.address, a.data_ptr(), size)
+    ops, results, biases, channels = b"", {}, [], 0
+    for weight, bias in filter(None, [leader, *followers.values()]):
+        has_room = not ops or m * (channels + weight.n) * dtype.itemsize <= LISTED_BYTES
+        # A tensor may have been given another shape since. Equal weights may have one ID.
+        fits = bias is None or (bias.is_cpu and bias.shape == (weight.n,))
+        if not has_room or not fits or weight.k != shape[-1] or weight.id in results:
+            continue
+        out, floats = lane.result((*rows, weight.n), dtype), _floats(bias)
+        ops += _pack(weight, m, copy.address, out.data_ptr(), FLOATING[dtype], floats)
+        results[weight.id] = _bytes(floats), out
         biases.append(floats)
         channels += weight.n
-    connection = lane.client._connection_for(leader[0])
-    run(connection, b"".join(ops), a.numel() * channels, (copy, results, biases))
-    lane.ahead = _Ahead(followers, copy, (a.shape, a.dtype), dict(results[1:]))
-    if len(results) == 1:
+    run(lane.client._connection_for(weight), ops, m * shape[-1] * channels, (copy, results, biases))
+    out = results.pop(leader[0].id)[1]
+    lane.ahead = _Ahead(followers, copy, (shape, dtype, torch.is_inference_mode_enabled()), results)
+    if not results:
         _finish(lane)
-    return results[0][1][1]
+    return out
 
 
 def _claim(
-    lane: Lane, ahead: _Ahead, weight: Weight, a: Tensor, floats: Tensor | None
+    lane: Lane, ahead: _Ahead, weight: Weight, a: Tensor, shape: Shape, bias: Tensor | None
 ) -> Tensor | None:
     if weight.id not in ahead.results:
         return None
-    bias, out = ahead.results.pop(weight.id)
-    is_right = (
-        ahead.form == (a.shape, a.dtype)
-        and bias == _bytes(floats)
-        and out.is_inference() == torch.is_inference_mode_enabled()
-        and libc.memcmp(ahead.input.address, a.data_ptr(), a.nbytes) == 0
-    )
-    if not is_right:
-        ahead.followers.clear()
-    if not is_right or not ahead.results:
+    bias_then, out = ahead.results.pop(weight.id)
+    if ahead.form != (shape, a.dtype, torch.is_inference_mode_enabled()):
+        is_right = False
+    else:
+        is_right = libc.memcmp(ahead.input.address, a.data_ptr(), a.nbytes) == 0
+    if not is_right:  # as when a compiler reuses one tensor for another layer's input
+        ahead.followers[weight.id] = None
+    elif bias_then != (None if bias is None else _bytes(_floats(bias))):
+        ahead.followers[weight.id], is_right = (weight, bias), False
+    if not ahead.results:
         _finish(lane)
     return out if is_right else None
 
@@ -133,33 +132,34 @@ def _finish(lane: Lane) -> None:
 
 
 def feed_forward(
-    stored: Stored,
+    lanes: Lanes,
     x: Tensor,
+    rows: Shape,
     activation: Activation,
     gate: Layer,
-    up: Layer | None,
-    down: Layer | None,
+    up: Layer | None = None,
+    down: Layer | None = None,
 ) -> Tensor:
-    """down(activation(gate(x)) * up(x)) in one submission. `stored` is any of the three."""
-    lease = stored.lanes.take()
-    lane, a, dtype = lease.lane, x.contiguous(), FLOATING[x.dtype]
-    n, k = gate[0].n, gate[0].k
-    m = a.numel() // k
-    out = lane.result(a, m, down[0].n if down else n)
-    between = lane.buffer(m * n * a.itemsize) if down else None
+    """down(activation(gate(x)) * up(x)) in one submission. `rows` is x's shape but for k."""
+    lease = lanes.take()
+    lane, a, m, (first, _) = lease.lane, x.contiguous(), math.prod(rows), gate
+    dtype = a.dtype
+    out = lane.result((*rows, (down or gate)[0].n), dtype)
+    between = lane.buffer(m * first.n * dtype.itemsize) if down else None
+    source, code = a.data_ptr(), FLOATING[dtype]
     hidden = between.address if between else out.data_ptr()
-    biases = [_floats(layer[1]) if layer else None for layer in (gate, up, down)]
+    biases = _floats(gate[1]), _floats(up[1]) if up else None, _floats(down[1]) if down else None
 
-    ops = _pack(up[0], m, a.data_ptr(), hidden, dtype, biases[1]) if up else b""
+    ops = _pack(up[0], m, source, hidden, code, biases[1]) if up else b""
     fused = ACTIVATIONS[activation], hidden if up else 0
-    ops += _pack(gate[0], m, a.data_ptr(), hidden, dtype, biases[0], *fused)
+    ops += _pack(first, m, source, hidden, code, biases[0], *fused)
     if down:
-        ops += _pack(down[0], m, hidden, out.data_ptr(), dtype, biases[2])
-    work = m * n * k * (len(ops) // OP.size)
-    run(lane.client._connection_for(gate[0]), ops, work, (a, out, between, biases))
+        ops += _pack(down[0], m, hidden, out.data_ptr(), code, biases[2])
+    work = m * first.n * first.k * (len(ops) // OP.size)
+    run(lane.client._connection_for(first), ops, work, (a, out, between, biases))
     if between:
         between.release()
-    stored.lanes.put_back(lease)
+    lanes.put_back(lease)
     return out
 
 
@@ -191,7 +191,7 @@ def expert_layer(
         slope=gating.slope,
         up_offset=gating.up_offset,
     )
-    out = lane.result(a, m, down.n)
+    out = lane.result((m, down.n), a.dtype)
     fused = ACTIVATIONS[gating.activation], 0, addressof(route)
     op = _pack(gate, m, a.data_ptr(), out.data_ptr(), FLOATING[a.dtype], bias, *fused)
     work = m * per_row * (gate_up.n * gate_up.k + down.n * down.k)

@@ -17,6 +17,9 @@ from .._model import Model
 from .._weight import Weight
 from ._lanes import Lanes
 
+# The layers that get the same input as one, by weight ID; None for those that proved not to.
+Followers = dict[int, tuple[Weight, torch.Tensor | None] | None]
+
 
 class Version:
     """An open model, with the lanes on which this process runs it."""
@@ -40,7 +43,7 @@ class Stored:
         self.weight = first = self.blocks[0][0]
         self.n, self.k = sum(block[0].n for block in self.blocks), first.k
         self.experts = first.experts or (len(names[0]) if len(names[0]) > 1 else 0)
-        self.followers: list[tuple[Weight, torch.Tensor | None]] = []  # see _products.linear
+        self.followers: Followers = {}
         self.being_saved = weakref.WeakValueDictionary[object, torch.Tensor]()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -89,7 +92,7 @@ class Stored:
 
 
 def stored_of(handle: torch.Tensor) -> Stored:
-    stored: Stored | None = vars(handle).get("stored")
+    stored: Stored | None = getattr(handle, "stored", None)
     if stored is None:
         if handle.dtype != torch.uint8:
             raise InvalidError("this graph was made for a weight in the daemon, and got its values")

@@ -26,6 +26,7 @@ from ._stored import Stored, stored_of
 aten = torch.ops.aten
 Handler = Callable[..., Any]
 
+_linear = torch._C._nn.linear
 _CPU = torch.device("cpu")
 _NO_MEMORY = "a shared weight has no memory in this process; clone() reads its values"
 
@@ -236,33 +237,27 @@ def _read(value: Any) -> Any:
 # ---- Above the dispatcher: the hot path, and what never becomes an operator ----
 
 
-def direct(
-    x: Tensor, weight: Any, bias: Tensor | None, is_transposed: bool, k: int | None = None
-) -> Stored | None:
-    """Where the weight is, if all of it has a plain product with x, or with rows of k like x's."""
+def direct(weight: Any, bias: Tensor | None, is_transposed: bool) -> Stored | None:
+    """Where the weight is, if a product with all of it and this bias is a plain one."""
     if type(weight) is not SharedWeight or not weight.is_whole_matrix:
         return None
-    stored, dtype = stored_of(weight.handle), weight.floating
+    stored = stored_of(weight.handle)
     is_simple = (
         weight.form.is_transposed is is_transposed
-        and is_plain(x, dtype)
-        and (k == stored.k if k else x.shape[-1:] == (stored.k,))
-        and (bias is None or (is_plain(bias, dtype) and bias.shape == (stored.n,)))
+        and (bias is None or (is_plain(bias, weight.floating) and bias.shape == (stored.n,)))
         and not (torch.is_grad_enabled() and weight.requires_grad)
     )
     return stored if is_simple else None
 
 
 def _call_eagerly(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if len(args) == 3 and not kwargs:
-        if func is nn.functional.linear:
-            x, weight, bias = args
-            if is_unobserved() and (stored := direct(x, weight, bias, False)):
-                return _products.linear(stored, x, bias)
-        elif func is torch.addmm:  # as in Conv1D
-            bias, x, weight = args
-            if is_unobserved() and (stored := direct(x, weight, bias, True)) and x.ndim == 2:
-                return _products.linear(stored, x, bias)
+    is_linear = func is _linear
+    if (is_linear or func is torch.addmm) and len(args) == 3 and not kwargs and is_unobserved():
+        x, weight, bias = args if is_linear else (*args[1:], args[0])  # as Conv1D has them
+        if (stored := direct(weight, bias, not is_linear)) and is_plain(x, weight.floating):
+            shape = x.shape
+            if shape and shape[-1] == stored.k and (is_linear or len(shape) == 2):
+                return _products.linear(stored, x, shape, bias)
 
     with torch._C.DisableTorchFunctionSubclass():
         if func in _METHODS and isinstance(args[0], _Unchanging):
@@ -294,7 +289,7 @@ def _make_local(weight: _Unchanging, values: Tensor) -> None:
         raise UnsupportedError(refusal) from None
     if not isinstance(values, SharedWeight):
         warnings.warn(
-            f"{name} is changed or used by its address, so this process now has its own copy",
+            f"{name} is changed or used by address, so this process has its own copy",
             stacklevel=5,
         )
 
