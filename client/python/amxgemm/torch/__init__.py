@@ -1,5 +1,6 @@
 """Runs a PyTorch model's linear layers in amxgemmd, on one copy of the weights for all workers."""
 
+from . import _aten as _aten  # it registers them
 from ._pretrained import from_pretrained
 from ._report import Report, report
 from ._share import share, unshare

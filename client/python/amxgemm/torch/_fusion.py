@@ -43,7 +43,7 @@ class _Block(NamedTuple):
 class _Forward:
     """Stands in for a block's `forward`. Its reference is weak, or a model would be a cycle."""
 
-    def __init__(self, module: nn.Module, block: _Block, kinds: dict[str, type]) -> None:
+    def __init__(self, module: nn.Module, block: _Block, kinds: dict[str, Any]) -> None:
         self._module, self._block, self._kinds = weakref.ref(module), block, kinds
         self._original = type(module).forward
 
@@ -73,8 +73,8 @@ class _Forward:
         if len(children) != len(self._kinds) or not is_unobserved():
             return None
         for name, kind in self._kinds.items():
-            child = children.get(name)
-            if type(child) is not kind or not is_unpatched(child):
+            child: Any = children.get(name)
+            if kind is not type(child) or not is_unpatched(child):
                 return None
             if kind is nn.Dropout and child.training:
                 return None

@@ -3,6 +3,9 @@
 A weight is given as its handle. Anybody can call an operator, so each checks what it is given.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
@@ -13,7 +16,7 @@ from . import _products
 from ._products import FLOATING, Gating
 from ._stored import Stored, stored_of
 
-_library = torch.library.Library("amxgemm", "DEF")  # type: ignore[no-untyped-call]
+_library: Any = torch.library.Library("amxgemm", "DEF")  # type: ignore[no-untyped-call]
 
 _PLAIN = Tensor, torch.nn.Parameter
 
@@ -109,14 +112,16 @@ def _check_channels(stored: Stored, n: int) -> None:
         raise InvalidError(f"{stored.names[0][0]} has {stored.n} channels, not {n}")
 
 
-for _name, _kernel, _fake in [
-    ("linear", _linear, lambda x, weight, bias, n: x.new_empty((*x.shape[:-1], n))),
-    ("rows", _rows, lambda weight, rows, k: rows.new_empty((*rows.shape, k), dtype=torch.float32)),
-    ("routed", _routed, lambda x, weight, experts, n: x.new_empty((*experts.shape, n))),
-    ("experts", _experts, lambda x, *_: x.new_empty(x.shape)),
-]:
-    _library.define(torch.library.infer_schema(_kernel, mutates_args=(), op_name=_name))
-    _library.impl(_name, _kernel, "CPU")
-    torch.library.register_fake(f"amxgemm::{_name}", _fake, lib=_library)
+def _register(kernel: Callable[..., Tensor], fake: Callable[..., Tensor]) -> None:
+    name = kernel.__name__.removeprefix("_")
+    _library.define(torch.library.infer_schema(kernel, mutates_args=(), op_name=name))
+    _library.impl(name, kernel, "CPU")
+    torch.library.register_fake(f"amxgemm::{name}", fake, lib=_library)
+
+
+_register(_linear, lambda x, weight, bias, n: x.new_empty((*x.shape[:-1], n)))
+_register(_rows, lambda weight, rows, k: rows.new_empty((*rows.shape, k), dtype=torch.float32))
+_register(_routed, lambda x, weight, experts, n: x.new_empty((*experts.shape, n)))
+_register(_experts, lambda x, *_: x.new_empty(x.shape))
 
 ops = torch.ops.amxgemm

@@ -67,7 +67,7 @@ def _config(stored: Model) -> Any:
         raise NotFoundError(f"the model {stored.name!r} has no config.json; pass config=")
     settings = _settings(stored, "config.json")
     settings.pop("quantization_config", None)  # the daemon deals with that
-    record, kind = record_of(stored), settings.get("model_type")
+    record, kind = record_of(stored), str(settings.get("model_type"))
     shared = record and getattr(sys.modules["transformers"], record["origin"]["the class"], None)
     if shared and shared.config_class and shared.config_class.model_type == kind:
         return shared.config_class.from_dict(settings)

@@ -86,7 +86,8 @@ def _run_ahead(lane: Lane, leader: Layer, followers: Followers, a: Tensor, shape
     rows, dtype, size = shape[:-1], a.dtype, a.nbytes
     m, copy = math.prod(rows), lane.buffer(size)
     memmove(copy.address, a.data_ptr(), size)
-    ops, results, biases, channels = b"", {}, [], 0
+    ops, biases, channels = b"", [], 0
+    results: dict[int, tuple[bytes | None, Tensor]] = {}
     for weight, bias in filter(None, [leader, *followers.values()]):
         has_room = not ops or m * (channels + weight.n) * dtype.itemsize <= LISTED_BYTES
         # A tensor may have been given another shape since. Equal weights may have one ID.
@@ -210,7 +211,7 @@ def routed(stored: Stored, x: Tensor, experts: Tensor) -> Tensor:
         if block[0].experts:
             client.matmul(block[0], a, out, routing=Routing(experts.contiguous()))
             continue
-        for expert in experts.unique().tolist():
+        for expert in set(experts.flatten().tolist()):
             if not 0 <= expert < len(block):
                 raise IndexError(f"expert {expert} is outside the layer's {len(block)}")
             rows, slots = torch.where(experts == expert)

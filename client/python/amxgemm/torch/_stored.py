@@ -61,9 +61,10 @@ class Stored:
     def rows(self, indexes: NDArray[np.int64]) -> NDArray[np.float32]:
         """Channel j of expert e is row e * n + j."""
         count = self.n * max(self.experts, 1)
-        if indexes.size and not 0 <= indexes.min() <= indexes.max() < count:
-            outside = indexes[(indexes < 0) | (indexes >= count)][0]
-            raise IndexError(f"index {outside} is outside the {count} rows of {self.names[0][0]}")
+        outside = indexes[(indexes < 0) | (indexes >= count)]
+        if outside.size:
+            name = self.names[0][0]
+            raise IndexError(f"index {outside[0]} is outside the {count} rows of {name}")
         lease = self.lanes.take()
         rows = self._read(lease.lane.client, indexes)
         self.lanes.put_back(lease)
