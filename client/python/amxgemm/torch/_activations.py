@@ -1,6 +1,7 @@
 """Tells which of the daemon's activations a module or a function computes."""
 
 import functools
+from typing import Any
 
 from torch import nn
 
@@ -21,10 +22,11 @@ def class_of(value: object) -> str:
     return f"{type(value).__module__}.{type(value).__qualname__}"
 
 
-def activation_of(function: object) -> Activation | None:
+def activation_of(function: Any) -> Activation | None:
     if type(function) is nn.GELU:
         return "gelu_tanh" if function.approximate == "tanh" else "gelu"
-    return _by_class(type(function))
+    kind: Any = type(function)
+    return _by_class(kind)
 
 
 @functools.cache
