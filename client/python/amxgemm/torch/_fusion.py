@@ -36,8 +36,8 @@ class _Block(NamedTuple):
 
     activation: str
     gate: str
-    up: str | None
-    down: str | None
+    up: str  # "" if there is none, and likewise down
+    down: str
 
 
 class _Forward:
@@ -81,7 +81,7 @@ class _Forward:
 
         block, layers = self._block, {}
         for role, name in ("gate", block.gate), ("up", block.up), ("down", block.down):
-            if name is None:
+            if not name:
                 continue
             parameters = children[name]._parameters
             weight, bias = parameters.get("weight"), parameters.get("bias", False)  # if pruned
@@ -144,7 +144,7 @@ def _parse(result: _Symbol, layers: set[str], activations: set[str]) -> _Block |
     def is_of_input(symbol: _Symbol) -> bool:
         return symbol.step in layers and symbol.operands[0].step == ""
 
-    down = up = None
+    down = up = ""
     if result.step in layers:
         down, (result,) = result.step, result.operands
     if result.step == "*":
