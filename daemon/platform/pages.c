@@ -40,8 +40,13 @@ int64_t pages_move(char *start, int64_t bytes, int node)
 {
     if (count_strays(start, bytes, node) == 0)
         return 0;
-    if (bytes < HUGE_PAGE_BYTES) /* breaks up any huge page, or all of that would go along */
+
+    /* Any huge page must be broken up, or all of it would go along. That unmaps a memfd's pages,
+     * and only mapped ones move. */
+    if (bytes < HUGE_PAGE_BYTES) {
         madvise(start, PAGE_BYTES, MADV_COLD);
+        madvise(start, bytes, MADV_POPULATE_READ);
+    }
     const struct id_set nodes = id_set_of(node);
     mbind(start, bytes, MPOL_BIND, nodes.words, ID_SET_SIZE, MPOL_MF_MOVE);
     mbind(start, bytes, MPOL_DEFAULT, NULL, 0, 0);
