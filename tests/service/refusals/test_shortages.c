@@ -176,6 +176,11 @@ static void a_large_block_is_taken_back_after_a_restart(void **state)
 {
     confine(*state);
     check_reconnection(*state, true);
+}
+
+static void so_it_is_from_a_client_outside_the_group(void **state)
+{
+    confine(*state);
     check_reconnection(*state, false);
 }
 
@@ -188,6 +193,7 @@ int main(void)
         CONFINED_TEST(an_idle_cache_yields_to_a_connection),
         CONFINED_TEST(an_idle_cache_yields_to_an_op_on_a_ring),
         CONFINED_TEST(a_large_block_is_taken_back_after_a_restart),
+        CONFINED_TEST(so_it_is_from_a_client_outside_the_group),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
