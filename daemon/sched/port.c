@@ -103,7 +103,7 @@ static void conclude(struct port *port, uint64_t tag, const struct failure *fail
 
 static void acknowledge(struct port *port, const struct port_call *call)
 {
-    const int64_t *stamp = &call->submission.batch.stamp;
+    const uint64_t *stamp = &call->submission.batch.fingerprint;
     reply(port, (struct wire_message){.header = {.type = WIRE_ACCEPTED, .tag = call->tag},
                                       .body = stamp,
                                       .body_bytes = sizeof *stamp});

@@ -25,9 +25,10 @@ static uint64_t conclude_ops(struct deferred *deferred)
     return 0;
 }
 
-static bool check_stamp(struct batch *batch, int64_t latest_stamp, struct failure *failure)
+static bool check_fingerprint(struct batch *batch, const struct wire_resubmit *repeat,
+                              struct failure *failure)
 {
-    if (batch->stamp <= latest_stamp)
+    if (!repeat || batch->fingerprint == (uint64_t)repeat->stamp)
         return true;
     batch_release(batch);
     return FAIL(failure, AMXGEMM_ERR_INTERRUPTED,
@@ -35,7 +36,7 @@ static bool check_stamp(struct batch *batch, int64_t latest_stamp, struct failur
 }
 
 static bool start_ops(const struct request *request, const struct wire_submit *submit,
-                      int64_t latest_stamp, struct failure *failure)
+                      const struct wire_resubmit *repeat, struct failure *failure)
 {
     size_t count;
     if (!batch_count(submit, request->tail_count, &count, failure))
@@ -47,11 +48,11 @@ static bool start_ops(const struct request *request, const struct wire_submit *s
     struct batch *batch = &list->deferred.submission.batch;
     batch->ops = list->ops;
     if (!batch_admit(batch, request->tenant, submit, request->tail, count, failure) ||
-        !check_stamp(batch, latest_stamp, failure)) {
+        !check_fingerprint(batch, repeat, failure)) {
         deferred_discard(&list->deferred);
         return false;
     }
-    int64_t stamp = batch->stamp;
+    uint64_t stamp = batch->fingerprint;
     list->deferred.conclude = conclude_ops;
     deferred_start(&list->deferred);
 
@@ -64,13 +65,13 @@ static bool start_ops(const struct request *request, const struct wire_submit *s
 
 bool handle_submit(const struct request *request, struct failure *failure)
 {
-    return start_ops(request, request->body, INT64_MAX, failure);
+    return start_ops(request, request->body, NULL, failure);
 }
 
 bool handle_resubmit(const struct request *request, struct failure *failure)
 {
     const struct wire_resubmit *body = request->body;
-    return start_ops(request, &body->submit, body->stamp, failure);
+    return start_ops(request, &body->submit, body, failure);
 }
 
 bool handle_cancel(const struct request *request, struct failure *failure)

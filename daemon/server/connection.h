@@ -30,6 +30,10 @@ struct connection {
     struct submission drain_submission, close_submission;
     LIST_HEAD(, deferred) deferred;
     STAILQ_HEAD(, unsent_reply) unsent;
+
+    /* IDs by which to find where its latest lists stopped, so that each page need not start from
+     * the head. They are only hints, since what they name may go. */
+    uint64_t next_listed_weight, next_listed_version;
 };
 
 /* Takes over the socket. A client past its user's limit is told so. */

@@ -5,13 +5,17 @@
 #include "proto/dtype.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 /* What a page may spend on entries, and the most that one can take besides a name, in which a byte
  * can become a six-character escape. */
 enum {
     PAGE_BUDGET = WIRE_MAX_REPLY_BYTES - 128,
     ENTRY_BYTES = 500,
-    ESCAPE_BYTES = 6
+    ESCAPE_BYTES = 6,
+
+    /* Describing a model goes through its entries, so a page also ends after this many. */
+    PAGE_MODEL_ENTRIES = 16384
 };
 
 static json_t *with_usage(json_t *entry, const struct usage *usage)
@@ -82,12 +86,21 @@ static json_t *describe_weight(const struct weight *weight)
     return with_usage(report_object(fields), &usage);
 }
 
+static const struct weight *resume_weights(const struct request *request)
+{
+    const struct store *store = &request->tenant->commons->store;
+    const struct weight *next = weight_find_id(store, request->connection->next_listed_weight);
+    return next && !next->is_pinned && next->serial == request_number(request)
+               ? next
+               : TAILQ_FIRST(&store->weights);
+}
+
 bool handle_list(const struct request *request, struct failure *failure)
 {
     json_t *page = json_array();
     size_t bytes = 0;
-    const struct weight *weight;
-    TAILQ_FOREACH (weight, &request->tenant->commons->store.weights, in_store) {
+    const struct weight *weight = resume_weights(request);
+    for (; weight; weight = TAILQ_NEXT(weight, in_store)) {
         if (weight->serial < request_number(request) ||
             !access_may_see(request->tenant, weight->title))
             continue;
@@ -97,6 +110,7 @@ bool handle_list(const struct request *request, struct failure *failure)
             break;
         json_array_append_new(page, describe_weight(weight));
     }
+    request->connection->next_listed_weight = weight ? weight->id : 0;
     return report_page(request, "weights", page, weight ? weight->serial : 0, failure);
 }
 
@@ -137,14 +151,36 @@ static json_t *describe_model(const struct model *model, const struct record *la
     return report_object(fields);
 }
 
+static const struct record *latest_version(const struct model *model)
+{
+    return model->current ? model->current : LIST_FIRST(&model->versions);
+}
+
+static const struct model *resume_models(const struct request *request)
+{
+    const struct store *store = &request->tenant->commons->store;
+    const struct record *next = anchor_find_record(store, request->connection->next_listed_version);
+    return next && next->model && next->model->serial == request_number(request)
+               ? next->model
+               : TAILQ_FIRST(&store->models);
+}
+
+/* Returns the cursor for going on from this model, or 0 for NULL. */
+static uint64_t pause_models(const struct request *request, const struct model *next)
+{
+    const struct record *version = next ? latest_version(next) : NULL;
+    request->connection->next_listed_version = version ? version->id : 0;
+    return next ? next->serial : 0;
+}
+
 bool handle_models(const struct request *request, struct failure *failure)
 {
     json_t *page = json_array();
     size_t bytes = 0;
-    const struct model *model;
-    TAILQ_FOREACH (model, &request->tenant->commons->store.models, in_store) {
-        const struct record *latest =
-            model->current ? model->current : LIST_FIRST(&model->versions);
+    size_t entries = 0;
+    const struct model *model = resume_models(request);
+    for (; model && entries < PAGE_MODEL_ENTRIES; model = TAILQ_NEXT(model, in_store)) {
+        const struct record *latest = latest_version(model);
         if (model->serial < request_number(request) || !latest ||
             !access_may_see(request->tenant, latest->title))
             continue;
@@ -153,8 +189,31 @@ bool handle_models(const struct request *request, struct failure *failure)
         if (bytes > PAGE_BUDGET)
             break;
         json_array_append_new(page, describe_model(model, latest));
+        entries += latest->count;
     }
-    return report_page(request, "models", page, model ? model->serial : 0, failure);
+    return report_page(request, "models", page, pause_models(request, model), failure);
+}
+
+static bool is_openable(const struct model *model, uid_t user)
+{
+    return model->current && (model->space == user || model->space == STORE_PUBLIC_SPACE);
+}
+
+bool handle_next_model(const struct request *request, struct failure *failure)
+{
+    (void)failure;
+    const struct model *model = resume_models(request);
+    while (model && (model->serial < request_number(request) ||
+                     !is_openable(model, request->tenant->account->uid)))
+        model = TAILQ_NEXT(model, in_store);
+    if (!model)
+        return request_reply(request, NULL, 0);
+    const uint64_t next = pause_models(request, TAILQ_NEXT(model, in_store));
+    struct wire_listed_model reply = {.next = next ? next : model->serial + 1,
+                                      .model = report_version(model->current)};
+    snprintf(reply.name, sizeof reply.name, "%s", model->name);
+    snprintf(reply.prefix, sizeof reply.prefix, "%s", model_manifest(model->current)->prefix);
+    return request_reply(request, &reply, sizeof reply);
 }
 
 /* ---- Connections ---- */

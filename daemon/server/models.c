@@ -1,9 +1,7 @@
-/* Handlers that publish, open, list and drop models. */
-#include "daemon/server/request.h"
+/* Handlers that publish, open and drop models. */
+#include "daemon/server/report.h"
 #include "daemon/tenant/access.h"
 #include "daemon/tenant/draft.h"
-
-#include <stdio.h>
 
 /* ---- Publishing ---- */
 
@@ -54,19 +52,6 @@ bool handle_find_model(const struct request *request, struct failure *failure)
 
 /* ---- Using ---- */
 
-static struct wire_model describe(const struct record *version)
-{
-    return (struct wire_model){
-        .version = version->id,
-        .manifest = version->manifest->id,
-        .manifest_bytes = version->text->payload_bytes,
-        .entries = (int64_t)version->count,
-        .bytes = version->bytes,
-        .flags = version->title.flags,
-        .owner = version->title.owner,
-    };
-}
-
 /* A version must not be in use before the next daemon would know to keep it. */
 static bool await_hold(struct tenant *tenant, uint64_t version, struct change *change,
                        struct failure *failure)
@@ -85,7 +70,7 @@ static bool await_hold(struct tenant *tenant, uint64_t version, struct change *c
 static void reply_to_open(struct connection *connection, uint64_t tag, uint64_t version)
 {
     const struct wire_model reply =
-        describe(anchor_find_record(&connection->server->commons.store, version));
+        report_version(anchor_find_record(&connection->server->commons.store, version));
     connection_reply(connection, tag, &reply, sizeof reply);
 }
 
@@ -100,20 +85,4 @@ bool handle_open(const struct request *request, struct failure *failure)
         return false;
     waitlist_run(request->connection, request->tag, &type, version->id);
     return true;
-}
-
-bool handle_next_model(const struct request *request, struct failure *failure)
-{
-    (void)failure;
-    const struct model *model;
-    TAILQ_FOREACH (model, &request->tenant->commons->store.models, in_store)
-        if (model->serial >= request_number(request) && model->current &&
-            (model->space == request->tenant->account->uid || model->space == STORE_PUBLIC_SPACE))
-            break;
-    if (!model)
-        return request_reply(request, NULL, 0);
-    struct wire_listed_model reply = {.next = model->serial + 1, .model = describe(model->current)};
-    snprintf(reply.name, sizeof reply.name, "%s", model->name);
-    snprintf(reply.prefix, sizeof reply.prefix, "%s", model_manifest(model->current)->prefix);
-    return request_reply(request, &reply, sizeof reply);
 }

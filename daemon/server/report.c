@@ -29,3 +29,16 @@ bool report_page(const struct request *request, const char *name, json_t *page, 
         {name, page}, {"next", json_integer((json_int_t)next)}, {0}};
     return report_reply(request, report_object(fields), failure);
 }
+
+struct wire_model report_version(const struct record *version)
+{
+    return (struct wire_model){
+        .version = version->id,
+        .manifest = version->manifest->id,
+        .manifest_bytes = version->text->payload_bytes,
+        .entries = (int64_t)version->count,
+        .bytes = version->bytes,
+        .flags = version->title.flags,
+        .owner = version->title.owner,
+    };
+}

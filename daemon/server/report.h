@@ -21,4 +21,7 @@ bool report_reply(const struct request *request, json_t *document, struct failur
 bool report_page(const struct request *request, const char *name, json_t *page, uint64_t next,
                  struct failure *failure);
 
+/* A version of a model, as the protocol describes it. */
+struct wire_model report_version(const struct record *version);
+
 #endif

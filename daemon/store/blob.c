@@ -4,6 +4,8 @@
 #include "daemon/platform/containers.h"
 #include "daemon/store/disk/archive.h"
 
+#include <xxhash.h>
+
 static int compare_blobs(const void *left, const void *right)
 {
     const struct blob *a = left;
@@ -41,8 +43,11 @@ static struct blob *create(struct store *store, uid_t owner, const struct identi
 {
     struct blob *blob = failure_calloc(sizeof *blob, failure);
     if (blob)
-        *blob = (struct blob){
-            .owner = owner, .identity = *identity, .number = ++store->last_serial, .uses = 1};
+        *blob = (struct blob){.owner = owner,
+                              .identity = *identity,
+                              .number = ++store->last_serial,
+                              .fingerprint = XXH3_64bits(identity, sizeof *identity),
+                              .uses = 1};
     return blob;
 }
 
@@ -57,6 +62,14 @@ struct blob *blob_obtain(struct store *store, uid_t owner, const struct identity
         return NULL;
     blob->is_indexed = true;
     return blob;
+}
+
+void blob_count_lasting(struct store *store, struct blob *blob, int64_t change)
+{
+    blob->lasting_uses += change;
+    bool is_unsaved = blob->lasting_uses > 0 && blob_needs_saving(blob);
+    store->unsaved_blobs += is_unsaved - blob->is_unsaved;
+    blob->is_unsaved = is_unsaved;
 }
 
 static void end_wait_for_review(struct store *store, struct blob *blob)
@@ -84,6 +97,7 @@ static void set_content(struct store *store, struct blob *blob, struct content *
     blob->content = content;
     pthread_mutex_unlock(store->lock);
     content_release(old);
+    blob_count_lasting(store, blob, 0);
     end_wait_for_review(store, blob);
     keeper_withdraw(&store->keeper, blob->slot);
     blob->slot = slot;

@@ -12,12 +12,15 @@ struct blob {
     uid_t owner;
     struct identity identity;
     uint64_t number;         /* for reports, which it tells nothing but that two blobs are one */
+    uint64_t fingerprint;    /* of its identity */
     struct content *content; /* NULL if it was lost, or is unloaded */
     bool is_unloaded;        /* its file may be sound, but there was no room for it */
     bool is_missed;          /* its loss has been reported */
     bool is_indexed;         /* or else it is an unnamed weight's, and is neither shared nor kept */
     int64_t uses;
     int64_t parts, part_bytes; /* the uses that are records'; and its size when there was one */
+    int64_t lasting_uses;      /* by records that are not transient */
+    bool is_unsaved;           /* as the store counts it */
     int slot;                  /* with the keeper */
 
     /* The archive's. */
@@ -52,6 +55,9 @@ struct blob *blob_admit_apart(struct store *store, struct content *content,
 
 struct blob *blob_use(struct blob *blob);
 void blob_release(struct store *store, struct blob *blob); /* NULL is allowed */
+
+/* Adds to its lasting uses, and brings the count of unsaved blobs up to date. */
+void blob_count_lasting(struct store *store, struct blob *blob, int64_t change);
 
 /* Takes over a content that an earlier daemon left, in place of any that the blob has. */
 void blob_take_kept(struct store *store, struct blob *blob, struct content *content, int slot);

@@ -39,6 +39,15 @@ void change_end(struct change *change)
 
 /* ---- Preparing ---- */
 
+/* The current version of its model, or the loose weight of its name; or NULL. */
+static struct record *find_predecessor(const struct record *record)
+{
+    if (record->model)
+        return record->model->current;
+    const struct weight *namesake = record->parts[0].named->name->weight;
+    return namesake ? record_find_loose(namesake) : NULL;
+}
+
 /* Takes over a prepared record, which is NULL if preparing it has failed. What it replaces is
  * retired in the same commit. */
 static bool add(struct change *change, struct record *record, struct failure *failure)
@@ -46,10 +55,7 @@ static bool add(struct change *change, struct record *record, struct failure *fa
     if (!record)
         return false;
     STAILQ_INSERT_TAIL(&change->additions, record, in_change);
-    const struct weight *namesake = record->model ? NULL : record->parts[0].named->name->weight;
-    struct record *replaced = record->model ? record->model->current
-                              : namesake    ? record_find_loose(namesake)
-                                            : NULL;
+    struct record *replaced = find_predecessor(record);
     if (replaced)
         change_remove(change, replaced);
     return catalog_reserve(&change->store->catalog, &record->line, failure);
@@ -174,11 +180,9 @@ static bool give_up_names(struct change *change, struct record *rival, struct fa
     for (size_t i = 0; !keeps_names && i < rival->count; i++)
         keeps_names = rival->parts[i].is_claiming && !rival->parts[i].named->name->pending_claim;
     if (!keeps_names) {
-        STAILQ_FIRST(&change->additions)->drops_covered |= rival->model != NULL;
         change_remove(change, rival);
-    }
-    if (!keeps_names || change->store->is_recovering)
         return true;
+    }
 
     struct new_entry *entries = copy_entries(rival, failure);
     for (size_t i = 0; entries && i < rival->count; i++)
@@ -217,24 +221,6 @@ static bool take_over_all(struct change *change, const struct record *version,
         is_prepared = take_over(change, &version->parts[i], failure);
     mark_pending_claims(version, false);
     return is_prepared;
-}
-
-void change_replay(struct store *store, struct record *addition, struct record *removal)
-{
-    struct change change;
-    struct failure never;
-    if (!change_begin(&change, store, &never))
-        return;
-    if (addition) {
-        record_hold(addition);
-        STAILQ_INSERT_TAIL(&change.additions, addition, in_change);
-    }
-    if (addition && addition->drops_covered)
-        take_over_all(&change, addition, &never);
-    if (removal)
-        change_remove(&change, removal);
-    records_switch(store, &change.additions, &change.removals);
-    change_end(&change);
 }
 
 static bool is_unsaved(const struct store *store, const struct record *version,
@@ -295,6 +281,28 @@ bool change_publish(struct change *change, struct title title, const struct new_
 
 /* ---- Carrying out ---- */
 
+bool change_is_compound(const struct change *change)
+{
+    const struct record *added = STAILQ_FIRST(&change->additions);
+    const struct record *removed = STAILQ_FIRST(&change->removals);
+    if ((added && STAILQ_NEXT(added, in_change)) || (removed && STAILQ_NEXT(removed, in_change)))
+        return true;
+    return added && removed && removed != find_predecessor(added);
+}
+
+static void commit_to_catalog(const struct change *change)
+{
+    struct catalog *catalog = &change->store->catalog;
+    const struct record *record;
+    STAILQ_FOREACH (record, &change->additions, in_change) {
+        const struct label label = record_label(record);
+        catalog_stage_addition(catalog, record->line, &label);
+    }
+    STAILQ_FOREACH (record, &change->removals, in_change)
+        catalog_stage_removal(catalog, record->line);
+    catalog_commit(catalog);
+}
+
 /* Most have been saved by now, so those that have yet to begin go before other contents. */
 static bool await_blobs_of(struct change *change, const struct record *record,
                            struct failure *failure)
@@ -338,6 +346,8 @@ bool change_advance(struct change *change, struct failure *failure)
     struct store *store = change->store;
     if (store->archive && !make_durable(change, failure))
         return false;
+    if (change_is_compound(change))
+        commit_to_catalog(change);
     records_switch(store, &change->additions, &change->removals);
     struct record *record;
     STAILQ_FOREACH (record, &change->additions, in_change)

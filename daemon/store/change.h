@@ -49,9 +49,9 @@ bool change_publish(struct change *change, struct title title, const struct new_
 
 void change_remove(struct change *change, struct record *record);
 
-/* For recovery: at once adds a kept record, finishing what its change may have left undone, or
- * retires one. Either may be NULL. */
-void change_replay(struct store *store, struct record *addition, struct record *removal);
+/* Whether it does more than add or retire one record, or put one in the place of its predecessor.
+ * Recovery can finish those from the stamps alone. */
+bool change_is_compound(const struct change *change);
 
 /* Carries a prepared change out. It is BUSY, and must be called again, while the disk is at work.
  */

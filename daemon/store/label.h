@@ -42,8 +42,7 @@ struct label {
     uint32_t kind;
     int64_t compressed_bytes; /* of the payload; 0 if it is plain */
     uid_t content_owner;      /* of a record */
-    uint32_t drops_covered;   /* see record.h */
-    uint8_t zeroes[12];
+    uint8_t zeroes[16];
     uint32_t name_bytes;
     char name[LABEL_NAME_BYTES];
 };

@@ -18,7 +18,6 @@ struct record *record_create(struct store *store, struct title title, size_t cou
     *record = (struct record){
         .title = title,
         .stamp = kept ? kept->stamp : store_next_stamp(store),
-        .drops_covered = kept && kept->drops_covered && kept->kind == LABEL_MODEL,
         .references = 1,
         .account = account,
         .line = NO_LINE,
@@ -103,7 +102,6 @@ struct label record_label(const struct record *record)
                 : record->state == RECORD_RETIRED ? LABEL_RETIRED
                                                   : LABEL_MODEL,
         .content_owner = blob->owner,
-        .drops_covered = record->drops_covered,
         .name_bytes = strlen(record->title.name),
     };
     memcpy(label.name, record->title.name, label.name_bytes);
@@ -182,12 +180,22 @@ static void make_current(struct store *store, struct record *record, struct reco
 
 /* ---- Entering and leaving the store ---- */
 
+void record_set_unsaved(struct store *store, struct record *record, bool is_unsaved)
+{
+    store->unsaved_records += is_unsaved - record->is_unsaved;
+    record->is_unsaved = is_unsaved;
+}
+
 static void count_parts(struct store *store, const struct record *record, int64_t change)
 {
+    const int64_t lasting_change = title_is_lasting(record->title) ? change : 0;
+    if (record->model)
+        blob_count_lasting(store, record_blob(record), lasting_change);
     for (const struct part *part = record->parts; part < record->parts + record->count; part++) {
         struct blob *blob = part->blob;
         if (!blob)
             continue;
+        blob_count_lasting(store, blob, lasting_change);
         store->deduplicated_bytes -= larger(blob->parts - 1, 0) * blob->part_bytes;
         blob->parts += change;
         blob->part_bytes = larger(blob_bytes(blob), blob->file_bytes);
@@ -224,6 +232,7 @@ static void leave(struct store *store, struct record *record)
         if (!record->model)
             hold_forget_all(record->anchor);
     }
+    record_set_unsaved(store, record, false);
     count_parts(store, record, -1);
     if (record->model)
         LIST_REMOVE(record, in_model);
@@ -278,6 +287,14 @@ void record_install(struct store *store, struct record *record)
     struct record_list none = STAILQ_HEAD_INITIALIZER(none);
     STAILQ_INSERT_TAIL(&one, record, in_change);
     records_switch(store, &one, &none);
+}
+
+void record_retire(struct store *store, struct record *record)
+{
+    struct record_list one = STAILQ_HEAD_INITIALIZER(one);
+    struct record_list none = STAILQ_HEAD_INITIALIZER(none);
+    STAILQ_INSERT_TAIL(&one, record, in_change);
+    records_switch(store, &none, &one);
 }
 
 void record_install_retired(struct store *store, struct record *record)

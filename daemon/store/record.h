@@ -45,10 +45,10 @@ struct record {
     struct content *text;    /* its content, into which the parts point */
     uint8_t digest[WIRE_HASH_BYTES];
     int64_t bytes;
-    bool drops_covered; /* its publication dropped another model, all of whose names it has */
 
     int64_t line; /* in the catalog */
     enum disk_state on_disk;
+    bool is_unsaved; /* only the descriptor store has it, and the state folder should */
     bool is_in_change;
     TAILQ_ENTRY(record) in_store;
     LIST_ENTRY(record) in_model;
@@ -96,6 +96,7 @@ void records_switch(struct store *store, const struct record_list *additions,
 
 /* The same for one, which needs no change: it is not kept, or was kept so already. */
 void record_install(struct store *store, struct record *record);
+void record_retire(struct store *store, struct record *record);
 void record_install_retired(struct store *store, struct record *record);
 
 /* Takes it out of the store at once, whoever holds it. */
@@ -103,6 +104,8 @@ void record_discard(struct store *store, struct record *record);
 
 /* Discards what lasts only while it is held, if that is over. NULL is allowed. */
 void record_review(struct store *store, struct record *record);
+
+void record_set_unsaved(struct store *store, struct record *record, bool is_unsaved);
 
 /* The loose record that claims a weight, or NULL. */
 struct record *record_find_loose(const struct weight *weight);

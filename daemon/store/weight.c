@@ -270,7 +270,6 @@ void weight_follow_claims(struct store *store, struct weight *weight)
     }
     if (!latest)
         return;
-    weight->stamp = larger(weight->stamp, latest->record->stamp);
     weight->title.owner = latest->record->title.owner;
     weight->title.flags = latest->record->title.flags;
     for (const struct part *claim = latest; claim && weight->title.flags & AMXGEMM_TRANSIENT;

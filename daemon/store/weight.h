@@ -26,7 +26,6 @@ struct weight {
     struct weight *next_by_id;
     struct title title; /* it is transient if all its claims are */
     struct blob *blob;  /* NULL if it is vacant */
-    int64_t stamp;      /* of its latest claim; 0 if it is pinned */
     bool is_pinned;
     int64_t references;
 

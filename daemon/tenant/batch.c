@@ -29,7 +29,7 @@ bool batch_count(const struct wire_submit *submit, size_t bytes, size_t *count,
 
 static void note_weights(struct batch *batch, const struct admitted_op *op)
 {
-    batch->stamp = larger(batch->stamp, op->stamp);
+    batch->fingerprint = fingerprint_extend(batch->fingerprint, op->fingerprint);
     for (int i = 0; i < OP_WEIGHTS; i++)
         batch->awaits_check |= op->contents[i] && op->contents[i]->health != CONTENT_SOUND;
 }

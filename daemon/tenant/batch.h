@@ -8,8 +8,8 @@
 struct batch {
     struct admitted_op *ops; /* in the order of their stages; the memory is the caller's */
     size_t count;
-    int64_t stamp;     /* the latest of its weights' */
-    bool awaits_check; /* of a weight from an earlier daemon; no op may run before */
+    uint64_t fingerprint; /* of its weights' contents, in order */
+    bool awaits_check;    /* of a weight from an earlier daemon; no op may run before */
 };
 
 /* The answer to any request that was stopped early. */

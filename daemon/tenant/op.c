@@ -134,7 +134,7 @@ const struct packed_weight *op_take_weight(struct admitted_op *op, int index,
                                            const struct weight *weight)
 {
     op->contents[index] = content_hold(weight->blob->content);
-    op->stamp = larger(op->stamp, weight->stamp);
+    op->fingerprint = fingerprint_extend(op->fingerprint, weight->blob->fingerprint);
     return weight_view(weight);
 }
 

@@ -18,7 +18,7 @@ struct admitted_op {
     struct segment *segments[ROLES];
     struct row_group rows;
     struct routing routing; /* all zeroes unless the weight is a stack */
-    int64_t stamp;          /* the latest of its weights' */
+    uint64_t fingerprint;   /* of its weights' contents, in order */
     int stage;              /* see stages.h */
 };
 
@@ -43,6 +43,12 @@ static inline struct op_sizes op_sizes_of(const struct admitted_op *op)
         .per_row = op->routing.per_row,
         .down_n = op->routing.down ? op->routing.down->n : 0,
     };
+}
+
+/* The factor is odd, so a change in any one item changes the result. */
+static inline uint64_t fingerprint_extend(uint64_t fingerprint, uint64_t item)
+{
+    return fingerprint * UINT64_C(0x9E3779B97F4A7C15) + item;
 }
 
 #endif

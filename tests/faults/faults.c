@@ -39,6 +39,12 @@ static bool fails(bool is_on_disk)
     return true;
 }
 
+static int refuse(void)
+{
+    errno = EIO;
+    return -1;
+}
+
 static bool sync_fails(void)
 {
     faults->syncs_waiting++;
@@ -56,6 +62,14 @@ ssize_t pwrite(int file, const void *data, size_t bytes, off_t offset)
     bool is_on_disk = (fcntl(file, F_GETFL) & O_ACCMODE) == O_WRONLY;
     has_unsynced_writes |= is_on_disk;
     return fails(is_on_disk) ? -1 : REAL(pwrite)(file, data, bytes, offset);
+}
+
+/* Labels are read from offset 0. */
+ssize_t pread(int file, void *data, size_t bytes, off_t offset)
+{
+    if (faults && faults->fails_payload_reads && offset > 0)
+        return refuse();
+    return REAL(pread)(file, data, bytes, offset);
 }
 
 /* Neither really syncs, since no test cuts the power. */
@@ -77,6 +91,8 @@ int fsync(int folder)
 
 int renameat(int folder, const char *from, int same_folder, const char *to)
 {
+    if (faults->fails_content_writes && strstr(to, ".content"))
+        return refuse();
     if (fails(true))
         return -1;
     if (!strstr(to, ".holders")) {
@@ -89,6 +105,8 @@ int renameat(int folder, const char *from, int same_folder, const char *to)
 
 int unlinkat(int folder, const char *name, int flags)
 {
+    if (faults->fails_deletions)
+        return refuse();
     return fails(false) ? -1 : REAL(unlinkat)(folder, name, flags);
 }
 

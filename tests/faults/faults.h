@@ -11,6 +11,9 @@ struct faults {
     atomic_int is_paused; /* each sync waits meanwhile */
     atomic_int syncs_waiting;
 
+    /* While these are set, every such call fails. */
+    atomic_bool fails_payload_reads, fails_content_writes, fails_deletions;
+
     /* What a loss of power could undo. */
     atomic_int unsynced_names;
     atomic_int premature_renames; /* of a content or a record that was not synced */

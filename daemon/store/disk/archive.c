@@ -5,6 +5,7 @@
 #include "daemon/platform/clock.h"
 #include "daemon/platform/log.h"
 #include "daemon/store/disk/archive_io.h"
+#include "daemon/store/disk/journal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -34,6 +35,9 @@ bool archive_open(struct archive *archive, struct store *store, const char *path
     read_boot(archive);
     if (!folder_open(&archive->folder, path, failure))
         return false;
+    if (!journal_roll_back(&archive->folder))
+        return FAIL(failure, AMXGEMM_ERR_INVALID, "cannot undo the unfinished change in %s/%s: %m",
+                    path, folder_name(JOURNAL_NUMBER, FILE_JOURNAL).text);
     if (!io_thread_start(&archive->bulk, wake, context) ||
         !io_thread_start(&archive->quick, wake, context) ||
         !io_thread_start(&archive->copier, wake, context))
@@ -137,6 +141,7 @@ static void clean_up(struct archive *archive, int64_t number, enum file_kind kin
         return;
     *cleanup =
         (struct cleanup){archive_io_for(archive, run_cleanup, end_io), number, kind, retires};
+    cleanup->io.request.goes_first = kind == FILE_CONTENT; /* what waits may need the room */
     io_thread_submit(kind == FILE_CONTENT ? &archive->bulk : &archive->quick, &cleanup->io.request);
 }
 

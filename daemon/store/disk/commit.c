@@ -1,11 +1,13 @@
 /* Writes and retires records in the state folder, all of a change or none. */
 #include "daemon/store/disk/archive_io.h"
+#include "daemon/store/disk/journal.h"
 
 #include <errno.h>
 
 struct commit {
     struct archive_io io;
     struct change *change; /* NULL if it only catches up */
+    bool needs_journal;
     size_t additions, count;
     struct commit_item {
         struct record *record;
@@ -23,31 +25,53 @@ static bool write_item(struct commit *commit, size_t index)
                : folder_rename(folder, label->stamp, FILE_RECORD, FILE_RETIRED);
 }
 
-/* The first sync is for the contents' names. Retiring takes no room, so a full disk allows a drop.
- */
+static struct journal_entry describe_item(const struct commit *commit, size_t index)
+{
+    return (struct journal_entry){commit->items[index].label.stamp, index < commit->additions};
+}
+
+static bool write_journal(const struct commit *commit)
+{
+    struct journal_entry *entries = calloc(commit->count, sizeof *entries);
+    if (!entries)
+        return false;
+    for (size_t i = 0; i < commit->count; i++)
+        entries[i] = describe_item(commit, i);
+    bool is_written = journal_write(&commit->io.archive->folder, entries, commit->count);
+    int error = errno;
+    free(entries);
+    errno = error;
+    return is_written;
+}
+
+/* The first sync is for the names of the contents and the journal. Retiring one record takes no
+ * room, so a full disk allows a drop. */
+static bool write_items(struct commit *commit)
+{
+    const struct folder *folder = &commit->io.archive->folder;
+    if (commit->needs_journal && !write_journal(commit))
+        return false;
+    if ((commit->needs_journal || commit->additions > 0) && !folder_sync(folder))
+        return false;
+    for (size_t i = 0; i < commit->count; i++)
+        if (!write_item(commit, i))
+            return false;
+    return folder_sync(folder) && (!commit->needs_journal || journal_delete(folder));
+}
+
+/* A journal that a failed commit could not roll back must not outlast a later commit. */
 static void run_commit(struct io_request *request)
 {
     struct commit *commit = (struct commit *)request;
     const struct folder *folder = &commit->io.archive->folder;
-    size_t done = 0;
-    bool is_written = commit->additions == 0 || folder_sync(folder);
-    while (is_written && done < commit->count) {
-        is_written = write_item(commit, done);
-        if (is_written)
-            done++;
-    }
-    if (is_written && folder_sync(folder))
+    if (journal_roll_back(folder) && write_items(commit))
         return;
 
     commit->io.error = errno;
-    while (done-- > 0) {
-        int64_t number = commit->items[done].label.stamp;
-        if (done < commit->additions)
-            folder_delete(folder, number, FILE_RECORD);
-        else
-            folder_rename(folder, number, FILE_RETIRED, FILE_RECORD);
-    }
+    for (size_t i = commit->count; i-- > 0;)
+        journal_undo(folder, describe_item(commit, i));
     folder_sync(folder);
+    journal_roll_back(folder);
 }
 
 static void end_commit(struct io_request *request)
@@ -61,6 +85,8 @@ static void end_commit(struct io_request *request)
             record->on_disk = DISK_ABSENT;
         else if (i >= commit->additions && error == 0 && record->on_disk != DISK_ABSENT)
             record->on_disk = DISK_RETIRED;
+        if (error == 0)
+            record_set_unsaved(commit->io.archive->store, record, false);
         record_release(commit->io.archive->store, record);
     }
     if (commit->change) {
@@ -116,6 +142,7 @@ bool archive_commit(struct archive *archive, struct change *change, struct failu
             include(commit, record);
 
     commit->change = change;
+    commit->needs_journal = commit->count > 1 && change_is_compound(change);
     change->stage = CHANGE_COMMITTING;
     if (most > 0 && commit->count == 0) /* all of it is transient */
         end_commit(&commit->io.request);
@@ -148,23 +175,18 @@ bool archive_catch_up(struct archive *archive, struct failure *failure)
     struct commit *commit = create_commit(archive, count, failure);
     if (!commit)
         return false;
-    TAILQ_FOREACH (record, &archive->store->records, in_store)
-        if (is_due(record) && record->on_disk == DISK_ABSENT)
+    TAILQ_FOREACH (record, &archive->store->records, in_store) {
+        if (is_due(record) && record->on_disk == DISK_ABSENT) {
             include_addition(commit, record);
+            record_set_unsaved(archive->store, record, true);
+        }
+    }
     io_thread_submit(&archive->quick, &commit->io.request);
     return true;
 }
 
+/* A loose weight may lack both its content and its record, and is not to count twice. */
 int64_t archive_count_unsaved(const struct archive *archive)
 {
-    int64_t count = 0;
-    const struct record *record;
-    TAILQ_FOREACH (record, &archive->store->records, in_store) {
-        if (!is_due(record))
-            continue;
-        bool is_written = record->on_disk != DISK_ABSENT && record->references == 1;
-        for (const struct part *part = record->parts; part < record->parts + record->count; part++)
-            count += part->blob && (!is_written || blob_needs_saving(part->blob));
-    }
-    return count;
+    return larger(archive->store->unsaved_blobs, archive->store->unsaved_records);
 }

@@ -23,7 +23,7 @@ enum {
 
 static const char *const suffixes[FILE_KINDS] = {
     [FILE_CONTENT] = "content", [FILE_RECORD] = "record",   [FILE_RETIRED] = "retired",
-    [FILE_HOLDERS] = "holders", [FILE_PARTIAL] = "partial",
+    [FILE_HOLDERS] = "holders", [FILE_JOURNAL] = "journal", [FILE_PARTIAL] = "partial",
 };
 
 /* ---- The folder ---- */

@@ -12,6 +12,7 @@ enum file_kind {
     FILE_RECORD,
     FILE_RETIRED, /* a record that is no longer current */
     FILE_HOLDERS, /* the copy of the roster, whose number is 0 */
+    FILE_JOURNAL,
     FILE_PARTIAL, /* any of those, until it is whole */
     FILE_KINDS
 };

@@ -9,6 +9,7 @@ struct saving {
     struct content *content;
     struct label label;
     int64_t file;
+    struct io_thread *thread;
     bool is_awaited;
     atomic_bool is_cancelled;
 };
@@ -17,6 +18,7 @@ void archive_set_file_bytes(struct archive *archive, struct blob *blob, int64_t 
 {
     archive->bytes += bytes - blob->file_bytes;
     blob->file_bytes = bytes;
+    blob_count_lasting(archive->store, blob, 0);
 }
 
 static void run_saving(struct io_request *request)
@@ -73,10 +75,23 @@ static void start_saving(struct archive *archive, struct blob *blob, struct io_t
         .content = content_hold(blob->content),
         .label = content_label(blob->content),
         .file = blob->file,
+        .thread = io,
     };
+    if (io == &archive->bulk) /* the other keeps to one order */
+        saving->io.request.user = blob->owner;
     blob->saving = saving;
     blob->save_errno = 0;
     io_thread_submit(io, &saving->io.request);
+}
+
+static void hurry(struct archive *archive, struct saving *saving)
+{
+    if (saving->thread != &archive->bulk ||
+        !io_thread_withdraw(&archive->bulk, &saving->io.request))
+        return;
+    saving->thread = &archive->quick;
+    saving->io.request.user = 0;
+    io_thread_submit(saving->thread, &saving->io.request);
 }
 
 void archive_save(struct archive *archive, struct blob *blob)
@@ -94,6 +109,8 @@ bool archive_await(struct archive *archive, struct blob *blob, bool is_urgent,
     blob->save_errno = 0;
     if (error != 0)
         return archive_refuse(archive, error, failure);
+    if (is_urgent && blob->saving)
+        hurry(archive, blob->saving);
     start_saving(archive, blob, is_urgent ? &archive->quick : &archive->bulk);
     if (blob->saving)
         blob->saving->is_awaited = true;

@@ -6,7 +6,18 @@
 
 #define LINE_BYTES (2 * KIB)
 
-static const struct label free_line;
+#define LAST_CHANGE_OFFSET 8 /* in line 0 */
+
+/* A line that a compound change adds or retires has that change's number. It takes effect when
+ * line 0 has reached that number. */
+struct line {
+    struct label label;
+    struct mark {
+        int64_t added_by, retired_by;
+    } mark;
+};
+
+static const struct line free_line;
 
 void catalog_open(struct catalog *catalog, struct keeper *keeper, int descriptor)
 {
@@ -17,6 +28,10 @@ void catalog_open(struct catalog *catalog, struct keeper *keeper, int descriptor
     *catalog = (struct catalog){
         keeper, descriptor,
         .lines.count = larger(divide_up(file.st_size, LINE_BYTES), CATALOG_FIRST_LINE)};
+    int64_t last;
+    if (pread(descriptor, &last, sizeof last, LAST_CHANGE_OFFSET) == sizeof last &&
+        last < INT64_MAX / 2)
+        catalog->last_change = larger(last, 0);
 }
 
 void catalog_close(struct catalog *catalog)
@@ -26,17 +41,36 @@ void catalog_close(struct catalog *catalog)
     free(catalog->lines.free);
 }
 
-bool catalog_read(const struct catalog *catalog, int64_t index, struct label *label)
+static bool write_within(const struct catalog *catalog, int64_t index, int64_t offset,
+                         const void *text, size_t bytes)
 {
-    *label = free_line;
-    return pread(catalog->descriptor, label, sizeof *label, index * LINE_BYTES) > 0 &&
-           memcmp(label, &free_line, sizeof *label) != 0;
+    return index != NO_LINE && catalog->keeper->notifier &&
+           pwrite(catalog->descriptor, text, bytes, index * LINE_BYTES + offset) == (ssize_t)bytes;
 }
 
 static bool write_at(const struct catalog *catalog, int64_t index, const void *text, size_t bytes)
 {
-    return index != NO_LINE && catalog->keeper->notifier &&
-           pwrite(catalog->descriptor, text, bytes, index * LINE_BYTES) == (ssize_t)bytes;
+    return write_within(catalog, index, 0, text, bytes);
+}
+
+static void write_mark(const struct catalog *catalog, int64_t index, struct mark mark)
+{
+    write_within(catalog, index, offsetof(struct line, mark), &mark, sizeof mark);
+}
+
+/* The number of a change that never took effect is used again, so its marks must go. */
+bool catalog_read(const struct catalog *catalog, int64_t index, struct label *label,
+                  bool *is_retired)
+{
+    struct line line = free_line;
+    if (pread(catalog->descriptor, &line, sizeof line, index * LINE_BYTES) <= 0 ||
+        line.mark.added_by > catalog->last_change)
+        return false;
+    if (line.mark.retired_by > catalog->last_change)
+        write_mark(catalog, index, (struct mark){0});
+    *label = line.label;
+    *is_retired = line.mark.retired_by > 0 && line.mark.retired_by <= catalog->last_change;
+    return memcmp(label, &free_line.label, sizeof *label) != 0;
 }
 
 bool catalog_reserve(struct catalog *catalog, int64_t *index, struct failure *failure)
@@ -56,7 +90,25 @@ bool catalog_reserve(struct catalog *catalog, int64_t *index, struct failure *fa
 
 void catalog_write(const struct catalog *catalog, int64_t index, const struct label *label)
 {
-    write_at(catalog, index, label, sizeof *label);
+    write_at(catalog, index, &(struct line){.label = *label}, sizeof(struct line));
+}
+
+void catalog_stage_addition(const struct catalog *catalog, int64_t index, const struct label *label)
+{
+    const struct line line = {*label, {.added_by = catalog->last_change + 1}};
+    write_at(catalog, index, &line, sizeof line);
+}
+
+void catalog_stage_removal(const struct catalog *catalog, int64_t index)
+{
+    write_mark(catalog, index, (struct mark){.retired_by = catalog->last_change + 1});
+}
+
+void catalog_commit(struct catalog *catalog)
+{
+    catalog->last_change++;
+    write_within(catalog, 0, LAST_CHANGE_OFFSET, &catalog->last_change,
+                 sizeof catalog->last_change);
 }
 
 void catalog_erase(struct catalog *catalog, int64_t index)

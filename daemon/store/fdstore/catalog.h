@@ -18,6 +18,7 @@ struct catalog {
     struct keeper *keeper; /* while that has no notifier, the memfd is left as it is */
     int descriptor;        /* -1 without a notifier */
     struct lines lines;
+    int64_t last_change; /* the number of the latest catalog_commit */
 };
 
 /* Takes over the descriptor that an earlier daemon left; or with -1, creates one if there is a
@@ -27,13 +28,20 @@ void catalog_close(struct catalog *catalog);
 
 /* Returns false for a free line. Each inherited one must be read, and erased unless it is to stay.
  */
-bool catalog_read(const struct catalog *catalog, int64_t index, struct label *label);
+bool catalog_read(const struct catalog *catalog, int64_t index, struct label *label,
+                  bool *is_retired);
 
 /* Gives a line that can then be written without fail; or without a notifier, NO_LINE, which the
  * next two allow. */
 bool catalog_reserve(struct catalog *catalog, int64_t *index, struct failure *failure);
 void catalog_write(const struct catalog *catalog, int64_t index, const struct label *label);
 void catalog_erase(struct catalog *catalog, int64_t index);
+
+/* For a change of several lines: what is staged takes effect with the commit, all at once. */
+void catalog_stage_addition(const struct catalog *catalog, int64_t index,
+                            const struct label *label);
+void catalog_stage_removal(const struct catalog *catalog, int64_t index);
+void catalog_commit(struct catalog *catalog);
 
 /* A label of version 1 or 2 goes on naming its weight after that name is dropped. So once their
  * names have been copied here, those up to this stamp are ignored. */

@@ -98,10 +98,11 @@ static bool add_record(struct scan *scan, struct found_record *found)
     char name[LABEL_NAME_BYTES + 1] = {0};
     memcpy(name, label->name, label->name_bytes);
     struct title title = {label->owner, label->flags, name};
-    bool is_retired = found->on_disk == DISK_RETIRED || label->kind == LABEL_RETIRED;
+    bool is_retired = found->is_retired || label->kind == LABEL_RETIRED;
 
-    if (is_retired)
-        change_replay(store, NULL, find_older(store, title, label));
+    struct record *older = is_retired ? find_older(store, title, label) : NULL;
+    if (older)
+        record_retire(store, older);
 
     struct record *record;
     if (label->kind == LABEL_WEIGHT) {
@@ -127,7 +128,7 @@ static bool add_record(struct scan *scan, struct found_record *found)
     if (has_line && is_retired)
         record_install_retired(store, record);
     else if (has_line)
-        change_replay(store, record, NULL);
+        record_install(store, record);
     if (is_retired)
         archive_retire(store->archive, record);
     record_release(store, record);
@@ -148,8 +149,8 @@ static void merge(struct store *store, struct found_record *into, const struct f
     else
         catalog_erase(&store->catalog, other->line);
     into->on_disk = larger(into->on_disk, other->on_disk);
-    if (other->label.kind == LABEL_RETIRED && into->label.kind == LABEL_MODEL)
-        into->label.kind = LABEL_RETIRED;
+    into->is_retired |= other->is_retired ||
+                        (other->label.kind == LABEL_RETIRED && into->label.kind == LABEL_MODEL);
 }
 
 static bool add_records(struct scan *scan)

@@ -109,7 +109,7 @@ static bool scan_stored(struct scan *scan, const struct stored_fd *stored)
     scan->copied_stamp = larger(scan->copied_stamp, label.stamp);
     label.kind = LABEL_WEIGHT;
     label.content_owner = label.owner;
-    return note_record(scan, (struct found_record){label, NO_LINE, DISK_ABSENT});
+    return note_record(scan, (struct found_record){.label = label, .line = NO_LINE});
 }
 
 static bool scan_line(struct scan *scan, int64_t line)
@@ -117,7 +117,7 @@ static bool scan_line(struct scan *scan, int64_t line)
     struct store *store = scan->store;
     struct found_record found = {.line = line};
     struct failure why;
-    if (!catalog_read(&store->catalog, line, &found.label)) {
+    if (!catalog_read(&store->catalog, line, &found.label, &found.is_retired)) {
         catalog_erase(&store->catalog, line);
         return true;
     }
@@ -192,7 +192,7 @@ static bool scan_file(void *context, int64_t number, enum file_kind kind)
     store->archive->last_inherited_file = larger(store->archive->last_inherited_file, number);
     if (kind == FILE_PARTIAL)
         archive_delete(store->archive, number, kind);
-    if (kind == FILE_PARTIAL || kind == FILE_HOLDERS)
+    if (kind == FILE_PARTIAL || kind == FILE_HOLDERS || kind == FILE_JOURNAL)
         return true;
 
     struct label label;
@@ -205,7 +205,7 @@ static bool scan_file(void *context, int64_t number, enum file_kind kind)
     if (kind == FILE_CONTENT)
         return note_file(scan, &label, number);
     enum disk_state on_disk = kind == FILE_RECORD ? DISK_CURRENT : DISK_RETIRED;
-    return note_record(scan, (struct found_record){label, NO_LINE, on_disk});
+    return note_record(scan, (struct found_record){label, NO_LINE, on_disk, kind == FILE_RETIRED});
 }
 
 bool scan_all(struct scan *scan, const struct inheritance *inheritance)

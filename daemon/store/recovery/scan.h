@@ -10,6 +10,7 @@ struct found_record {
     struct label label;
     int64_t line;
     enum disk_state on_disk;
+    bool is_retired; /* whatever its label says */
 };
 
 /* A growing array. */

@@ -348,6 +348,33 @@ static void a_model_may_have_more_entries_than_there_are_slots(void **state)
     amxgemm_model_close(model);
 }
 
+struct listing {
+    amxgemm_client *client;
+    char seen[8];
+};
+
+/* The list stops at "c" just as that goes, and at "f" just as that is replaced. */
+static int disturb_the_next(const amxgemm_model_info *info, void *context)
+{
+    struct listing *listing = context;
+    listing->seen[strlen(listing->seen)] = info->name[0];
+    if (info->name[0] == 'b')
+        assert_ok(amxgemm_model_drop(listing->client, "c"));
+    if (info->name[0] == 'e')
+        assert_ok(publish_edition(listing->client, "f", 2, AMXGEMM_REPLACE, NULL));
+    return 0;
+}
+
+static void a_list_goes_on_from_where_it_stopped_whatever_happens_there(void **state)
+{
+    struct service *service = *state;
+    for (char name[] = "a"; name[0] <= 'g'; name[0]++)
+        assert_ok(publish_edition(service->client, name, 1, 0, NULL));
+    struct listing listing = {.client = service->client};
+    assert_ok(amxgemm_model_list(service->client, disturb_the_next, &listing));
+    assert_string_equal(listing.seen, "abdefg");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -364,6 +391,7 @@ int main(void)
         SERVICE_TEST(a_forked_child_can_close_and_discard_without_disturbing_its_parent),
         SERVICE_TEST(bad_entries_are_refused_and_the_draft_carries_on),
         MANAGED_TEST(a_model_may_have_more_entries_than_there_are_slots),
+        SERVICE_TEST(a_list_goes_on_from_where_it_stopped_whatever_happens_there),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

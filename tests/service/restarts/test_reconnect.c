@@ -1,4 +1,5 @@
 /* A client rides through the daemon's death: what is safe is repeated once, and nothing hangs. */
+#include "tests/service/harness/known_model.h"
 #include "tests/service/harness/raw.h"
 #include "tests/service/harness/service.h"
 
@@ -131,6 +132,29 @@ static void an_accepted_op_is_not_repeated_on_a_replacement_or_a_freed_block(voi
     assert_fails(amxgemm_wait(client, tickets[1], -1), INTERRUPTED, "is not attached");
     problem_destroy(&replaced);
     problem_destroy(&freed);
+}
+
+static void it_is_repeated_if_its_weight_has_only_joined_a_model(void **state)
+{
+    struct service *service = *state;
+    amxgemm_client *client = service->client;
+    struct problem problem = shared_problem(service);
+    amxgemm_ticket obstacle = submit_long_job(client);
+    amxgemm_ticket ticket = submit_one(client, &problem.op);
+
+    amxgemm_client *other = daemon_connect(&service->daemon);
+    amxgemm_draft *draft = begin_draft(other, "m", "", AMXGEMM_REPLACE);
+    amxgemm_entry entry = amxgemm_entry_init();
+    entry.name = "w";
+    entry.weight = problem.op.weight;
+    assert_ok(amxgemm_draft_add_held(draft, &entry));
+    assert_ok(amxgemm_draft_publish(draft, NULL));
+    amxgemm_disconnect(other);
+    service_revive(service, SIGKILL);
+
+    assert_ok(amxgemm_cancel(client, obstacle));
+    assert_ok(amxgemm_wait(client, ticket, -1));
+    problem_destroy(&problem);
 }
 
 static void work_is_repeated_only_once(void **state)
@@ -315,6 +339,7 @@ int main(void)
         MANAGED_TEST(one_that_adds_to_shared_memory_is_not),
         MANAGED_TEST(one_that_adds_to_ordinary_memory_starts_again_from_the_original),
         MANAGED_TEST(an_accepted_op_is_not_repeated_on_a_replacement_or_a_freed_block),
+        MANAGED_TEST(it_is_repeated_if_its_weight_has_only_joined_a_model),
         MANAGED_TEST(work_is_repeated_only_once),
         MANAGED_TEST(more_tickets_than_the_socket_holds_are_all_repeated),
         MANAGED_TEST(the_event_descriptor_survives_and_polling_never_blocks),

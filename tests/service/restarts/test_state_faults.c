@@ -160,6 +160,72 @@ static void a_disk_that_hangs_holds_up_only_changes(void **state)
     assert_is_tidy(service, GONE);
 }
 
+static void a_manifest_that_cannot_be_read_is_left_for_the_next_start(void **state)
+{
+    struct service *service = *state;
+    struct faults *faults = state_inject_faults(service);
+    assert_ok(change_to(service->client, 1));
+    faults->fails_payload_reads = true;
+    state_reboot(service);
+    assert_int_equal(daemon_figure(&service->daemon, "models"), 0);
+    faults->fails_payload_reads = false;
+    service_revive(service, SIGTERM);
+    assert_int_equal(find_edition(service), 1);
+}
+
+static void a_drop_that_is_repeated_spares_the_public_model_of_that_name(void **state)
+{
+    struct service *service = *state;
+    struct faults *faults = state_inject_faults(service);
+    assert_ok(publish_edition(service->client, "m", 1, AMXGEMM_PUBLIC, NULL));
+    assert_ok(change_to(service->client, 2));
+    faults->countdown = 2; /* the record is renamed, and the sync is struck */
+    pid_t dropper = child_fork();
+    if (dropper == 0)
+        _exit(!succeeds(change_to(daemon_connect(&service->daemon), GONE)));
+    assert_eventually(faults->countdown <= 0);
+    assert_int_equal(state_count("*.retired"), 1);
+    service_revive(service, SIGKILL);
+    assert_int_equal(child_wait(dropper), 0);
+    assert_int_equal(find_edition(service), 1);
+}
+
+static void loading_again_writes_a_manifest_that_the_disk_had_refused(void **state)
+{
+    struct service *service = *state;
+    struct faults *faults = state_inject_faults(service);
+    assert_ok(change_to(service->client, 1));
+    assert_int_equal(daemon_figure(&service->daemon, "unsaved_weights"), 0);
+    daemon_stop(&service->daemon);
+    glob_t files = state_files("*");
+    for (size_t i = 0; i < files.gl_pathc; i++)
+        require(unlink(files.gl_pathv[i]) == 0);
+    globfree(&files);
+
+    faults->fails_content_writes = true;
+    service_revive(service, SIGKILL);
+    assert_eventually(daemon_figure(&service->daemon, "state_errors") == MODEL_LAYERS + 2);
+    assert_int_equal(daemon_figure(&service->daemon, "unsaved_weights"), MODEL_LAYERS + 2);
+    faults->fails_content_writes = false;
+    assert_ok(change_to(service->client, 1));
+    assert_int_equal(daemon_figure(&service->daemon, "unsaved_weights"), 0);
+    state_reboot(service);
+    assert_int_equal(find_edition(service), 1);
+}
+
+static void a_replaced_record_that_cannot_be_deleted_does_not_return(void **state)
+{
+    struct service *service = *state;
+    struct faults *faults = state_inject_faults(service);
+    faults->fails_deletions = true;
+    assert_ok(change_to(service->client, 1));
+    assert_ok(change_to(service->client, 2));
+    assert_int_equal(state_count("*.record"), 1);
+    assert_ok(change_to(service->client, GONE));
+    state_reboot(service);
+    assert_int_equal(find_edition(service), GONE);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -168,6 +234,10 @@ int main(void)
         STATE_TEST(a_disk_that_fails_at_any_step_fails_the_change_whole),
         STATE_TEST(a_change_is_answered_only_when_it_is_durable),
         STATE_TEST(a_disk_that_hangs_holds_up_only_changes),
+        STATE_TEST(a_manifest_that_cannot_be_read_is_left_for_the_next_start),
+        STATE_TEST(a_drop_that_is_repeated_spares_the_public_model_of_that_name),
+        MANAGED_STATE_TEST(loading_again_writes_a_manifest_that_the_disk_had_refused),
+        STATE_TEST(a_replaced_record_that_cannot_be_deleted_does_not_return),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

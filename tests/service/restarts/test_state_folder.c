@@ -304,31 +304,6 @@ static void a_record_that_goes_unread_neither_loses_its_contents_nor_undoes_a_dr
     globfree(&files);
 }
 
-/* The old model's files are put back, as if the daemon had died before it came to them. */
-static void a_takeover_that_a_crash_cut_short_is_finished(void **state)
-{
-    struct service *service = *state;
-    glob_t files = {0};
-    struct path copies[3];
-    for (int edition = 1; edition <= 2; edition++) {
-        amxgemm_draft *draft =
-            begin_draft(service->client, edition == 1 ? "old" : "new", "", AMXGEMM_REPLACE);
-        assert_ok(add_layer(draft, edition, 0));
-        assert_ok(amxgemm_draft_publish(draft, NULL));
-        if (edition == 1)
-            files = state_files("*");
-        for (size_t i = 0; edition == 1 && i < COUNT(copies); i++)
-            require(link(files.gl_pathv[i], (copies[i] = scratch_path()).text) == 0);
-    }
-    daemon_stop(&service->daemon);
-    for (size_t i = 0; i < COUNT(copies); i++)
-        require(rename(copies[i].text, files.gl_pathv[i]) == 0);
-    state_reboot(service);
-    assert_int_equal(figure(service, "models"), 1);
-    assert_eventually(state_count("*") == COUNT(copies));
-    globfree(&files);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -342,7 +317,6 @@ int main(void)
         STATE_TEST(a_damaged_file_is_never_served_loses_nothing_else_and_is_mended),
         MANAGED_STATE_TEST(a_damaged_copy_in_the_descriptor_store_gives_way_to_the_folders),
         STATE_TEST(a_record_that_goes_unread_neither_loses_its_contents_nor_undoes_a_drop),
-        STATE_TEST(a_takeover_that_a_crash_cut_short_is_finished),
         STATE_TEST(garbage_is_swept_and_what_is_not_ours_is_left),
         STATE_TEST(files_of_a_later_format_are_left_with_all_that_they_may_need),
     };

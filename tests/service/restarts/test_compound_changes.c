@@ -1,0 +1,124 @@
+/* A change that touches several models is whole or not at all, at whichever step the daemon dies or
+ * the disk fails. Each starts from the models "a" and "b", which have the same flat names. */
+#include "tests/service/harness/known_model.h"
+#include "tests/service/harness/state_folder.h"
+
+#include <errno.h>
+
+static const char *const models[] = {"a", "b", "c"};
+
+struct change {
+    amxgemm_status (*make)(amxgemm_client *client, amxgemm_weight_id first_layer);
+    const char *outcome; /* as `observe` spells it */
+};
+
+static amxgemm_status publish(amxgemm_client *client, const char *name, int edition)
+{
+    amxgemm_model_desc desc = amxgemm_model_desc_init();
+    desc.name = name;
+    desc.prefix = "p/";
+    desc.flags = AMXGEMM_REPLACE;
+    amxgemm_draft *draft = NULL;
+    amxgemm_status status = amxgemm_draft_begin(client, &desc, &draft);
+    for (int layer = 0; status == AMXGEMM_OK && layer < 2; layer++)
+        status = add_layer(draft, layer == 0 ? edition : 1, layer);
+    if (status == AMXGEMM_OK)
+        return amxgemm_draft_publish(draft, NULL);
+    amxgemm_draft_discard(draft);
+    return status;
+}
+
+static amxgemm_status replace_a_name(amxgemm_client *client, amxgemm_weight_id first_layer)
+{
+    (void)first_layer;
+    return register_layer(client, "p/layer0", 2, 0, AMXGEMM_REPLACE, NULL);
+}
+
+static amxgemm_status take_all_names(amxgemm_client *client, amxgemm_weight_id first_layer)
+{
+    (void)first_layer;
+    return publish(client, "c", 2);
+}
+
+static const struct change changes[] = {
+    {replace_a_name, "22-"},
+    {amxgemm_unregister, "00-"},
+    {take_all_names, "--2"},
+};
+
+/* For each model, the edition of its first layer; or 0 without that layer, or - if it is gone. */
+static void observe(amxgemm_client *client, char seen[COUNT(models) + 1])
+{
+    memcpy(seen, "---", sizeof "---");
+    for (size_t i = 0; i < COUNT(models); i++) {
+        amxgemm_model *model;
+        if (amxgemm_model_open(client, models[i], 0, &model) != AMXGEMM_OK)
+            continue;
+        amxgemm_entry entry = amxgemm_entry_init();
+        if (amxgemm_model_find(model, "layer0", &entry) != AMXGEMM_OK)
+            seen[i] = '0';
+        else
+            seen[i] = value_of(client, entry.weight) == layer_value(1, 0) ? '1' : '2';
+        amxgemm_model_close(model);
+    }
+}
+
+/* Returns the flat ID of the first layer, which is a loose weight too. */
+static amxgemm_weight_id start_over(amxgemm_client *client)
+{
+    amxgemm_weight_id id;
+    amxgemm_model_drop(client, "c");
+    assert_ok(publish(client, "a", 1));
+    assert_ok(publish(client, "b", 1));
+    assert_ok(register_layer(client, "p/layer0", 1, 0, 0, &id));
+    return id;
+}
+
+static void strike_each_step(struct service *service, int error)
+{
+    service->setup = daemon_setup_with(service->setup, "--grace-seconds", "0");
+    struct faults *faults = state_inject_faults(service);
+    faults->error = error;
+    amxgemm_options hasty = amxgemm_options_init();
+    hasty.connect_timeout_ms = 1;
+    for (const struct change *change = changes; change < changes + COUNT(changes); change++) {
+        int step = 1;
+        for (bool is_struck = true; is_struck; step++) {
+            amxgemm_weight_id id = start_over(service->client);
+            amxgemm_client *victim = daemon_connect_with(&service->daemon, hasty);
+            faults->countdown = step;
+            amxgemm_status status = change->make(victim, id);
+            is_struck = atomic_exchange(&faults->countdown, 0) <= 0;
+            amxgemm_disconnect(victim);
+            service_revive(service, SIGKILL);
+
+            char seen[COUNT(models) + 1];
+            observe(service->client, seen);
+            bool is_done = status == AMXGEMM_OK || (!error && strcmp(seen, change->outcome) == 0);
+            assert_string_equal(seen, is_done ? change->outcome : "11-");
+            assert_int_equal(daemon_figure(&service->daemon, "damaged_weights"), 0);
+        }
+        assert_true(step > 5);
+    }
+}
+
+static void a_crash_leaves_all_of_it_or_none(void **state)
+{
+    strike_each_step(*state, 0);
+}
+
+static void a_failure_of_the_disk_leaves_none_of_it(void **state)
+{
+    strike_each_step(*state, EIO);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        STATE_TEST(a_crash_leaves_all_of_it_or_none),
+        MANAGED_TEST(a_crash_leaves_all_of_it_or_none),
+        MANAGED_STATE_TEST(a_crash_leaves_all_of_it_or_none),
+        STATE_TEST(a_failure_of_the_disk_leaves_none_of_it),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
