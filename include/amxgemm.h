@@ -485,15 +485,17 @@ amxgemm_status amxgemm_draft_add_weight(amxgemm_draft *draft, const amxgemm_weig
 amxgemm_status amxgemm_draft_add_held(amxgemm_draft *draft, const amxgemm_entry *entry);
 
 /* Adds a tensor or metadata, with a copy of entry->bytes bytes of data.
- * Errors: EXISTS if the draft has the name; LIMIT; INTERRUPTED if the daemon lost the draft. */
+ * Errors: INVALID if a plain type and the shape give another size; EXISTS if the draft has the
+ * name; LIMIT; INTERRUPTED if the daemon lost the draft. */
 amxgemm_status amxgemm_draft_add_bytes(amxgemm_draft *draft, const amxgemm_entry *entry,
                                        const void *data);
 
 /* Makes the draft the current version of its model, in one step, or else changes nothing. Either
  * way the draft is consumed. Publishing what is there already succeeds. Unless out is NULL, the
  * version is opened too.
- * Errors: EXISTS without AMXGEMM_REPLACE, if the model or one of the weights' names has other
- * content; LIMIT, also for a full state folder; INTERRUPTED if the daemon lost the draft. */
+ * Errors: INVALID if it has no entries; EXISTS without AMXGEMM_REPLACE, if the model or one of the
+ * weights' names has other content; LIMIT, also for a full state folder; INTERRUPTED if the daemon
+ * lost the draft. */
 amxgemm_status amxgemm_draft_publish(amxgemm_draft *draft, amxgemm_model **out);
 
 /* NULL is allowed. */

@@ -266,6 +266,35 @@ amxgemm_status amxgemm_draft_add_held(amxgemm_draft *draft, const amxgemm_entry 
     return add(draft, &fields, ours.name, NULL);
 }
 
+/* 0 for a type whose size only its user knows. */
+static uint64_t element_bytes(const char *type)
+{
+    static const struct {
+        const char *name;
+        uint64_t bytes;
+    } plain[] = {{"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"F8_E4M3", 1}, {"F8_E5M2", 1},
+                 {"U16", 2},  {"I16", 2}, {"F16", 2}, {"BF16", 2},    {"U32", 4},
+                 {"I32", 4},  {"F32", 4}, {"U64", 8}, {"I64", 8},     {"F64", 8}};
+    for (size_t i = 0; i < sizeof plain / sizeof *plain; i++)
+        if (strcmp(type, plain[i].name) == 0)
+            return plain[i].bytes;
+    return 0;
+}
+
+static amxgemm_status check_tensor_size(const struct manifest_entry *entry)
+{
+    uint64_t bytes = element_bytes(entry->type);
+    if (entry->kind != AMXGEMM_ENTRY_TENSOR || bytes == 0)
+        return AMXGEMM_OK;
+    for (int i = 0; i < entry->rank; i++)
+        if (__builtin_mul_overflow(bytes, (uint64_t)entry->shape[i], &bytes))
+            bytes = UINT64_MAX;
+    if (bytes != entry->bytes)
+        return ERROR(INVALID, "bytes is %" PRIu64 ", but %s of that shape has %" PRIu64,
+                     entry->bytes, entry->type, bytes);
+    return AMXGEMM_OK;
+}
+
 static amxgemm_status describe_bytes(struct manifest_entry *entry, const amxgemm_entry *given)
 {
     if (given->kind != AMXGEMM_ENTRY_TENSOR && given->kind != AMXGEMM_ENTRY_METADATA)
@@ -282,7 +311,7 @@ static amxgemm_status describe_bytes(struct manifest_entry *entry, const amxgemm
         if ((entry->shape[i] = given->shape[i]) < 0)
             return ERROR(INVALID, "shape[%" PRId32 "] is %" PRId64 ", which is negative", i,
                          given->shape[i]);
-    return AMXGEMM_OK;
+    return check_tensor_size(entry);
 }
 
 amxgemm_status amxgemm_draft_add_bytes(amxgemm_draft *draft, const amxgemm_entry *entry,

@@ -243,10 +243,14 @@ amxgemm_status amxgemm_model_read(amxgemm_model *model, const char *name, uint64
                      bytes, offset, entry->bytes);
     if (bytes == 0 || (status = client_check_bytes(model->client, out, (int64_t)bytes, "out")))
         return status;
-    if (entry->id != 0)
-        return read_bytes(model->client, entry->id, offset, bytes, out);
-    memcpy(out, manifest_inline(entry) + offset, bytes);
-    return AMXGEMM_OK;
+    if (entry->id == 0) {
+        memcpy(out, manifest_inline(entry) + offset, bytes);
+        return AMXGEMM_OK;
+    }
+    status = read_bytes(model->client, entry->id, offset, bytes, out);
+    if (status == AMXGEMM_ERR_NOT_FOUND)
+        error_prefix("\"%.100s\" in model \"%.100s\"", name, model->name);
+    return status;
 }
 
 /* ---- By name --------------------------------------------------------------------------------- */

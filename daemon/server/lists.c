@@ -75,7 +75,8 @@ static json_t *describe_weight(const struct weight *weight)
         {"owner", json_integer(weight->title.owner)},
         {"public", json_boolean(weight->title.flags & AMXGEMM_PUBLIC)},
         {"transient", json_boolean(weight->title.flags & AMXGEMM_TRANSIENT)},
-        {"damaged", json_boolean(blob_health(blob) == CONTENT_DAMAGED)},
+        {"damaged", json_boolean(blob_is_damaged(blob))},
+        {"unloaded", json_boolean(blob->is_unloaded)},
         {"model", describe_name(name_model(weight))},
         {"loose", json_boolean(record_find_loose(weight))},
         {"content", describe_id(blob->number)},
@@ -122,8 +123,12 @@ static json_t *describe_model(const struct model *model, const struct record *la
     const struct record *current = model->current;
     int64_t weights = 0;
     int64_t shared_bytes = 0;
+    bool is_damaged = false;
+    bool is_unloaded = false;
     for (size_t i = 0; current && i < current->count; i++) {
         const struct part *part = &current->parts[i];
+        is_damaged |= part->blob && blob_is_damaged(part->blob);
+        is_unloaded |= part->blob && part->blob->is_unloaded;
         weights += part->entry->kind == AMXGEMM_ENTRY_WEIGHT;
         shared_bytes += part->blob && part->blob->parts > 1 ? (int64_t)part->entry->bytes : 0;
     }
@@ -144,7 +149,8 @@ static json_t *describe_model(const struct model *model, const struct record *la
         {"bytes", json_integer(current ? current->bytes : 0)},
         {"shared_bytes", json_integer(shared_bytes)},
         {"holders", json_integer(current ? hold_count(current) : 0)},
-        {"damaged", json_boolean(current && model_find_damage(current))},
+        {"damaged", json_boolean(is_damaged)},
+        {"unloaded", json_boolean(is_unloaded)},
         {"older_versions", json_integer(older_versions)},
         {0},
     };

@@ -133,6 +133,7 @@ bool handle_status(const struct request *request, struct failure *failure)
         {"kept_weights", json_integer(server->recovery.kept)},
         {"unchecked_weights", json_integer(store->unchecked_count)},
         {"damaged_weights", json_integer(store->damaged)},
+        {"lost_records", json_integer(store->lost_records)},
         {"foreign_weights", json_integer(server->recovery.foreign)},
         {"foreign_bytes", json_integer(ledger->foreign_bytes)},
         {"state_dir", archive ? json_string(archive->folder.path) : json_null()},

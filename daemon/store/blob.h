@@ -71,6 +71,12 @@ static inline enum content_health blob_health(const struct blob *blob)
     return blob->content ? blob->content->health : CONTENT_DAMAGED;
 }
 
+/* As against one that is of no use only for want of memory. */
+static inline bool blob_is_damaged(const struct blob *blob)
+{
+    return blob_health(blob) == CONTENT_DAMAGED && !blob->is_unloaded;
+}
+
 static inline bool blob_needs_saving(const struct blob *blob)
 {
     return blob->file_bytes == 0 && blob_health(blob) != CONTENT_DAMAGED;

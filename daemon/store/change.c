@@ -33,6 +33,7 @@ void change_end(struct change *change)
         return;
     release_all(store, &change->additions);
     release_all(store, &change->removals);
+    record_release(store, change->in_place);
     store->change = NULL;
     change->store = NULL;
 }
@@ -59,6 +60,12 @@ static bool add(struct change *change, struct record *record, struct failure *fa
     if (replaced)
         change_remove(change, replaced);
     return catalog_reserve(&change->store->catalog, &record->line, failure);
+}
+
+void change_rely_on(struct change *change, struct record *record)
+{
+    if (record && title_is_lasting(record->title))
+        change->in_place = record_hold(record);
 }
 
 void change_remove(struct change *change, struct record *record)
@@ -264,6 +271,7 @@ bool change_publish(struct change *change, struct title title, const struct new_
     struct record *version = model_find_current(change->store, title_space(title), title.name);
     if (is_in_place(change->store, version, title, built)) {
         change->result = version->id;
+        change_rely_on(change, version);
         if (absorbs)
             absorb(change, version);
         return true;
@@ -323,19 +331,20 @@ static bool await_blobs(struct change *change, struct failure *failure)
             return false;
         change->saving = STAILQ_NEXT(record, in_change);
     }
-    return true;
+    return !change->in_place || await_blobs_of(change, change->in_place, failure);
 }
 
 static bool make_durable(struct change *change, struct failure *failure)
 {
     if (change->stage == CHANGE_PREPARING) {
         change->saving = STAILQ_FIRST(&change->additions);
+        change->saved = 0;
         change->stage = CHANGE_SAVING;
     }
     if (change->stage == CHANGE_SAVING &&
         (!await_blobs(change, failure) || !archive_commit(change->store->archive, change, failure)))
         return false;
-    if (change->stage == CHANGE_COMMITTING)
+    if (change->stage != CHANGE_COMMITTED)
         return archive_busy(failure);
     return change->commit_errno == 0 ||
            archive_refuse(change->store->archive, change->commit_errno, failure);

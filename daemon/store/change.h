@@ -12,14 +12,15 @@
 struct change {
     struct store *store; /* NULL unless it has begun */
     struct record_list additions, removals;
-    uint64_t result;   /* for the caller's reply */
+    struct record *in_place; /* that does what was asked already, and must still be on the disk */
+    uint64_t result;         /* for the caller's reply */
     uint64_t new_hold; /* that the caller has taken for it, and must release if it fails; or 0 */
 
     /* How far the state folder has come. */
     struct record *saving; /* the addition whose blobs are awaited... */
     size_t saved;          /* ...from this part on */
     enum {
-        CHANGE_PREPARING,
+        CHANGE_PREPARING, /* and again, if the commit finds that a content's file has gone */
         CHANGE_SAVING,
         CHANGE_COMMITTING, /* it can no longer be given up */
         CHANGE_COMMITTED
@@ -46,6 +47,10 @@ bool change_unbind(struct change *change, const struct weight *weight, struct fa
  * version takes the place of lasting loose weights that have the same content too. */
 bool change_publish(struct change *change, struct title title, const struct new_manifest *built,
                     bool absorbs, struct failure *failure);
+
+/* For a request that a current record meets already. The disk is given whatever it lacks of that.
+ */
+void change_rely_on(struct change *change, struct record *record);
 
 void change_remove(struct change *change, struct record *record);
 

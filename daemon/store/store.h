@@ -55,7 +55,8 @@ struct store {
 
     /* For reports. */
     int64_t count, model_count, unchecked_count;
-    int64_t packings; /* weights ever packed */
+    int64_t packings;     /* weights ever packed */
+    int64_t lost_records; /* that the start had to do without */
     int64_t deduplicated_bytes;
     int64_t unsaved_blobs, unsaved_records; /* that last, and are in no state folder */
     int64_t damaged, unloaded; /* things that were kept, but are of no use or have no room */

@@ -92,7 +92,9 @@ static struct weight *find_visible(const struct tenant *tenant, uint64_t id, boo
             return weight;
         meant = tenant_follow_alias(tenant, meant);
     }
-    failure_set(failure, AMXGEMM_ERR_NOT_FOUND, "no %s has ID %016" PRIx64,
+    failure_set(failure, AMXGEMM_ERR_NOT_FOUND,
+                "no %s has ID %016" PRIx64
+                "; if it was dropped, or lost with an earlier daemon, load it again",
                 is_bytes ? "tensor" : "weight", id);
     return NULL;
 }
@@ -148,7 +150,10 @@ struct record *access_find_version(const struct tenant *tenant, const char *name
     const struct part *damaged = found ? model_find_damage(found) : NULL;
     if (!damaged)
         return found;
-    explain_loss(damaged->blob, quote_name(damaged->entry->name).text, failure);
+    char what[2 * sizeof(struct quoted_name) + sizeof " in model "];
+    snprintf(what, sizeof what, "%s in model %s", quote_name(damaged->entry->name).text,
+             quote_name(name).text);
+    explain_loss(damaged->blob, what, failure);
     return NULL;
 }
 

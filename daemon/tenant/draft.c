@@ -199,6 +199,9 @@ static bool take_entries(struct tenant *tenant, struct draft *draft, struct fail
     draft->entries = failure_calloc((manifest->count + 1) * sizeof(struct new_entry), failure);
     if (!draft->entries || !check_text(manifest->prefix, failure))
         return false;
+    if (manifest->count == 0)
+        return FAIL(failure, AMXGEMM_ERR_INVALID,
+                    "the draft has no entries; add some, or drop the model");
     const struct manifest_entry *entry = manifest_first(manifest);
     for (uint32_t i = 0; i < manifest->count; i++, entry = manifest_next(entry))
         if (!take_entry(tenant, draft, &draft->entries[i], entry, failure))

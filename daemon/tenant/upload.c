@@ -171,7 +171,7 @@ bool upload_begin(struct tenant *tenant, const struct wire_register *request, co
     if (health == CONTENT_SOUND && draft)
         return (start->reply.weight = draft_pin(tenant, draft, blob, failure)) != 0;
     if (health == CONTENT_SOUND && offer.match &&
-        (!tenant->commons->store.archive || !title_is_lasting(offer.title) || blob->file_bytes)) {
+        (!tenant->commons->store.archive || !title_is_lasting(offer.title))) {
         start->reply.weight = offer.match->id;
         return access_hold(tenant, offer.match, failure);
     }
@@ -306,7 +306,7 @@ static uint64_t publish_unnamed(struct tenant *tenant, const struct upload *uplo
     return id;
 }
 
-/* Even a match makes a change, which is empty: a mended content must be durable too. */
+/* Even a match makes a change, which is empty: its files may be damaged, or gone. */
 static bool publish_named(struct tenant *tenant, struct upload *upload, struct change *change,
                           struct failure *failure)
 {
@@ -320,6 +320,7 @@ static bool publish_named(struct tenant *tenant, struct upload *upload, struct c
         return false;
     if (offer->match) {
         change->result = offer->match->id;
+        change_rely_on(change, record_find_loose(offer->match));
         return access_hold(tenant, offer->match, failure);
     }
     return change_bind(change, offer->title, upload->blob, failure) &&

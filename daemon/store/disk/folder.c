@@ -138,6 +138,12 @@ bool folder_list(const struct folder *folder, file_visitor *visit, void *context
     return goes_on;
 }
 
+bool folder_lacks(const struct folder *folder, int64_t number, enum file_kind kind)
+{
+    return faccessat(folder->descriptor, folder_name(number, kind).text, F_OK, 0) != 0 &&
+           errno == ENOENT;
+}
+
 bool folder_rename(const struct folder *folder, int64_t number, enum file_kind from,
                    enum file_kind to)
 {

@@ -57,6 +57,9 @@ struct writing {
 bool folder_write(struct folder *folder, int64_t number, enum file_kind kind,
                   const struct writing *writing);
 
+/* True only if it is known not to be there. */
+bool folder_lacks(const struct folder *folder, int64_t number, enum file_kind kind);
+
 /* For these two, a file that is not there is no failure. */
 bool folder_rename(const struct folder *folder, int64_t number, enum file_kind from,
                    enum file_kind to);

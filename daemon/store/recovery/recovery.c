@@ -60,6 +60,7 @@ static bool check_version(struct scan *scan, const struct found_record *found, s
                          "model %s of user %u is left out, for want of its table of entries: %s",
                          quote_name(title.name).text, title.owner, fault);
         bool is_counted = store->damaged > damaged || scan->unusable_contents > 0;
+        store->lost_records += is_read;
         if (!is_read)
             store->unloaded++;
         else if (!is_counted)
@@ -190,6 +191,35 @@ bool recovery_begin(struct recovery *recovery, const struct inheritance *inherit
 
 /* ---- Settling ---- */
 
+/* A draft leaves such contents when its daemon dies. But a manifest is written only just before its
+ * record, so one that is alone most likely means that somebody deleted the record. */
+static void report_unreferenced(const struct scan *scan)
+{
+    struct store *store = scan->store;
+    struct blob *const *blobs = scan->blobs.items;
+    int64_t count = 0;
+    int64_t bytes = 0;
+    bool has_manifest = false;
+    for (size_t i = 0; !scan->has_unread_records && i < scan->blobs.count; i++) {
+        const struct blob *blob = blobs[i];
+        if (blob->uses > 1 || blob->file == 0)
+            continue;
+        count++;
+        bytes += blob->file_bytes;
+        has_manifest |=
+            identity_is_bytes(&blob->identity) && blob->identity.encoding == ENCODING_MANIFEST;
+    }
+    if (count > 0)
+        log_line("deleting %" PRId64 " contents, of %" PRId64
+                 " bytes, that no record in the state folder refers to",
+                 count, bytes);
+    if (has_manifest && !scan->has_unfinished_change && store->lost_records == 0) {
+        store->lost_records++;
+        log_line("warning: a model in the state folder has no record, because that was deleted or "
+                 "the daemon died while publishing or dropping it; if it is wanted, load it again");
+    }
+}
+
 /* A review can discard another record too, so each is held until its turn. */
 static void review_records(struct scan *scan)
 {
@@ -283,6 +313,8 @@ bool recovery_end(struct recovery *recovery, struct store *store, bool has_succe
         store_stop_keeping(store);
     if (!scan)
         return false;
+    if (has_succeeded)
+        report_unreferenced(scan);
     review_records(scan);
     release_blobs(scan);
     for (size_t i = 0; i < scan->spare_slots.count; i++)

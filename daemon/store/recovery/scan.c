@@ -5,6 +5,7 @@
 #include "daemon/platform/log.h"
 #include "daemon/store/disk/archive.h"
 
+#include <jansson.h>
 #include <sys/stat.h>
 
 static bool push(struct scan *scan, struct array *array, const void *item, size_t bytes)
@@ -132,6 +133,7 @@ static bool scan_line(struct scan *scan, int64_t line)
     } else {
         catalog_erase(&store->catalog, line);
         store->damaged++;
+        store->lost_records += !store->archive;
     }
     return true;
 }
@@ -168,6 +170,29 @@ static void report_file(struct scan *scan, int64_t number, enum file_kind kind,
     }
 }
 
+static bool is_in_catalog(const struct scan *scan, int64_t stamp)
+{
+    const struct found_record *records = scan->records.items;
+    for (size_t i = 0; i < scan->records.count; i++)
+        if (records[i].label.stamp == stamp)
+            return true;
+    return false;
+}
+
+/* The label is damaged, so its name is only a guide, and is shown only if it looks like one. */
+static void report_lost_record(struct scan *scan, const struct label *label)
+{
+    scan->store->lost_records++;
+    char name[LABEL_NAME_BYTES + 1] = {0};
+    memcpy(name, label->name, LABEL_NAME_BYTES);
+    json_t *text = name[0] ? json_string(name) : NULL;
+    if (text)
+        archive_complain(scan->store->archive,
+                         "%s has lost its record in the state folder; load it again",
+                         quote_name(name).text);
+    json_decref(text);
+}
+
 /* Of two files with one content, the later was written because the earlier was of no use. */
 static bool note_file(struct scan *scan, const struct label *label, int64_t number)
 {
@@ -190,6 +215,7 @@ static bool scan_file(void *context, int64_t number, enum file_kind kind)
     struct store *store = scan->store;
     store->last_stamp = larger(store->last_stamp, number);
     store->archive->last_inherited_file = larger(store->archive->last_inherited_file, number);
+    scan->has_unfinished_change |= kind == FILE_RETIRED || (kind == FILE_PARTIAL && number > 0);
     if (kind == FILE_PARTIAL)
         archive_delete(store->archive, number, kind);
     if (kind == FILE_PARTIAL || kind == FILE_HOLDERS || kind == FILE_JOURNAL)
@@ -200,6 +226,8 @@ static bool scan_file(void *context, int64_t number, enum file_kind kind)
     enum label_verdict verdict = archive_read_label(store->archive, number, kind, &label, &why);
     if (verdict != LABEL_GOOD) {
         report_file(scan, number, kind, verdict, &why);
+        if (verdict == LABEL_DAMAGED && kind == FILE_RECORD && !is_in_catalog(scan, number))
+            report_lost_record(scan, &label);
         return true;
     }
     if (kind == FILE_CONTENT)

@@ -27,6 +27,7 @@ struct scan {
     struct array spare_slots;    /* of second copies */
     int64_t copied_stamp;        /* see catalog_copied_stamp */
     int64_t unusable_contents;   /* that have been reported, and will be found missing */
+    bool has_unfinished_change;  /* which would explain contents that no record has */
     bool has_unread_records;     /* so a content that seems unused may not be */
 };
 

@@ -51,6 +51,14 @@ int state_count(const char *pattern)
     return count;
 }
 
+void state_delete(const char *pattern)
+{
+    glob_t files = state_files(pattern);
+    for (size_t i = 0; i < files.gl_pathc; i++)
+        require(unlink(files.gl_pathv[i]) == 0);
+    globfree(&files);
+}
+
 void state_reboot(struct service *service)
 {
     if (service->daemon.pid)

@@ -23,6 +23,7 @@ const char *state_path(void);
 /* The paths in it that match, in the order of their writing, for the caller to globfree. */
 glob_t state_files(const char *pattern);
 int state_count(const char *pattern);
+void state_delete(const char *pattern);
 
 /* As a reboot does: kills the daemon, empties any descriptor store, and starts the next. */
 void state_reboot(struct service *service);

@@ -227,6 +227,7 @@ static void extending_keeps_the_other_entries(void **state)
     assert_ok(add_other_entries(draft, 2));
     assert_fails(amxgemm_draft_publish(draft, NULL), EXISTS, "\"config.json\" already holds other");
     draft = begin_draft(client, "m", "other/", AMXGEMM_EXTEND);
+    assert_ok(add_layer(draft, 1, 0));
     assert_fails(amxgemm_draft_publish(draft, NULL), EXISTS, "has another prefix");
 
     draft = begin_draft(client, "m", NULL, AMXGEMM_EXTEND | AMXGEMM_REPLACE);
@@ -304,7 +305,7 @@ static void bad_entries_are_refused_and_the_draft_carries_on(void **state)
     char prefix[1020] = "";
     memset(prefix, 'p', sizeof prefix - 1);
     amxgemm_draft *draft = begin_draft(service->client, "m", prefix, 0);
-    const amxgemm_entry good = {sizeof good, "t", AMXGEMM_ENTRY_TENSOR, 1, {1}, "U8", .bytes = 1};
+    const amxgemm_entry good = {sizeof good, "t", AMXGEMM_ENTRY_TENSOR, 1, {1}, "OWN", .bytes = 1};
     for (const struct mistake *m = mistakes; m < mistakes + COUNT(mistakes); m++) {
         amxgemm_entry entry = good;
         mistake_make(m, &entry);
@@ -346,6 +347,24 @@ static void a_model_may_have_more_entries_than_there_are_slots(void **state)
         assert_int_equal(read, i);
     }
     amxgemm_model_close(model);
+}
+
+static void a_tensor_of_the_wrong_size_and_an_empty_draft_are_refused(void **state)
+{
+    struct service *service = *state;
+    assert_ok(publish_edition(service->client, "m", 1, 0, NULL));
+    amxgemm_draft *draft = begin_draft(service->client, "m", NULL, AMXGEMM_REPLACE);
+    amxgemm_entry entry = amxgemm_entry_init();
+    entry.name = "t";
+    entry.kind = AMXGEMM_ENTRY_TENSOR;
+    entry.type = "F32";
+    entry.rank = 1;
+    entry.shape[0] = 4096;
+    entry.bytes = 8;
+    assert_fails(amxgemm_draft_add_bytes(draft, &entry, "12345678"), INVALID,
+                 "bytes is 8, but F32 of that shape has 16384");
+    assert_fails(amxgemm_draft_publish(draft, NULL), INVALID, "has no entries");
+    assert_int_equal(current_edition(service->client, "m"), 1);
 }
 
 struct listing {
@@ -392,6 +411,7 @@ int main(void)
         SERVICE_TEST(bad_entries_are_refused_and_the_draft_carries_on),
         MANAGED_TEST(a_model_may_have_more_entries_than_there_are_slots),
         SERVICE_TEST(a_list_goes_on_from_where_it_stopped_whatever_happens_there),
+        SERVICE_TEST(a_tensor_of_the_wrong_size_and_an_empty_draft_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -232,7 +232,9 @@ static void with_no_state_workers_carry_on_once_the_same_content_is_back(void **
     amxgemm_client *loader = daemon_connect(&service->daemon);
     assert_ok(publish_edition(loader, "m", 2, 0, NULL));
     assert_fails(try_edition(worker, flat, &(int){0}), NOT_FOUND, "no weight has ID");
-    assert_fails(try_edition(worker, pinned_ids(model), &(int){0}), NOT_FOUND, "no weight has ID");
+    assert_fails(try_edition(worker, pinned_ids(model), &(int){0}), NOT_FOUND, "load it again");
+    assert_fails(amxgemm_model_read(model, "table", 0, 1, &(char){0}), NOT_FOUND,
+                 "\"table\" in model");
     assert_ok(amxgemm_model_drop(loader, "m"));
 
     assert_ok(publish_edition(loader, "m", 1, 0, NULL));

@@ -197,10 +197,7 @@ static void loading_again_writes_a_manifest_that_the_disk_had_refused(void **sta
     assert_ok(change_to(service->client, 1));
     assert_int_equal(daemon_figure(&service->daemon, "unsaved_weights"), 0);
     daemon_stop(&service->daemon);
-    glob_t files = state_files("*");
-    for (size_t i = 0; i < files.gl_pathc; i++)
-        require(unlink(files.gl_pathv[i]) == 0);
-    globfree(&files);
+    state_delete("*");
 
     faults->fails_content_writes = true;
     service_revive(service, SIGKILL);

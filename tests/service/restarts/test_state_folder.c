@@ -142,7 +142,12 @@ static void what_has_no_room_stays_in_the_folder(void **state)
     assert_true(figure(service, "packed_bytes") <= 32768 &&
                 figure(service, "unloaded_weights") > 0);
     assert_fails(amxgemm_model_open(service->client, "m", 0, &(amxgemm_model *){0}), NOT_FOUND,
-                 "had no room for it");
+                 "in model \"m\" is in the state folder, but the daemon had no room for it");
+    json_t *report = daemon_report(&service->daemon, WIRE_MODELS);
+    json_t *listed = json_array_get(json_object_get(report, "models"), 0);
+    assert_true(json_is_true(json_object_get(listed, "unloaded")));
+    assert_true(json_is_false(json_object_get(listed, "damaged")));
+    json_decref(report);
     service->setup = daemon_setup_with(roomy, "--memory-limit", "1K");
     state_reboot(service);
     assert_contains(daemon_log(&service->daemon), "--memory-limit");
@@ -204,6 +209,7 @@ static void a_damaged_file_is_never_served_loses_nothing_else_and_is_mended(void
                          AMXGEMM_ERR_NOT_FOUND);
         state_await_checks(service);
         assert_int_equal(figure(service, "damaged_weights"), 1);
+        assert_int_equal(figure(service, "lost_records"), round >= INJURIES);
         assert_true(figure(service, "state_errors") >= 1);
         assert_contains(daemon_log(&service->daemon), "warning");
         assert_int_equal(current_edition(client, "bystander"), 7);
@@ -232,6 +238,43 @@ static void a_damaged_copy_in_the_descriptor_store_gives_way_to_the_folders(void
     state_await_checks(service);
     assert_int_equal(current_edition(service->client, "m"), 1);
     assert_int_equal(figure(service, "damaged_weights"), MODEL_CONTENTS);
+}
+
+static void files_that_are_deleted_under_the_daemon_are_written_again_when_needed(void **state)
+{
+    struct service *service = *state;
+    const char *const names[] = {"m", "twin"};
+    for (size_t i = 0; i < COUNT(names); i++) {
+        assert_ok(publish_edition(service->client, "m", 1, 0, NULL));
+        assert_ok(register_layer(service->client, "loose", 5, 0, 0, NULL));
+        state_await_checks(service);
+        state_delete("*");
+        assert_ok(publish_edition(service->client, names[i], 1, 0, NULL));
+        assert_ok(register_layer(service->client, "loose", 5, 0, 0, NULL));
+        assert_true(figure(service, "state_errors") > 0);
+        state_reboot(service);
+        assert_int_equal(current_edition(service->client, names[i]), 1);
+        assert_true(value_of(service->client, look_up(service->client, "loose").id) ==
+                    layer_value(5, 0));
+    }
+}
+
+static void a_record_that_is_lost_is_reported(void **state)
+{
+    struct service *service = *state;
+    assert_ok(publish_edition(service->client, "m", 1, 0, NULL));
+    daemon_kill(&service->daemon);
+    state_delete("*.record");
+    state_reboot(service);
+    assert_int_equal(figure(service, "lost_records"), 1);
+    assert_contains(daemon_log(&service->daemon), "deleting 8 contents");
+
+    assert_ok(publish_edition(service->client, "precious", 1, 0, NULL));
+    glob_t files = state_files("*.record");
+    require(truncate(files.gl_pathv[0], 128 + 5) == 0);
+    globfree(&files);
+    state_reboot(service);
+    assert_contains(daemon_log(&service->daemon), "\"preci\" has lost its record");
 }
 
 static void garbage_is_swept_and_what_is_not_ours_is_left(void **state)
@@ -317,6 +360,8 @@ int main(void)
         STATE_TEST(a_damaged_file_is_never_served_loses_nothing_else_and_is_mended),
         MANAGED_STATE_TEST(a_damaged_copy_in_the_descriptor_store_gives_way_to_the_folders),
         STATE_TEST(a_record_that_goes_unread_neither_loses_its_contents_nor_undoes_a_drop),
+        STATE_TEST(files_that_are_deleted_under_the_daemon_are_written_again_when_needed),
+        STATE_TEST(a_record_that_is_lost_is_reported),
         STATE_TEST(garbage_is_swept_and_what_is_not_ours_is_left),
         STATE_TEST(files_of_a_later_format_are_left_with_all_that_they_may_need),
     };
