@@ -6,6 +6,7 @@ It fails if any gives another output than plain PyTorch, or is accepted and then
 import argparse
 import gc
 import logging
+import math
 import resource
 import sys
 import warnings
@@ -26,6 +27,7 @@ import amxgemm.torch
 CPU_SECONDS = 4  # for finding a model and an input that run; and then as long again, twice
 MEMORY_BYTES = 6 << 30
 TOLERANCE = 1e-3  # of an output's largest magnitude
+REFUSALS = amxgemm.InvalidError, amxgemm.UnsupportedError, amxgemm.NotFoundError
 
 
 def outputs(model: Any, inputs: tiny.Settings) -> list[torch.Tensor]:
@@ -66,9 +68,11 @@ def find(kind: str, class_name: str) -> tuple[Any, tiny.Settings, list[torch.Ten
             except Exception as error:
                 failures.append(error)
                 continue
-            if expected and not any(tensor.isnan().any() for tensor in expected):
+            # A comparison of NaNs, or of values that have underflowed, would say nothing.
+            peaks = [float(tensor.double().abs().max()) for tensor in expected]
+            if not any(map(math.isnan, peaks)) and max(peaks, default=0) > 1e-30:
                 return model, inputs, expected
-            failures.append("its output is empty or NaN")
+            failures.append("its output is empty, NaN or next to zero")
     return f"{failures[0]!r:.200}"
 
 
@@ -94,7 +98,7 @@ def check(kind: str, class_name: str, tell: Callable[[tuple[str, str]], None]) -
             if not agree(outputs(ours, inputs), expected):
                 return tell(("wrong", way))
         except Exception as error:
-            is_refusal = ours is None and isinstance(error, amxgemm.Error)
+            is_refusal = ours is None and isinstance(error, REFUSALS)
             return tell(("refused" if is_refusal else "broken", f"{way}: {error!r:.300}"))
     tell(("same", f"{amxgemm.torch.report(model).fraction_moved:.1%} moved"))
 

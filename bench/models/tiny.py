@@ -46,7 +46,7 @@ def shrink(settings: Settings, narrow: bool) -> Settings:
     width = next((value for key, value in numbers.items() if WIDTH.fullmatch(key)), 0)
     heads = max((value for key, value in numbers.items() if HEADS.fullmatch(key)), default=0)
     depths = {value for key, value in numbers.items() if LAYERS.fullmatch(key) and value > 2}
-    head = width // heads if heads and width % heads == 0 else 64
+    head = width // heads if heads and width % (4 * heads) == 0 else 64
     small = dict(settings)
     for key, value in settings.items():
         if isinstance(value, dict):
