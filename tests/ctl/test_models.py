@@ -259,8 +259,38 @@ def test_a_damaged_state_file_is_reported_and_mended_by_a_load(build, tmp_path):
         ctl.restart()
         ctl.await_checks()
 
-        ctl.fail("ready", "m")
+        assert '"m"' in ctl.fail("ready", "m") and '"m"' in ctl.fail("show", "m")
         assert ctl.models()["m"]["damaged"]
         assert '"m", of user' in " ".join(ctl.run("doctor", status=1).stdout.split())
         assert ctl.run("load", tmp_path / "m").stdout.endswith('as "m", now mended\n')
         ctl.run("ready", "m")
+        assert "problem" not in [each["verdict"] for each in findings(ctl, "state")]
+
+
+def findings(ctl, *checks):
+    everything = json.loads(ctl.start("doctor", "--json").communicate()[0])
+    return [each for each in everything if each["check"] in checks]
+
+
+def test_a_model_with_no_room_is_not_called_damaged(build, tmp_path):
+    with serve(build, "--state-dir", tmp_path / "state") as ctl:
+        ctl.run("load", save(tmp_path / "m", {"w": matrix(1024, 512)}))
+        ctl.command += ["--memory-limit", "1M"]
+        ctl.restart()
+        for table in "models", "list":
+            assert ctl.run(table).stdout.splitlines()[1].split()[-1] == "unloaded"
+        text = str(findings(ctl, "state", "weights", "models"))
+        assert '"m", of user' in text and "is not served for lack of memory" in text
+        assert "0 models can be opened" in text
+        assert "is damaged" not in text and "drop" not in text.lower()
+
+
+def test_a_lost_model_is_a_problem(build, tmp_path):
+    with serve(build, "--state-dir", tmp_path / "state") as ctl:
+        ctl.run("load", checkpoint(tmp_path / "m"))
+        ctl.crash()
+        [record] = (tmp_path / "state").glob("*.record")
+        record.write_bytes(record.read_bytes()[:20])
+        ctl.restart()
+        [problem] = (each for each in findings(ctl, "state") if each["verdict"] == "problem")
+        assert "were lost" in problem["finding"] and problem["advice"][0].startswith("Load again")

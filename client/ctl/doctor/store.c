@@ -85,7 +85,8 @@ void diagnose_state_folder(const struct check *check, const struct symptoms *sym
                     "models or weights were lost: %lld record%s damaged or missing at the start",
                     lost, lost == 1 ? " was" : "s were");
         finding_advise(check, "Load again whatever `amxgemmctl models` and `list` lack, and check "
-                              "the disk. This finding stays until the daemon is restarted.");
+                              "the disk, unless a crash has just cut a load short. This finding "
+                              "stays until the daemon is restarted.");
     }
     if (unsaved > 0) {
         finding_add(check, errors > 0 ? VERDICT_PROBLEM : VERDICT_NOTE,
