@@ -108,8 +108,10 @@ test:
 	$(call run_each,$(SERIAL_TESTS))
 
 # The sweeps of shapes are slow, and their matrices end at guard pages even without a sanitizer.
-# The tests of users' shares judge time. The emulator is not part of the product.
-SLOW_TESTS := $(addprefix %/,test_invariance test_layers test_equality test_users)
+# Compound changes take hundreds of restarts, and the tests of users' shares judge time.
+# The emulator is not part of the product.
+SLOW_TESTS := $(addprefix %/,test_invariance test_layers test_compound_changes test_equality \
+	test_users)
 without_slow = $(filter-out $(SLOW_TESTS) $(SLOW_TESTS:=.run),$1)
 
 test-quick:
