@@ -103,13 +103,13 @@ static void set_content(struct store *store, struct blob *blob, struct content *
     blob->slot = slot;
 }
 
-static bool deposit(struct store *store, struct content *content, int *slot,
+static bool deposit(struct store *store, struct content *content, bool is_spare, int *slot,
                     struct failure *failure)
 {
     *slot = KEEPER_NO_SLOT;
-    if (store->keeper.notifier &&
-        (!content_seal(content, failure) ||
-         !keeper_deposit(&store->keeper, content->descriptor, slot, failure)))
+    if (store->keeper.notifier && (!content_seal(content, failure) ||
+                                   !(is_spare ? keeper_deposit_spare : keeper_deposit)(
+                                       &store->keeper, content->descriptor, slot, failure)))
         return false;
     content->is_kept = *slot != KEEPER_NO_SLOT;
     content_close_file(content);
@@ -127,7 +127,7 @@ struct blob *blob_admit(struct store *store, struct content *content, struct fai
         return blob;
 
     int slot;
-    if (!deposit(store, content, &slot, failure)) {
+    if (!deposit(store, content, false, &slot, failure)) {
         blob_release(store, blob);
         return NULL;
     }
@@ -163,7 +163,8 @@ bool blob_review(struct store *store, struct blob *blob)
     struct content *content = blob->content;
     end_wait_for_review(store, blob);
     if (content->health == CONTENT_SOUND) {
-        if (content->descriptor >= 0 && !deposit(store, content, &blob->slot, &(struct failure){0}))
+        if (content->descriptor >= 0 &&
+            !deposit(store, content, true, &blob->slot, &(struct failure){0}))
             content_close_file(content);
         return false;
     }

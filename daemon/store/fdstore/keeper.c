@@ -11,6 +11,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define MAX_SPARE_BACKLOG 256 /* each message in it holds a descriptor */
+
 struct order {
     char text[64];
 };
@@ -91,6 +93,14 @@ bool keeper_deposit(struct keeper *keeper, int descriptor, int *slot, struct fai
     *slot = KEEPER_NO_SLOT;
     return !keeper->notifier ||
            deposit(keeper, notifier_send_now, descriptor, first_free_slot(keeper), slot, failure);
+}
+
+bool keeper_deposit_spare(struct keeper *keeper, int descriptor, int *slot, struct failure *failure)
+{
+    if (!keeper->notifier || keeper->notifier->backlog_count >= MAX_SPARE_BACKLOG)
+        return keeper_deposit(keeper, descriptor, slot, failure);
+    *slot = KEEPER_NO_SLOT;
+    return deposit(keeper, notifier_send, descriptor, first_free_slot(keeper), slot, failure);
 }
 
 bool keeper_deposit_later(struct keeper *keeper, int descriptor, int *slot, struct failure *failure)

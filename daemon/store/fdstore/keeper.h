@@ -27,6 +27,11 @@ int keeper_claim(struct keeper *keeper, const char *name);
  * manager is behind with its messages, it fails with BUSY and changes nothing. */
 bool keeper_deposit(struct keeper *keeper, int descriptor, int *slot, struct failure *failure);
 
+/* The same for a content that the state folder has too. The manager may be told later, and so it
+ * is BUSY only if that is far behind. */
+bool keeper_deposit_spare(struct keeper *keeper, int descriptor, int *slot,
+                          struct failure *failure);
+
 /* The same for a lifeline, which the next daemon can do without. The manager may be told later.
  * These take slots from the last down, and so the weights' only when theirs run out. */
 bool keeper_deposit_later(struct keeper *keeper, int descriptor, int *slot,

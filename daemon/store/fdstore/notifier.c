@@ -38,6 +38,7 @@ static void remove_first(struct notifier *notifier)
 {
     struct notice *notice = STAILQ_FIRST(&notifier->backlog);
     STAILQ_REMOVE_HEAD(&notifier->backlog, link);
+    notifier->backlog_count--;
     if (notice->descriptor >= 0)
         close(notice->descriptor);
     free(notice);
@@ -107,6 +108,7 @@ bool notifier_send(struct notifier *notifier, const char *text, const int *descr
     }
     memcpy(notice->text, text, bytes);
     STAILQ_INSERT_TAIL(&notifier->backlog, notice, link);
+    notifier->backlog_count++;
     return true;
 }
 

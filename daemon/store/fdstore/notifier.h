@@ -18,6 +18,7 @@ struct notifier {
     struct sockaddr_un address;
     socklen_t address_bytes;
     STAILQ_HEAD(, notice) backlog;
+    int backlog_count;
     uint64_t sent; /* messages, so far */
 };
 

@@ -35,8 +35,8 @@ static void assert_is_tidy(const struct service *service, int edition)
     assert_int_equal(daemon_figure(&service->daemon, "damaged_weights"), 0);
     assert_eventually(state_count("*.content") == contents &&
                       state_count("*.re*") == (edition != GONE));
-    if (service->setup.manager) /* a busy one is not given what the folder has */
-        assert_eventually(manager_hear(service->setup.manager).stored <= contents);
+    if (service->setup.manager)
+        assert_eventually(manager_hear(service->setup.manager).stored == contents);
 }
 
 /* The client that meets the fault gives up on its daemon at once. */

@@ -44,7 +44,7 @@ static void what_lasts_comes_through_a_kill_a_stop_and_a_reboot(void **state)
     }
     state_await_checks(service);
     if (service->setup.manager)
-        assert_int_equal(manager_hear(service->setup.manager).stored, MODEL_CONTENTS + 1);
+        assert_eventually(manager_hear(service->setup.manager).stored == MODEL_CONTENTS + 1);
     assert_ok(amxgemm_model_drop(client, "m"));
     assert_ok(amxgemm_unregister(client, loose));
     assert_eventually(state_count("*") == state_count("*.holders"));
