@@ -541,7 +541,7 @@ amxgemm_status amxgemm_model_read(amxgemm_model *model, const char *name, uint64
  */
 
 /* Runs one op and waits for it.
- * Errors: those of amxgemm_submit; INTERRUPTED. */
+ * Errors: those of amxgemm_submit. */
 amxgemm_status amxgemm_matmul(amxgemm_client *client, const amxgemm_op *op);
 
 /* Queues 1 to 1,024 ops, or to 512 if any has a routing, without waiting for them to run. They are
@@ -552,7 +552,7 @@ amxgemm_status amxgemm_matmul(amxgemm_client *client, const amxgemm_op *op);
  * is no order between tickets. If one op is refused, none runs. An accepted list uses its weights
  * as they were, whatever is replaced or unregistered afterwards. The structs are copied; the
  * matrices must stay valid, and be left alone, until the ticket is collected.
- * Errors: NOT_FOUND; UNSUPPORTED; LIMIT; BUSY. */
+ * Errors: NOT_FOUND; UNSUPPORTED; LIMIT; BUSY; INTERRUPTED. */
 amxgemm_status amxgemm_submit(amxgemm_client *client, const amxgemm_op *ops, size_t count,
                               amxgemm_ticket *out);
 

@@ -288,8 +288,9 @@ static amxgemm_op gating(amxgemm_op op)
 static bool run(const struct llama *llama, const amxgemm_op *ops, size_t count)
 {
     amxgemm_ticket ticket;
-    must(amxgemm_submit(llama->client, ops, count, &ticket));
-    amxgemm_status status = amxgemm_wait(llama->client, ticket, -1);
+    amxgemm_status status = amxgemm_submit(llama->client, ops, count, &ticket);
+    if (status == AMXGEMM_OK)
+        status = amxgemm_wait(llama->client, ticket, -1);
     if (status != AMXGEMM_ERR_INTERRUPTED)
         must(status);
     return status == AMXGEMM_OK;
