@@ -88,6 +88,9 @@ CONCURRENCY_TESTS := $(filter $(addprefix %/test_,crowd damage lifetimes memory 
 SHARING_TESTS := $(call test_programs_in,tests/service/sharing)
 SERIAL_TESTS := $(sort $(CONCURRENCY_TESTS) $(SHARING_TESTS))
 
+# These restart the daemon hundreds of times, and so go first.
+CRASH_TESTS := $(addprefix %/,test_compound_changes test_state_faults)
+
 UNIT_RUNS := $(UNIT_TESTS:=.run)
 SERVICE_RUNS := $(addsuffix .run,$(filter-out $(SERIAL_TESTS),$(SERVICE_TESTS)))
 SERVICE_NEEDS := $(PRODUCTS) $(CENSUS) $(FAULTS) $(EMULATOR)
@@ -104,14 +107,13 @@ $(SERVICE_RUNS): %.run: % $(SERVICE_NEEDS)
 test:
 	@.ci/packages install build test demo
 	@$(MAKE) $(PARALLEL) test-programs
-	@$(MAKE) $(SIDE_BY_SIDE) test-ctl $(UNIT_RUNS) $(SERVICE_RUNS) test-emulator
+	@$(MAKE) $(SIDE_BY_SIDE) $(filter $(CRASH_TESTS:=.run),$(SERVICE_RUNS)) test-ctl $(UNIT_RUNS) \
+		$(filter-out $(CRASH_TESTS:=.run),$(SERVICE_RUNS)) test-emulator
 	$(call run_each,$(SERIAL_TESTS))
 
 # The sweeps of shapes are slow, and their matrices end at guard pages even without a sanitizer.
-# Compound changes take hundreds of restarts, and the tests of users' shares judge time.
-# The emulator is not part of the product.
-SLOW_TESTS := $(addprefix %/,test_invariance test_layers test_compound_changes test_equality \
-	test_users)
+# The tests of users' shares judge time. The emulator is not part of the product.
+SLOW_TESTS := $(CRASH_TESTS) $(addprefix %/,test_invariance test_layers test_equality test_users)
 without_slow = $(filter-out $(SLOW_TESTS) $(SLOW_TESTS:=.run),$1)
 
 test-quick:

@@ -33,6 +33,7 @@ struct routed_state {
     bool is_hurried;   /* this wave must not pause */
 };
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): fields are grouped by who sets them
 struct job {
     /* The caller sets these and zeroes the rest. They are borrowed until the job is finished. */
     const struct packed_weight *weight;
