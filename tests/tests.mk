@@ -83,10 +83,11 @@ $(FAULTS): $(BUILD)/obj/tests/faults/faults.o
 
 # These run one at a time, with nothing beside them: the first need cores at the same moment to
 # find a race, and the second compare what clients get of the daemon's time.
-CONCURRENCY_TESTS := $(filter $(addprefix %/test_,crowd damage lifetimes memory reconnect replace \
+CONCURRENCY_TESTS := $(filter $(addprefix %/test_,crowd lifetimes memory reconnect replace \
 	rings rollouts shared_handle stages stalls stopping threads tickets transient uploads),$(SERVICE_TESTS))
 SHARING_TESTS := $(call test_programs_in,tests/service/sharing)
-SERIAL_TESTS := $(sort $(CONCURRENCY_TESTS) $(SHARING_TESTS))
+SERIAL_TESTS := $(sort $(CONCURRENCY_TESTS) $(SHARING_TESTS) \
+	$(filter %/test_damage,$(SERVICE_TESTS)))
 
 # These restart the daemon hundreds of times, and so go first.
 CRASH_TESTS := $(addprefix %/,test_compound_changes test_state_faults)

@@ -69,7 +69,7 @@ def test_a_programs_manual_has_all_of_its_help(tree, program):
 
 def test_the_librarys_manual_has_every_exported_function(tree):
     exported = re.findall(r" T (\w+)", run("nm", "--dynamic", tree.find("libamxgemm.so")))
-    described = re.findall(r"(amxgemm_\w+)\([^)]+\);", read_manual(tree, "amxgemm"))
+    described = re.findall(r"(amxgemm_\w+)\((?:[^()]|\([^()]*\))+\);", read_manual(tree, "amxgemm"))
     assert exported
     assert sorted(described) == sorted(exported)
 
