@@ -8,9 +8,10 @@ import subprocess
 import time
 
 import pytest
+import requests
 from places import BACKEND, BUILD, LLAMA_BIN
 from service import TIMEOUT_SECONDS, Control, socket_folder
-from small_models import DENSE_WEIGHTS, LAYERS
+from small_models import DENSE_WEIGHTS, LAYERS, TOKENS
 
 LOAD_BACKENDS = ["-ot", "none=CPU"]
 CHUNKS = 12
@@ -88,6 +89,12 @@ def test_the_daemon_itself_does_each_op_on_each_type(ctl):
     assert status["ops"] == sum(op != "GET_ROWS" for op, _ in passed)
 
 
+def test_every_case_of_the_ops_that_reach_the_daemon(ctl):
+    log = run(ctl, "test-backend-ops", "-b", "AMXGEMM", "-o", ".*MUL_MAT.*,GET_ROWS.*")
+    assert re.search(r"(\d+)/\1 tests passed", log) and "amxgemm: " not in log
+    assert ctl.status()["weights"] == 0
+
+
 # ---- Experts alone ----
 
 
@@ -148,3 +155,15 @@ def test_another_ggml_is_refused(ctl, dense, tmp_path, difference):
     _, log = perplexity(ctl, dense, LD_PRELOAD=str(impostor))
     assert log.count("amxgemm: this backend was built for ggml") == 1
     assert ctl.status()["packings"] == 0
+
+
+def test_llama_server(ctl, dense):
+    letter = TOKENS.index("<0x61>")  # since random bytes would not be UTF-8
+    request = {"prompt": [3, 4, 5], "n_predict": 4, "logit_bias": [[letter, 100]]}
+    with listening(ctl, "llama-server", *LOAD_BACKENDS, "-m", dense, "-t", "1") as address:
+        while (
+            reply := requests.post(f"http://{address}/completion", json=request)
+        ).status_code == 503:
+            time.sleep(0.05)
+        assert reply.json().get("content") == "aaaa", reply.text
+        assert ctl.status()["weights"] == DENSE_WEIGHTS
