@@ -17,7 +17,8 @@ struct engine {
 
 int64_t engine_max_resident_bytes(const struct engine_settings *settings, int threads)
 {
-    return workspace_mapped_bytes(workspace_limits(settings->workspace_bytes), threads) +
+    return workspace_mapped_bytes(workspace_limits(settings->workspace_bytes), threads,
+                                  settings->home_of) +
            threads * STACK_USE_BYTES + tuner_max_bytes() +
            (settings->backend == BACKEND_NATIVE ? 0 : onednn_max_bytes(threads));
 }
@@ -32,8 +33,8 @@ static bool equip(struct engine *engine, const struct engine_settings *settings,
         !(engine->toolkit.onednn = onednn_create(settings->isa, settings->cpu.features, threads)))
         return false;
     engine->tuner = tuner_create(&engine->toolkit, settings->autotune_rounds);
-    return engine->tuner &&
-           workspace_open(&engine->workspace, engine->toolkit.machine.limits, threads);
+    return engine->tuner && workspace_open(&engine->workspace, engine->toolkit.machine.limits,
+                                           threads, settings->home_of);
 }
 
 struct engine *engine_create(const struct engine_settings *settings, int threads)

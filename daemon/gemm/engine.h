@@ -20,6 +20,8 @@ struct engine_settings {
     /* A ceiling on the memory that jobs share, brought within WORKSPACE_LEAST_BYTES and
      * WORKSPACE_MOST_BYTES; 0 for the most. Less only slows the largest jobs: no bit changes. */
     int64_t workspace_bytes;
+
+    const int *home_of; /* each thread's home (see platform/placement.h), or NULL if there is one */
 };
 
 /* The most anonymous memory that such an engine can ever make resident, whatever its jobs: the

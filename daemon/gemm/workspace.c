@@ -28,22 +28,37 @@ struct workspace_limits workspace_limits(int64_t ceiling_bytes)
     };
 }
 
-static int64_t threads_bytes(int threads)
+/* A huge page is on the node of the first thread to touch it, so each home starts a new one.
+ * Returns the size of it all. `offsets` may be NULL. */
+static int64_t lay_out_threads(int threads, const int *home_of, int64_t *offsets)
 {
-    return round_up(threads * THREAD_BYTES, HUGE_PAGE_BYTES);
+    int64_t bytes = 0;
+    for (int home = 0; home < PLACEMENT_MAX_NODES; home++) {
+        for (int thread = 0; thread < threads; thread++) {
+            if ((home_of ? home_of[thread] : 0) != home)
+                continue;
+            if (offsets)
+                offsets[thread] = bytes;
+            bytes += THREAD_BYTES;
+        }
+        bytes = round_up(bytes, HUGE_PAGE_BYTES);
+    }
+    return bytes;
 }
 
-int64_t workspace_mapped_bytes(struct workspace_limits limits, int threads)
+int64_t workspace_mapped_bytes(struct workspace_limits limits, int threads, const int *home_of)
 {
     return round_up(limits.shared_bytes + PACKED_A_SPARE_BYTES, PAGE_BYTES) +
-           threads_bytes(threads);
+           lay_out_threads(threads, home_of, NULL);
 }
 
-bool workspace_open(struct workspace *workspace, struct workspace_limits limits, int threads)
+bool workspace_open(struct workspace *workspace, struct workspace_limits limits, int threads,
+                    const int *home_of)
 {
     workspace->limits = limits;
     return mapping_open_private(&workspace->shared, limits.shared_bytes + PACKED_A_SPARE_BYTES) &&
-           mapping_open_private(&workspace->threads, threads_bytes(threads));
+           mapping_open_private(&workspace->threads,
+                                lay_out_threads(threads, home_of, workspace->thread_offsets));
 }
 
 void workspace_close(struct workspace *workspace)
@@ -54,7 +69,7 @@ void workspace_close(struct workspace *workspace)
 
 char *workspace_accumulators(const struct workspace *workspace, int thread)
 {
-    return workspace->threads.base + thread * THREAD_BYTES;
+    return workspace->threads.base + workspace->thread_offsets[thread];
 }
 
 char *workspace_scratch(const struct workspace *workspace, int thread)

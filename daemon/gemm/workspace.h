@@ -7,6 +7,7 @@
 #define GEMM_WORKSPACE_H
 
 #include "daemon/platform/mapping.h"
+#include "daemon/platform/placement.h"
 
 #include <sys/queue.h>
 
@@ -33,16 +34,18 @@ struct workspace {
     struct mapping shared;
     struct mapping threads;    /* for each, its accumulators and then its scratch */
     LIST_HEAD(, lease) leases; /* by rising address */
+    int64_t thread_offsets[POOL_MAX_THREADS];
 };
 
 /* For a ceiling, which is brought within the two sizes above. 0 means the most. */
 struct workspace_limits workspace_limits(int64_t ceiling_bytes);
 
-/* All that an open workspace maps. */
-int64_t workspace_mapped_bytes(struct workspace_limits limits, int threads);
+/* All that an open workspace maps. `home_of` has each thread's home, or is NULL if there is one. */
+int64_t workspace_mapped_bytes(struct workspace_limits limits, int threads, const int *home_of);
 
 /* Starts from zeroes. Close it even if this fails. */
-bool workspace_open(struct workspace *workspace, struct workspace_limits limits, int threads);
+bool workspace_open(struct workspace *workspace, struct workspace_limits limits, int threads,
+                    const int *home_of);
 void workspace_close(struct workspace *workspace);
 
 char *workspace_accumulators(const struct workspace *workspace, int thread);

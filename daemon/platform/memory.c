@@ -3,6 +3,7 @@
 
 #include "daemon/platform/arithmetic.h"
 #include "daemon/platform/cgroup.h"
+#include "daemon/platform/topology.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -104,7 +105,8 @@ static struct memory_reports open_node_reports(const char *root, const struct id
     }
     EACH_ID (node, nodes) {
         snprintf(folder, sizeof folder, "%s/sys/devices/system/node/node%d", root, node);
-        add_report(&reports, folder, name);
+        if (reports.count < PLACEMENT_MAX_NODES) /* a cpuset may allow more, which go uncounted */
+            add_report(&reports, folder, name);
     }
     return reports;
 }
@@ -160,6 +162,10 @@ static struct memory_bound open_cgroup(const char *root)
 
 void memory_open(struct memory *memory, const char *root, const struct id_set *nodes)
 {
+    const struct id_set online = topology_nodes(root);
+    const struct id_set allowed = topology_memory_nodes(root);
+    if (!nodes && id_set_count(&allowed) < id_set_count(&online))
+        nodes = &allowed;
     *memory = (struct memory){
         .node = open_nodes(root, nodes),
         .cgroup = open_cgroup(root),
@@ -248,4 +254,13 @@ int64_t memory_measure(const struct memory *memory, int64_t own_shared_bytes)
     int64_t on_node = left_by_others(&memory->node, own) - pool_growth;
     int64_t in_cgroup = left_by_others(&memory->cgroup, own);
     return smaller(smaller(on_node, in_cgroup), memory->address_space.bytes);
+}
+
+int64_t memory_available_on_nodes(const struct memory *memory)
+{
+    const struct memory_reports *usage = &memory->node.usage;
+    if (usage->count == 0)
+        return memory->node.bytes;
+    const int64_t file_cache = total(usage, "Active(file):") + total(usage, "Inactive(file):");
+    return (total(usage, "MemFree:") + file_cache) * KIB;
 }

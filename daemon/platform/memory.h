@@ -32,8 +32,8 @@ struct memory {
     int64_t first_pool_bytes; /* which the node's bound leaves out */
 };
 
-/* `root` is put before /proc and /sys: "" for the running system. `nodes` is NULL for the whole
- * machine. */
+/* `root` is put before /proc and /sys: "" for the running system. `nodes` is NULL for all that
+ * the cpuset allows. */
 void memory_open(struct memory *memory, const char *root, const struct id_set *nodes);
 void memory_close(struct memory *memory);
 
@@ -47,5 +47,9 @@ const struct memory_bound *memory_tightest(const struct memory *memory);
  * the file cache, does not count. The caller knows `own_shared_bytes` of the shared memory to be
  * its own. Any thread may call. */
 int64_t memory_measure(const struct memory *memory, int64_t own_shared_bytes);
+
+/* The nodes' free memory and file cache just now, whatever the other bounds. Any thread may call.
+ */
+int64_t memory_available_on_nodes(const struct memory *memory);
 
 #endif

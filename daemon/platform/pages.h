@@ -13,10 +13,17 @@
 /* Has this thread's new pages come from these nodes alone. Returns 0 or an errno. */
 int pages_bind_thread(const struct id_set *nodes);
 
-/* Instead from this node, or if that is full from any. */
+/* Has them come from this node instead, or from any other, ours or not, if it has no free page. */
 void pages_prefer(int node);
 
-/* For whole pages that are present. Returns about how many of the bytes are still elsewhere. */
-int64_t pages_move(char *start, int64_t bytes, int node);
+/* These two are for whole pages that are present. */
+
+/* About how many of the bytes are on other nodes, from a sample. */
+int64_t pages_count_misplaced_bytes(char *start, int64_t bytes, int node);
+
+/* Moves those that are on none of these nodes, as far as there is room. Unlike pages_prefer, it
+ * evicts the file cache to make room. It interrupts every CPU even if nothing moves: count first.
+ */
+void pages_migrate(char *start, int64_t bytes, const struct id_set *nodes);
 
 #endif

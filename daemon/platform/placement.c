@@ -68,10 +68,34 @@ static struct id_set choose_nodes(const struct placement_request *request, const
     return id_set_count(&chosen) > 0 ? chosen : id_set_of(first);
 }
 
-/* CPUs that the operator lists are taken as they are, on whatever node: the first home has those
- * that belong to none of ours. */
-static void find_homes(struct placement *placement, const char *root, struct id_set usable,
-                       bool is_listed)
+static struct id_set cpus_of_nodes(const char *root, const struct id_set *nodes,
+                                   struct id_set usable)
+{
+    struct id_set cpus = {0};
+    EACH_ID (node, nodes) {
+        const struct id_set all_cpus = topology_node_cpus(root, node);
+        const struct id_set own = id_set_take(&usable, &all_cpus);
+        EACH_ID (cpu, &own)
+            id_set_add(&cpus, cpu);
+    }
+    return cpus;
+}
+
+/* If none has memory for us, they all stay. Binding then fails, and the daemon serves unbound. */
+static void drop_memoryless_nodes(struct placement *placement, const char *root)
+{
+    const struct id_set with_memory = topology_memory_nodes(root);
+    struct id_set rest = placement->nodes;
+    const struct id_set usable = id_set_take(&rest, &with_memory);
+    if (id_set_count(&usable) > 0) {
+        placement->nodes = usable;
+        placement->memoryless_nodes = rest;
+    }
+}
+
+/* The first home also gets the CPUs that are on none of our nodes: those of a dropped node, and
+ * any that the operator lists. */
+static void find_homes(struct placement *placement, const char *root, struct id_set usable)
 {
     placement->homes->node = id_set_next(&placement->nodes, 0);
     EACH_ID (node, &placement->nodes) {
@@ -80,11 +104,9 @@ static void find_homes(struct placement *placement, const char *root, struct id_
         if (id_set_count(&cpus) > 0)
             placement->homes[placement->home_count++] = (struct home){node, .cpus = cpus};
     }
-    if (is_listed) {
-        placement->home_count = (int)larger(placement->home_count, 1);
-        EACH_ID (cpu, &usable)
-            id_set_add(&placement->homes->cpus, cpu);
-    }
+    placement->home_count = (int)larger(placement->home_count, 1);
+    EACH_ID (cpu, &usable)
+        id_set_add(&placement->homes->cpus, cpu);
     for (struct home *home = placement->homes; home < placement->homes + placement->home_count;
          home++) {
         home->cores = topology_count_cores(root, home->cpus);
@@ -144,11 +166,14 @@ bool placement_plan(struct placement *placement, const struct placement_request 
         return FAIL(failure, AMXGEMM_ERR_INVALID,
                     "one daemon spans at most %d NUMA nodes, not %d; list fewer",
                     PLACEMENT_MAX_NODES, id_set_count(&placement->nodes));
-    find_homes(placement, root, *usable, is_listed);
-    if (placement->home_count == 0)
+    const struct id_set cpus =
+        is_listed ? *usable : cpus_of_nodes(root, &placement->nodes, *usable);
+    if (id_set_count(&cpus) == 0)
         return FAIL(failure, AMXGEMM_ERR_INVALID,
                     "NUMA node %s has no CPU in this process's affinity mask",
                     id_set_format(&placement->nodes).text);
+    drop_memoryless_nodes(placement, root);
+    find_homes(placement, root, cpus);
 
     const int64_t fitting =
         smaller(default_threads(placement, is_listed), cgroup_read_limits(root).cpus);
@@ -191,18 +216,18 @@ bool placement_apply(struct placement *placement, const struct placement_request
     return true;
 }
 
-struct roll_call {
+struct start_barrier {
     atomic_int absent;
     int64_t deadline_ns;
 };
 
-/* TBB starts a thread only when there is work that the others leave. */
-static void answer_roll_call(void *context, int64_t block, int thread)
+/* TBB starts a thread only while work is unclaimed, so each waits here until all have started. */
+static void wait_at_barrier(void *context, int64_t block, int thread)
 {
     (void)block, (void)thread;
-    struct roll_call *call = context;
-    call->absent--;
-    while (call->absent > 0 && clock_now_ns() < call->deadline_ns)
+    struct start_barrier *barrier = context;
+    barrier->absent--;
+    while (barrier->absent > 0 && clock_now_ns() < barrier->deadline_ns)
         usleep(100);
 }
 
@@ -214,8 +239,8 @@ struct pool *placement_create_pool(const struct placement *placement)
     const bool is_pinned = placement_find_affinities(placement, "", affinities);
     struct pool *pool = pool_create(placement->threads, is_pinned ? affinities : NULL);
     free(affinities);
-    struct roll_call call = {placement->threads, clock_now_ns() + NS_PER_SECOND};
+    struct start_barrier barrier = {placement->threads, clock_now_ns() + NS_PER_SECOND};
     if (pool)
-        pool_run(pool, &(struct pool_work){answer_roll_call, &call, .end = placement->threads});
+        pool_run(pool, &(struct pool_work){wait_at_barrier, &barrier, .end = placement->threads});
     return pool;
 }

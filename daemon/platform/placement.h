@@ -27,8 +27,9 @@ struct home {
 
 struct placement {
     struct id_set nodes, cpus;
-    bool is_whole_machine; /* there is no other node that a page could be on */
-    int bind_errno;        /* why memory could not be bound to the nodes; 0 if it is */
+    struct id_set memoryless_nodes; /* listed, but left out: they have no memory that we may use */
+    bool is_whole_machine;          /* there is no other node that a page could be on */
+    int bind_errno;                 /* why memory could not be bound to the nodes; 0 if it is */
 
     int threads, home_count;
     struct home homes[PLACEMENT_MAX_NODES];

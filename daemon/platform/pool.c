@@ -79,7 +79,9 @@ bool pool_help(struct pool *pool, int thread)
 static void help(void *context, int thread)
 {
     struct pool *pool = context;
-    assert(atomic_load(&pool->helpers) > 0); /* which also shows ThreadSanitizer the summons */
+    /* ThreadSanitizer cannot see into TBB. This load shows it that the leader's writes came first.
+     */
+    assert(atomic_load(&pool->helpers) > 0);
     struct spin spin = spin_start();
     do {
         int64_t done = 0;

@@ -21,8 +21,12 @@ static int64_t offset_in_page(const char *address)
     return (intptr_t)address % HUGE_PAGE_BYTES;
 }
 
+/* The open page ends here. Made read-only like the one before, it joins that one's kernel mapping,
+ * so a piece that lies in both does not take two. */
 static void skip(struct slab *slab, int64_t bytes)
 {
+    const int64_t used_bytes = offset_in_page(slab->next);
+    mprotect(slab->next - used_bytes, used_bytes, PROT_READ);
     munmap(slab->next, bytes);
     slab->next += bytes;
     slab->open = NULL;

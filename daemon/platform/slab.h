@@ -32,7 +32,7 @@ struct slab_piece {
 /* `region_bytes` are at least two huge pages, and whole ones. */
 void slab_init(struct slab *slab, int64_t region_bytes, struct huge_pages *huge);
 
-/* Its pieces stay good, but cannot be released any more. */
+/* Unmaps the addresses that it has not handed out. Call it once every piece has been released. */
 void slab_clear(struct slab *slab);
 
 /* Copies whole pages, fewer than a huge one has, to a new piece. Returns false if there is no

@@ -61,6 +61,9 @@ static bool fit_threads(struct placement *placement, const struct options *optio
                  placement->threads, wanted);
     if (amx->status != AMXGEMM_OK && amx_is_advertised())
         log_line("warning: not using AMX: %s", amx->message);
+    if (id_set_count(&placement->memoryless_nodes) > 0)
+        log_line("warning: NUMA node %s has no memory within the cpuset, and gets no weights",
+                 id_set_format(&placement->memoryless_nodes).text);
     if (placement->bind_errno)
         log_line("warning: memory is not bound to NUMA node %s: set_mempolicy: %s",
                  id_set_format(&placement->nodes).text, strerror(placement->bind_errno));
@@ -77,6 +80,7 @@ static bool run_within(struct memory *memory, struct server_config config,
                        struct engine_settings settings, struct failure *failure)
 {
     settings.workspace_bytes = budget_workspace_bytes(memory_tightest(memory)->bytes);
+    settings.home_of = config.placement->home_of;
     config.reaper = reaper_create();
     config.pool = config.reaper ? placement_create_pool(config.placement) : NULL;
     config.engine = config.pool ? engine_create(&settings, pool_threads(config.pool)) : NULL;
@@ -110,7 +114,7 @@ static bool serve(const struct options *options, const struct placement *placeme
         return false;
     char default_path[sizeof WIRE_SOCKET_FORMAT + 16];
     snprintf(default_path, sizeof default_path, WIRE_SOCKET_FORMAT, placement->homes->node);
-    const bool spans = options->placement.spans_all || id_set_count(&placement->nodes) > 1;
+    const bool spans = options->placement.spans_all || id_set_count(&options->placement.nodes) > 1;
     struct listener_settings socket = options->socket;
     if (!socket.path) {
         socket.path = spans ? WIRE_SPANNING_SOCKET : default_path;

@@ -50,7 +50,8 @@ struct content {
     int64_t stamp;
     uint64_t labelled_checksum;
     bool is_sealed;
-    bool is_kept; /* the service manager has had a copy */
+    bool is_kept;    /* the service manager has had a copy */
+    bool is_unnamed; /* so it never will; its creator sets this before filling it */
 
     /* How far filling or checking has come. */
     int descriptor; /* -1 once the keeper needs it no more */

@@ -27,7 +27,7 @@ enum resource {
 };
 
 enum {
-    /* Each is a mapping, and together they stay below the kernel's usual 65,530. */
+    /* Each is a mapping. With RESIDENCE_MAX_COPIES, they stay below the kernel's usual 65,530. */
     LEDGER_MAX_BLOCKS = 24576,
     LEDGER_MAX_WEIGHTS = 32768
 };

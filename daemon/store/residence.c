@@ -3,12 +3,16 @@
 #include "daemon/store/residence.h"
 
 #include "daemon/platform/pages.h"
+#include "daemon/store/budget.h"
 #include "daemon/store/content.h"
 
 #include <errno.h>
 
 #define MOST_COPIED_BYTES (1024 * MIB)
 #define MOST_REGION_BYTES (256 * MIB)
+
+_Static_assert(LEDGER_MAX_BLOCKS + LEDGER_MAX_WEIGHTS + RESIDENCE_MAX_COPIES + 6000 <= 65530,
+               "the kernel's usual limit leaves mappings for threads, heaps and libraries");
 
 /* Of the daemon's memory. */
 enum {
@@ -71,21 +75,41 @@ static const struct placement *placement_for(const struct content *content)
     return content->packed.format ? content->depot->estate.placement : NULL;
 }
 
-static void aim_at(const struct content *content, int home)
+static void prefer_node(const struct content *content, int home)
 {
     const struct placement *placement = placement_for(content);
     if (placement && id_set_count(&placement->nodes) > 1)
         pages_prefer(placement->homes[home].node);
 }
 
-/* For pages that have been made present since aim_at. */
-static void bring_home(struct content *content, char *start, int64_t bytes, int home)
+/* The budget has admitted any other content. But a kept one was adopted whatever its size, and may
+ * come from more nodes than we have. The ledger cannot tell how much of the unchecked ones is here
+ * already, so this asks the kernel. */
+static bool has_room_to_migrate(const struct content *content, int64_t bytes)
+{
+    const struct budget *budget = content->account->ledger->limits.budget;
+    return !content->is_kept || !budget ||
+           memory_available_on_nodes(budget->memory) - bytes >=
+               budget->bytes - budget_most_weight_bytes(budget);
+}
+
+/* Undoes prefer_node, and moves the pages that are on another node. Those that do not fit their
+ * home must still leave any node that is not ours, whose memory is in another daemon's budget. */
+static void migrate_to_home(struct content *content, char *start, int64_t bytes, int home)
 {
     const struct placement *placement = placement_for(content);
     if (!placement)
         return;
     pages_bind_thread(&placement->nodes);
-    const int64_t misplaced = bytes > 0 ? pages_move(start, bytes, placement->homes[home].node) : 0;
+    const int node = placement->homes[home].node;
+    int64_t misplaced = pages_count_misplaced_bytes(start, bytes, node);
+    if (misplaced > 0 && has_room_to_migrate(content, bytes)) {
+        const struct id_set home_node = id_set_of(node);
+        pages_migrate(start, bytes, &home_node);
+        misplaced = pages_count_misplaced_bytes(start, bytes, node);
+        if (misplaced > 0 && id_set_count(&placement->nodes) > 1)
+            pages_migrate(start, bytes, &placement->nodes);
+    }
     content->residence.misplaced_bytes += misplaced;
     content->depot->estate.misplaced_bytes += misplaced;
 }
@@ -115,11 +139,11 @@ bool residence_settle_page(struct content *content, int64_t index)
     int error = 0;
     for (int64_t at = index * HUGE_PAGE_BYTES; at < end && error == 0;) {
         const struct spread_run run = locate(content, at, end);
-        aim_at(content, run.home);
+        prefer_node(content, run.home);
         if (run.end - at == HUGE_PAGE_BYTES && run.end <= content->bytes)
             make_huge(content, index);
         error = mapping_populate_range(&content->mapping, at, run.end - at) ? 0 : errno;
-        bring_home(content, content->mapping.base + at, error ? 0 : run.end - at, run.home);
+        migrate_to_home(content, content->mapping.base + at, error ? 0 : run.end - at, run.home);
         at = run.end;
     }
     errno = error;
@@ -139,12 +163,13 @@ void residence_truncate(struct content *content, int64_t bytes)
 /* ---- Slabs ---- */
 
 /* A kernel that says EINVAL has no huge pages for us, and a copy would gain nothing. */
-static bool should_gather(const struct content *content, bool stays)
+static bool should_copy(const struct content *content, bool keeps_memfd)
 {
     const struct estate *estate = &content->depot->estate;
     return estate->slab_count > 0 && content->packed.format && content->packed.parts == 0 &&
            content->bytes < HUGE_PAGE_BYTES && estate->huge_errno != EINVAL &&
-           (!stays || estate->copied_bytes + content->bytes <= estate->most_copied_bytes);
+           (!keeps_memfd || (estate->copies < RESIDENCE_MAX_COPIES &&
+                             estate->copied_bytes + content->bytes <= estate->most_copied_bytes));
 }
 
 static void rebase(struct packed_weight *weight, char *data)
@@ -159,25 +184,26 @@ void residence_gather(struct content *content)
 {
     struct estate *estate = &content->depot->estate;
     struct slab_piece *piece = &content->residence.piece;
-    const bool stays = estate->is_keeping || content->is_kept;
+    const bool keeps_memfd = content->is_kept || (estate->is_keeping && !content->is_unnamed);
     const int home = content->packed.home;
-    if (!should_gather(content, stays))
+    if (!should_copy(content, keeps_memfd))
         return;
     residence_truncate(content, 0);
-    aim_at(content, home);
+    prefer_node(content, home);
     int refusal = 0;
     const bool is_copied =
         slab_copy(&estate->slabs[home], piece, content->mapping.base, content->bytes, &refusal);
     if (refusal)
         estate->huge_errno = refusal;
-    bring_home(content, is_copied ? piece->mapping.base : content->mapping.base, content->bytes,
-               home);
+    migrate_to_home(content, is_copied ? piece->mapping.base : content->mapping.base,
+                    content->bytes, home);
     if (!is_copied)
         return;
 
     rebase(&content->packed, piece->mapping.base + CONTENT_PAYLOAD_OFFSET);
     rebase(&content->as_public, content->packed.data);
-    if (stays) {
+    if (keeps_memfd) {
+        estate->copies++;
         estate->copied_bytes += content->bytes;
         return;
     }
@@ -193,10 +219,12 @@ void residence_leave(struct content *content)
     spread_forget(&estate->spreader, &content->packed);
     if (!piece->mapping.base)
         return;
-    if (content->mapping.base)
+    if (content->mapping.base) {
+        estate->copies--;
         estate->copied_bytes -= content->bytes;
-    else
+    } else {
         content->account->ledger->private_bytes -= content->bytes;
+    }
     slab_release(&estate->slabs[content->packed.home], piece);
     reaper_take(content->depot->reaper, &piece->mapping);
 }

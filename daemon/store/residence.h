@@ -7,7 +7,11 @@
 
 struct content;
 
-/* What all contents share. As zeroes, it leaves nodes to the kernel and gathers nothing. */
+enum {
+    RESIDENCE_MAX_COPIES = 2048 /* weights that are held twice, each with a second kernel mapping */
+};
+
+/* What all contents share. As zeroes, it leaves nodes to the kernel and copies nothing. */
 struct estate {
     const struct placement *placement; /* NULL unless pages need placing, and can be placed */
     struct spreader spreader;
@@ -16,20 +20,20 @@ struct estate {
     struct huge_pages huge;
     atomic_int huge_errno; /* of the latest refusal */
 
-    /* Small weights are gathered in a slab for each home. A memfd that is kept cannot go, so those
+    /* Small weights are copied to a slab for each home. A memfd that is kept cannot go, so those
      * weights then take their memory twice, as far as there is room set aside for it. */
     int slab_count;
     struct slab slabs[PLACEMENT_MAX_NODES];
     bool is_keeping;
     int64_t most_copied_bytes;
-    _Atomic int64_t copied_bytes;
+    _Atomic int64_t copies, copied_bytes;
 };
 
 /* One content's. It starts as zeroes. */
 struct residence {
     struct huge_pages huge;
     _Atomic int64_t misplaced_bytes;
-    struct slab_piece piece; /* if it has been gathered */
+    struct slab_piece piece; /* if it has been copied to a slab */
 };
 
 /* For a daemon with so much memory. Borrows the placement. Clear it after the last content. */
@@ -45,12 +49,14 @@ int64_t estate_copy_bytes(int64_t memory_bytes, bool is_keeping);
  * may call at once. */
 bool residence_settle_page(struct content *content, int64_t index);
 
-/* Takes back what settling has counted, for all but so much of its start. */
+/* Lowers its counts of huge and of misplaced bytes, and the totals, to what its first `bytes` can
+ * hold. For when it shrinks, or its pages are about to be placed and counted again. */
 void residence_truncate(struct content *content, int64_t bytes);
 
 /* For a content that is complete, and that no op can read yet: moves a small weight to a slab. */
 void residence_gather(struct content *content);
 
+/* Takes it out of the totals, and frees its piece of a slab. */
 void residence_leave(struct content *content);
 
 #endif

@@ -129,6 +129,8 @@ static struct upload *start_upload(struct tenant *tenant, const struct offer *of
         free(upload);
         return NULL;
     }
+    if (upload->content)
+        upload->content->is_unnamed = !draft && !name;
     upload->id = ++commons->last_upload_id;
     upload->tenant = tenant;
     upload->lapses = count_lapses(tenant);

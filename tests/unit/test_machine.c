@@ -108,6 +108,22 @@ static void the_memory_of_several_nodes_adds_up(void **state)
     memory_close(&memory);
 }
 
+static void an_unbound_process_has_the_nodes_of_its_cpuset(void **state)
+{
+    write_file(*state, "proc/meminfo", "MemTotal: 300000 kB\n");
+    write_file(*state, NODE "meminfo", "Node 1 MemTotal: 100000 kB\n");
+    write_file(*state, NODE "../online", "0-1\n");
+    write_file(*state, NODE "../has_memory", "0-1\n");
+    for (int is_confined = 0; is_confined < 2; is_confined++) {
+        write_file(*state, "proc/self/status",
+                   is_confined ? "Mems_allowed_list:\t1\n" : "Mems_allowed_list:\t0-1\n");
+        struct memory memory;
+        memory_open(&memory, *state, NULL);
+        assert_int_equal(memory_tightest(&memory)->bytes, (is_confined ? 100000 : 300000) * KIB);
+        memory_close(&memory);
+    }
+}
+
 /* These stand in for a reaper that closes nothing until it is waited for. */
 static int64_t unreaped_bytes;
 
@@ -210,6 +226,7 @@ int main(void)
         IN_ROOT(an_emptied_block_hides_no_other_programs_memory),
         IN_ROOT(ops_that_a_ring_is_refused_seldom_measure),
         IN_ROOT(the_memory_of_several_nodes_adds_up),
+        IN_ROOT(an_unbound_process_has_the_nodes_of_its_cpuset),
         cmocka_unit_test(part_of_avx512_gets_the_best_that_it_has),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -106,6 +106,24 @@ static void a_node_without_cpus_gets_no_workers(void **state)
     assert_true(placement.homes->node == 2 && placement.threads == 2);
 }
 
+static void a_listed_node_without_memory_for_us_gives_only_its_cpus(void **state)
+{
+    describe_machine(*state);
+    assert_true(plan(*state, "2-3", "", 0, NULL));
+    assert_set(placement.nodes, "2");
+    assert_true(placement.homes->node == 2 && placement.threads == 1);
+
+    write_file(*state, "proc/self/status", "Mems_allowed_list:\t1,4\n");
+    assert_true(plan(*state, "0-1,3-4", "", 0, NULL));
+    assert_set(placement.nodes, "1,4");
+    assert_set(placement.memoryless_nodes, "0,3");
+    assert_true(placement.home_count == 2 && placement.homes->node == 1);
+    assert_set(placement.homes->cpus, "0-5,8,2000-2005");
+
+    assert_true(plan(*state, "0", "", 0, NULL));
+    assert_set(placement.nodes, "0");
+}
+
 static void what_is_not_there_is_refused(void **state)
 {
     describe_machine(*state);
@@ -160,6 +178,7 @@ int main(void)
         IN_ROOT(all_takes_the_nodes_with_cpus_and_memory_and_deals_workers_in_turn),
         IN_ROOT(other_numbers_of_workers_float_within_their_nodes),
         IN_ROOT(a_node_without_cpus_gets_no_workers),
+        IN_ROOT(a_listed_node_without_memory_for_us_gives_only_its_cpus),
         IN_ROOT(what_is_not_there_is_refused),
         IN_ROOT(thousands_of_cpus_get_the_most_workers),
         IN_ROOT(a_large_node_leaves_some_cores_to_clients),

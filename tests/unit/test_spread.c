@@ -74,6 +74,33 @@ static void tickets_are_exchanged_at_home_until_nothing_is_left_there(void **sta
     engine_destroy(engine);
 }
 
+static int64_t huge_page_of(const char *address)
+{
+    return (intptr_t)address / HUGE_PAGE_BYTES;
+}
+
+static void workers_of_two_nodes_share_no_huge_page_of_scratch(void **state)
+{
+    (void)state;
+    const int home_of[] = {0, 1, 2, 0, 1, 2, 0, 1, 0, 0};
+    const struct workspace_limits limits = workspace_limits(WORKSPACE_LEAST_BYTES);
+    struct workspace workspace = {0};
+    require(workspace_open(&workspace, limits, COUNT(home_of), home_of));
+    assert_int_equal(workspace_mapped_bytes(limits, COUNT(home_of), home_of),
+                     workspace.shared.bytes + workspace.threads.bytes);
+    for (int i = 0; i < (int)COUNT(home_of); i++) {
+        const char *last = workspace_scratch(&workspace, i) + METHOD_SCRATCH_BYTES - 1;
+        assert_true(last < workspace.threads.base + workspace.threads.bytes);
+        for (int j = 0; j < (int)COUNT(home_of); j++) {
+            const char *next = workspace_accumulators(&workspace, j);
+            if (j != i && next >= workspace_accumulators(&workspace, i))
+                assert_true(home_of[i] == home_of[j] ? last < next
+                                                     : huge_page_of(last) < huge_page_of(next));
+        }
+    }
+    workspace_close(&workspace);
+}
+
 /* By chance alone, half of the bytes would be remote on two nodes, and more on three. */
 static void assert_reads_are_local(int nodes, struct layer layer, int64_t rows, int64_t ns)
 {
@@ -103,6 +130,7 @@ int main(void)
         cmocka_unit_test(each_expert_is_cut_into_equal_parts),
         cmocka_unit_test(a_small_weight_goes_whole_to_the_emptiest_node),
         cmocka_unit_test(tickets_are_exchanged_at_home_until_nothing_is_left_there),
+        cmocka_unit_test(workers_of_two_nodes_share_no_huge_page_of_scratch),
         cmocka_unit_test(simulated_workers_read_their_own_nodes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

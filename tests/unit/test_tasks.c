@@ -190,7 +190,7 @@ static void a_lease_gets_the_lowest_room_and_only_an_unpinned_one_is_evicted(voi
 {
     (void)state;
     struct workspace workspace = {0};
-    require(workspace_open(&workspace, workspace_limits(WORKSPACE_LEAST_BYTES), 1));
+    require(workspace_open(&workspace, workspace_limits(WORKSPACE_LEAST_BYTES), 1, NULL));
     struct lease leases[4] = {0};
     for (int i = 0; i < 3; i++)
         assert_true(workspace_lease(&workspace, &leases[i], WORKSPACE_LEAST_BYTES / 3));

@@ -81,6 +81,16 @@ static void kept_ones_are_copied_again_after_a_crash(void **state)
     assert_eventually(daemon_figure(&service->daemon, "huge_copied_bytes") == 0);
 }
 
+static void an_unnamed_one_is_not_held_twice(void **state)
+{
+    struct service *service = *state;
+    struct problem problem =
+        problem_create(service->client, &service->random, f32_types, half_a_megabyte);
+    assert_solves(service->client, &problem);
+    assert_int_equal(daemon_figure(&service->daemon, "huge_copied_bytes"), 0);
+    problem_destroy(&problem);
+}
+
 /* ---- Nodes ---- */
 
 enum {
@@ -208,6 +218,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SERVICE_TEST(small_weights_share_huge_pages_and_are_freed_one_by_one),
         MANAGED_TEST(kept_ones_are_copied_again_after_a_crash),
+        MANAGED_TEST(an_unnamed_one_is_not_held_twice),
         MANAGED_TEST(kept_weights_give_the_same_bits_on_one_node_and_on_several),
         MANAGED_TEST(compressed_weights_and_experts_are_split_too),
     };
