@@ -17,5 +17,5 @@ test-system:
 	@$(MAKE) $(GUEST_PROGRAMS)
 	lintian --fail-on error,warning --tag-display-limit 0 $(DEB)
 	@tests/system/image.sh $(SYSTEM_CACHE) $(DEB) $(GUEST_PROGRAMS)
-	@AMXGEMM_SYSTEM=$(abspath $(SYSTEM_CACHE)) /usr/bin/python3 -B -m pytest -v \
+	@AMXGEMM_SYSTEM=$(abspath $(SYSTEM_CACHE)) /usr/bin/python3 -B -m pytest -v --durations=10 \
 		-p no:cacheprovider -k "$(ONLY)" tests/system
