@@ -91,7 +91,7 @@ static bool run_within(struct memory *memory, struct server_config config,
     budget_init(&budget, memory, config.reaper,
                 engine_max_resident_bytes(&settings, config.placement->threads) +
                     dispatcher_bytes(config.placement->threads) +
-                    estate_copy_bytes(memory_tightest(memory)->bytes, config.notifier));
+                    page_state_copy_bytes(memory_tightest(memory)->bytes, config.notifier));
     limits_complete(&config.limits, &budget);
     if (config.engine && budget_most_weight_bytes(&budget) == 0)
         log_line("warning: %s, %" PRId64 " MiB, has no room for weights",

@@ -249,11 +249,11 @@ bool server_run(const struct server_config *config, struct failure *failure)
     server->started_unix_ms = clock_unix_ms();
     TAILQ_INIT(&server->connections);
     commons_init(&server->commons, &config->limits, config->reaper);
-    server->commons.store.depot.compression =
+    server->commons.store.content_context.compression =
         compression_policy_for(config->compression, engine_toolkit(config->engine));
-    struct estate *estate = &server->commons.store.depot.estate;
-    estate_init(estate, config->placement, config->limits.budget ? config->limits.budget->bytes : 0,
-                config->notifier);
+    struct page_state *pages = &server->commons.store.content_context.page_state;
+    page_state_init(pages, config->placement,
+                    config->limits.budget ? config->limits.budget->bytes : 0, config->notifier);
 
     bool served = false;
     int error = uv_loop_init(&server->loop);
@@ -274,7 +274,7 @@ bool server_run(const struct server_config *config, struct failure *failure)
         uv_loop_close(&server->loop);
     }
     commons_clear(&server->commons);
-    estate_clear(estate);
+    page_state_clear(pages);
     free(server);
     return served;
 }

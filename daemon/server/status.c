@@ -91,6 +91,7 @@ bool handle_status(const struct request *request, struct failure *failure)
     const struct toolkit *toolkit = engine_toolkit(server->config.engine);
     const struct meter *meter = dispatcher_meter(server->dispatcher);
     enum keeping keeping = server->supervision.probe.verdict;
+    const struct page_state *pages = &store->content_context.page_state;
     struct budget *budget = ledger->limits.budget;
     struct budget_summary summary =
         budget ? budget_summarise(budget, ledger) : (struct budget_summary){0};
@@ -103,13 +104,13 @@ bool handle_status(const struct request *request, struct failure *failure)
         {"amx", json_string(server->config.amx->message)},
         {"amx_obstacle", describe_amx_obstacle(server->config.amx)},
         {"backend", json_string(backend_name(toolkit->backend))},
-        {"compress", json_string(compression_name(store->depot.compression.when))},
+        {"compress", json_string(compression_name(store->content_context.compression.when))},
         {"kernels", describe_kernels(toolkit)},
         {"threads", json_integer(placement->threads)},
         {"numa_node", json_integer(placement->homes->node)},
         {"numa_nodes", json_string(id_set_format(&placement->nodes).text)},
         {"numa_threads", describe_threads(placement)},
-        {"numa_misplaced_bytes", json_integer(store->depot.estate.misplaced_bytes)},
+        {"numa_misplaced_bytes", json_integer(pages->misplaced_bytes)},
         {"numa_bound", json_boolean(placement->bind_errno == 0)},
         {"numa_errno", describe_errno(placement->bind_errno)},
         {"weights", json_integer(store->count)},
@@ -123,10 +124,10 @@ bool handle_status(const struct request *request, struct failure *failure)
         {"budget_weights_bytes", json_integer(summary.weights)},
         {"budget_work_bytes", json_integer(summary.work)},
         {"resident_bytes", describe_resident_bytes()},
-        {"huge_bytes", json_integer(store->depot.estate.huge.granted_bytes)},
-        {"huge_eligible_bytes", json_integer(store->depot.estate.huge.asked_bytes)},
-        {"huge_copied_bytes", json_integer(store->depot.estate.copied_bytes)},
-        {"huge_pages_errno", describe_errno(store->depot.estate.huge_errno)},
+        {"huge_bytes", json_integer(pages->huge.granted_bytes)},
+        {"huge_eligible_bytes", json_integer(pages->huge.asked_bytes)},
+        {"huge_copied_bytes", json_integer(pages->copied_bytes)},
+        {"huge_pages_errno", describe_errno(pages->huge_errno)},
         {"packings", json_integer(store->packings)},
         {"keeping", json_boolean(keeping == KEEPING_CONFIRMED)},
         {"keeping_obstacle", describe_keeping_obstacle(keeping)},

@@ -13,7 +13,7 @@
 #define SHORTAGE_PAUSE_US 1000 /* while clients have taken every descriptor */
 
 /* Takes over the charge for it. */
-static struct content *allocate(struct depot *depot, struct account *account,
+static struct content *allocate(struct content_context *context, struct account *account,
                                 const struct identity *identity, int64_t payload_bytes,
                                 struct failure *failure)
 {
@@ -25,17 +25,17 @@ static struct content *allocate(struct depot *depot, struct account *account,
     }
     *content = (struct content){
         .identity = *identity,
-        .depot = depot,
+        .context = context,
         .account = account,
         .bytes = bytes,
         .payload_bytes = payload_bytes,
-        .serial = ++depot->last_serial,
+        .serial = ++context->last_serial,
         .references = 1,
         .packed = label_layout(identity),
         .descriptor = -1,
         .pinned_file = -1,
     };
-    spread_choose(&depot->estate.spreader, &content->packed);
+    spread_choose(&context->page_state.spreader, &content->packed);
     return content;
 }
 
@@ -75,14 +75,14 @@ static bool open_for_packing(struct content *content)
 {
     const struct packed_weight *packed = &content->packed;
     int64_t held_bytes = content->account->ledger->used[RESOURCE_WEIGHT_BYTES];
-    if (!packed->format || !compression_applies(&content->depot->compression, packed, held_bytes))
+    if (!packed->format || !compression_applies(&content->context->compression, packed, held_bytes))
         return open_memfd(content, content->bytes);
     return compressor_open(&content->compressor, packed) &&
            open_memfd(content, label_file_bytes(packed->format->codec->reach(&content->compressor,
                                                                              packed, packed->n)));
 }
 
-static struct content *charge_and_allocate(struct depot *depot, struct account *account,
+static struct content *charge_and_allocate(struct content_context *context, struct account *account,
                                            const struct label *label, bool is_forced,
                                            struct failure *failure)
 {
@@ -92,7 +92,7 @@ static struct content *charge_and_allocate(struct depot *depot, struct account *
         account_add_items(account, RESOURCE_WEIGHTS, 1, bytes);
     else if (!account_charge_item(account, RESOURCE_WEIGHTS, bytes, failure))
         return NULL;
-    return allocate(depot, account, &label->identity, payload_bytes, failure);
+    return allocate(context, account, &label->identity, payload_bytes, failure);
 }
 
 /* For a system call that set errno. */
@@ -103,20 +103,20 @@ static struct content *give_up(struct content *content, const char *what, struct
     return NULL;
 }
 
-struct content *content_create(struct depot *depot, struct account *account,
+struct content *content_create(struct content_context *context, struct account *account,
                                const struct identity *identity, struct failure *failure)
 {
-    struct content *content =
-        charge_and_allocate(depot, account, &(struct label){.identity = *identity}, false, failure);
+    struct content *content = charge_and_allocate(
+        context, account, &(struct label){.identity = *identity}, false, failure);
     if (content && !open_for_packing(content))
         return give_up(content, "create memory for the weight", failure);
     return content;
 }
 
-struct content *content_expect(struct depot *depot, struct account *account,
+struct content *content_expect(struct content_context *context, struct account *account,
                                const struct label *label, int64_t file, struct failure *failure)
 {
-    struct content *content = charge_and_allocate(depot, account, label, false, failure);
+    struct content *content = charge_and_allocate(context, account, label, false, failure);
     if (!content)
         return NULL;
     if (!open_memfd(content, content->bytes))
@@ -126,12 +126,12 @@ struct content *content_expect(struct depot *depot, struct account *account,
     return content;
 }
 
-struct content *content_of_manifest(struct depot *depot, struct account *account,
+struct content *content_of_manifest(struct content_context *context, struct account *account,
                                     const struct identity *identity, const void *manifest,
                                     bool is_forced, struct failure *failure)
 {
     struct content *content = charge_and_allocate(
-        depot, account, &(struct label){.identity = *identity}, is_forced, failure);
+        context, account, &(struct label){.identity = *identity}, is_forced, failure);
     if (!content)
         return NULL;
     if (!open_memfd(content, content->bytes) ||
@@ -143,10 +143,10 @@ struct content *content_of_manifest(struct depot *depot, struct account *account
     return content;
 }
 
-struct content *content_adopt(struct depot *depot, struct account *account,
+struct content *content_adopt(struct content_context *context, struct account *account,
                               const struct label *label, int descriptor, struct failure *failure)
 {
-    struct content *content = charge_and_allocate(depot, account, label, true, failure);
+    struct content *content = charge_and_allocate(context, account, label, true, failure);
     if (!content)
         return NULL;
     if (!map(content, descriptor, content->bytes, PROT_READ))
@@ -166,12 +166,12 @@ void content_release(struct content *content)
 {
     if (!content || --content->references > 0)
         return;
-    residence_leave(content);
+    residence_release(content);
     content_close_file(content);
     if (content->pinned_file >= 0)
         close(content->pinned_file);
     compressor_close(&content->compressor);
-    reaper_take(content->depot->reaper, &content->mapping);
+    reaper_take(content->context->reaper, &content->mapping);
 
     struct budget *budget = content->account->ledger->limits.budget;
     if (budget && content->is_kept)
@@ -202,7 +202,7 @@ static void populate_page(void *context, int64_t page, int thread)
     (void)thread;
     struct populating *populating = context;
     struct content *content = populating->content;
-    if (!residence_settle_page(content, page))
+    if (!residence_place_page(content, page))
         populating->error = errno;
     if (populating->file >= 0)
         read_page(content, populating->file, page);
@@ -234,7 +234,7 @@ static bool shrink(struct content *content)
 }
 
 /* Only now is it known where each home's part of a compressed weight ends. */
-static bool resettle(struct content *content, struct pool *pool)
+static bool place_again(struct content *content, struct pool *pool)
 {
     if (content->packed.parts == 0)
         return true;
@@ -248,7 +248,7 @@ static bool finish_filling(struct content *content, struct pool *pool)
     if (content->compressor.offsets) {
         content->payload_bytes = content->compressor.bytes;
         compressor_close(&content->compressor);
-        if (!shrink(content) || !resettle(content, pool))
+        if (!shrink(content) || !place_again(content, pool))
             return false;
     }
     return mprotect(content->mapping.base, content->bytes, PROT_READ) == 0;
@@ -312,7 +312,7 @@ bool content_fill(struct content *content, const struct weight_strip *strip, str
     content->labelled_checksum = content->checksum.sum;
     content->filled_channels = end;
     if (end == stack_channels(&content->packed))
-        residence_gather(content);
+        residence_copy_to_slab(content);
     return true;
 }
 
@@ -358,13 +358,13 @@ void content_pin_file(struct content *content)
 {
     if (content->file && content->health == CONTENT_UNCHECKED && content->references > 1)
         content->pinned_file =
-            folder_open_file(content->depot->folder, content->file, FILE_CONTENT);
+            folder_open_file(content->context->folder, content->file, FILE_CONTENT);
 }
 
 /* The name is deleted only after the file has been pinned. */
 static int open_source(struct content *content)
 {
-    int file = folder_open_file(content->depot->folder, content->file, FILE_CONTENT);
+    int file = folder_open_file(content->context->folder, content->file, FILE_CONTENT);
     if (file < 0 && content->pinned_file >= 0)
         file = fcntl(content->pinned_file, F_DUPFD_CLOEXEC, 0);
     if (file < 0 && errno != EMFILE && errno != ENFILE && errno != ENOMEM)
@@ -379,7 +379,7 @@ static enum content_health judge(struct content *content, uint64_t checksum)
     set_unfilled_bytes(content, 0);
     mprotect(content->mapping.base, content->bytes, PROT_READ);
     if (is_sound)
-        residence_gather(content);
+        residence_copy_to_slab(content);
     content->health = is_sound ? CONTENT_SOUND : CONTENT_DAMAGED;
     return content->health;
 }

@@ -18,12 +18,12 @@
 #define CONTENT_PAYLOAD_OFFSET ((int64_t)sizeof(struct label))
 
 /* What all contents have in common. */
-struct depot {
+struct content_context {
     struct reaper *reaper;
     struct compression_policy compression;
     const struct folder *folder; /* NULL without a state folder */
     uint64_t last_serial;
-    struct estate estate;
+    struct page_state page_state;
 };
 
 enum content_health {
@@ -34,7 +34,7 @@ enum content_health {
 
 struct content {
     struct identity identity;
-    struct depot *depot;
+    struct content_context *context;
     struct account *account;
     int64_t bytes; /* charged to the account; while it is being filled, for the plain size */
     int64_t payload_bytes;
@@ -69,20 +69,20 @@ struct content {
 
 /* Each gives one reference, and all but the last must fit the account's limits. */
 
-struct content *content_create(struct depot *depot, struct account *account,
+struct content *content_create(struct content_context *context, struct account *account,
                                const struct identity *identity, struct failure *failure);
 
 /* Has memory for a file of the state folder with this good label, but has yet to read it. */
-struct content *content_expect(struct depot *depot, struct account *account,
+struct content *content_expect(struct content_context *context, struct account *account,
                                const struct label *label, int64_t file, struct failure *failure);
 
 /* Full, with a copy of a manifest. With `is_forced`, no limit applies. */
-struct content *content_of_manifest(struct depot *depot, struct account *account,
+struct content *content_of_manifest(struct content_context *context, struct account *account,
                                     const struct identity *identity, const void *manifest,
                                     bool is_forced, struct failure *failure);
 
 /* Maps a memfd that an earlier daemon left with this good label. It stays the caller's. */
-struct content *content_adopt(struct depot *depot, struct account *account,
+struct content *content_adopt(struct content_context *context, struct account *account,
                               const struct label *label, int descriptor, struct failure *failure);
 
 struct content *content_hold(struct content *content);

@@ -215,9 +215,10 @@ static struct blob *keep_manifest(struct store *store, uid_t owner,
         return blob_use(blob);
 
     struct account *account = ledger_account(store->ledger, owner, failure);
-    struct content *content = account ? content_of_manifest(&store->depot, account, &identity,
-                                                            built->manifest, is_forced, failure)
-                                      : NULL;
+    struct content *content = account
+                                  ? content_of_manifest(&store->content_context, account, &identity,
+                                                        built->manifest, is_forced, failure)
+                                  : NULL;
     blob = content ? blob_admit(store, content, failure) : NULL;
     content_release(content);
     return blob;

@@ -20,32 +20,32 @@ enum {
     REGIONS_PART = 128 /* only addresses, but ulimit -v counts them */
 };
 
-int64_t estate_copy_bytes(int64_t memory_bytes, bool is_keeping)
+int64_t page_state_copy_bytes(int64_t memory_bytes, bool is_keeping)
 {
     const int64_t bytes = smaller(memory_bytes / COPIES_PART, MOST_COPIED_BYTES);
     return is_keeping ? round_down(bytes, HUGE_PAGE_BYTES) : 0;
 }
 
-void estate_init(struct estate *estate, const struct placement *placement, int64_t memory_bytes,
-                 bool is_keeping)
+void page_state_init(struct page_state *state, const struct placement *placement,
+                     int64_t memory_bytes, bool is_keeping)
 {
     if (placement->bind_errno == 0 && !placement->is_whole_machine)
-        estate->placement = placement;
-    estate->spreader.homes = estate->slab_count = placement->home_count;
-    estate->is_keeping = is_keeping;
-    estate->most_copied_bytes = estate_copy_bytes(memory_bytes, is_keeping);
-    for (int i = 0; i < estate->slab_count; i++) {
-        const int64_t bytes = memory_bytes / REGIONS_PART / estate->slab_count;
-        slab_init(&estate->slabs[i],
+        state->placement = placement;
+    state->spreader.homes = state->slab_count = placement->home_count;
+    state->is_keeping = is_keeping;
+    state->most_copied_bytes = page_state_copy_bytes(memory_bytes, is_keeping);
+    for (int i = 0; i < state->slab_count; i++) {
+        const int64_t bytes = memory_bytes / REGIONS_PART / state->slab_count;
+        slab_init(&state->slabs[i],
                   round_down(clamp(bytes, 2 * HUGE_PAGE_BYTES, MOST_REGION_BYTES), HUGE_PAGE_BYTES),
-                  &estate->huge);
+                  &state->huge);
     }
 }
 
-void estate_clear(struct estate *estate)
+void page_state_clear(struct page_state *state)
 {
-    for (int i = 0; i < estate->slab_count; i++)
-        slab_clear(&estate->slabs[i]);
+    for (int i = 0; i < state->slab_count; i++)
+        slab_clear(&state->slabs[i]);
 }
 
 /* ---- Nodes ---- */
@@ -72,7 +72,7 @@ static struct spread_run locate(const struct content *content, int64_t offset, i
 /* Plain bytes may be on any of our nodes. */
 static const struct placement *placement_for(const struct content *content)
 {
-    return content->packed.format ? content->depot->estate.placement : NULL;
+    return content->packed.format ? content->context->page_state.placement : NULL;
 }
 
 static void prefer_node(const struct content *content, int home)
@@ -111,14 +111,14 @@ static void migrate_to_home(struct content *content, char *start, int64_t bytes,
             pages_migrate(start, bytes, &placement->nodes);
     }
     content->residence.misplaced_bytes += misplaced;
-    content->depot->estate.misplaced_bytes += misplaced;
+    content->context->page_state.misplaced_bytes += misplaced;
 }
 
 /* ---- Pages of a memfd ---- */
 
 static void count_huge(struct content *content, int64_t asked, int64_t granted)
 {
-    struct huge_pages *counts[] = {&content->residence.huge, &content->depot->estate.huge};
+    struct huge_pages *counts[] = {&content->residence.huge, &content->context->page_state.huge};
     for (int i = 0; i < 2; i++) {
         counts[i]->asked_bytes += asked;
         counts[i]->granted_bytes += granted;
@@ -129,11 +129,11 @@ static void make_huge(struct content *content, int64_t index)
 {
     const bool is_granted = mapping_make_huge(&content->mapping, index);
     if (!is_granted)
-        content->depot->estate.huge_errno = errno;
+        content->context->page_state.huge_errno = errno;
     count_huge(content, HUGE_PAGE_BYTES, is_granted ? HUGE_PAGE_BYTES : 0);
 }
 
-bool residence_settle_page(struct content *content, int64_t index)
+bool residence_place_page(struct content *content, int64_t index)
 {
     const int64_t end = smaller((index + 1) * HUGE_PAGE_BYTES, content->mapping.bytes);
     int error = 0;
@@ -157,7 +157,7 @@ void residence_truncate(struct content *content, int64_t bytes)
     count_huge(content, asked - own->huge.asked_bytes, smaller(asked - own->huge.granted_bytes, 0));
     const int64_t excess = larger(own->misplaced_bytes - bytes, 0);
     own->misplaced_bytes -= excess;
-    content->depot->estate.misplaced_bytes -= excess;
+    content->context->page_state.misplaced_bytes -= excess;
 }
 
 /* ---- Slabs ---- */
@@ -165,11 +165,11 @@ void residence_truncate(struct content *content, int64_t bytes)
 /* A kernel that says EINVAL has no huge pages for us, and a copy would gain nothing. */
 static bool should_copy(const struct content *content, bool keeps_memfd)
 {
-    const struct estate *estate = &content->depot->estate;
-    return estate->slab_count > 0 && content->packed.format && content->packed.parts == 0 &&
-           content->bytes < HUGE_PAGE_BYTES && estate->huge_errno != EINVAL &&
-           (!keeps_memfd || (estate->copies < RESIDENCE_MAX_COPIES &&
-                             estate->copied_bytes + content->bytes <= estate->most_copied_bytes));
+    const struct page_state *state = &content->context->page_state;
+    return state->slab_count > 0 && content->packed.format && content->packed.parts == 0 &&
+           content->bytes < HUGE_PAGE_BYTES && state->huge_errno != EINVAL &&
+           (!keeps_memfd || (state->copies < RESIDENCE_MAX_COPIES &&
+                             state->copied_bytes + content->bytes <= state->most_copied_bytes));
 }
 
 static void rebase(struct packed_weight *weight, char *data)
@@ -180,11 +180,11 @@ static void rebase(struct packed_weight *weight, char *data)
     weight->data = data;
 }
 
-void residence_gather(struct content *content)
+void residence_copy_to_slab(struct content *content)
 {
-    struct estate *estate = &content->depot->estate;
+    struct page_state *state = &content->context->page_state;
     struct slab_piece *piece = &content->residence.piece;
-    const bool keeps_memfd = content->is_kept || (estate->is_keeping && !content->is_unnamed);
+    const bool keeps_memfd = content->is_kept || (state->is_keeping && !content->is_unnamed);
     const int home = content->packed.home;
     if (!should_copy(content, keeps_memfd))
         return;
@@ -192,9 +192,9 @@ void residence_gather(struct content *content)
     prefer_node(content, home);
     int refusal = 0;
     const bool is_copied =
-        slab_copy(&estate->slabs[home], piece, content->mapping.base, content->bytes, &refusal);
+        slab_copy(&state->slabs[home], piece, content->mapping.base, content->bytes, &refusal);
     if (refusal)
-        estate->huge_errno = refusal;
+        state->huge_errno = refusal;
     migrate_to_home(content, is_copied ? piece->mapping.base : content->mapping.base,
                     content->bytes, home);
     if (!is_copied)
@@ -203,28 +203,28 @@ void residence_gather(struct content *content)
     rebase(&content->packed, piece->mapping.base + CONTENT_PAYLOAD_OFFSET);
     rebase(&content->as_public, content->packed.data);
     if (keeps_memfd) {
-        estate->copies++;
-        estate->copied_bytes += content->bytes;
+        state->copies++;
+        state->copied_bytes += content->bytes;
         return;
     }
     content->account->ledger->private_bytes += content->bytes;
     mapping_close(&content->mapping);
 }
 
-void residence_leave(struct content *content)
+void residence_release(struct content *content)
 {
-    struct estate *estate = &content->depot->estate;
+    struct page_state *state = &content->context->page_state;
     struct slab_piece *piece = &content->residence.piece;
     residence_truncate(content, 0);
-    spread_forget(&estate->spreader, &content->packed);
+    spread_forget(&state->spreader, &content->packed);
     if (!piece->mapping.base)
         return;
     if (content->mapping.base) {
-        estate->copies--;
-        estate->copied_bytes -= content->bytes;
+        state->copies--;
+        state->copied_bytes -= content->bytes;
     } else {
         content->account->ledger->private_bytes -= content->bytes;
     }
-    slab_release(&estate->slabs[content->packed.home], piece);
-    reaper_take(content->depot->reaper, &piece->mapping);
+    slab_release(&state->slabs[content->packed.home], piece);
+    reaper_take(content->context->reaper, &piece->mapping);
 }

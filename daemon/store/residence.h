@@ -12,7 +12,7 @@ enum {
 };
 
 /* What all contents share. As zeroes, it leaves nodes to the kernel and copies nothing. */
-struct estate {
+struct page_state {
     const struct placement *placement; /* NULL unless pages need placing, and can be placed */
     struct spreader spreader;
     _Atomic int64_t misplaced_bytes;
@@ -37,26 +37,26 @@ struct residence {
 };
 
 /* For a daemon with so much memory. Borrows the placement. Clear it after the last content. */
-void estate_init(struct estate *estate, const struct placement *placement, int64_t memory_bytes,
-                 bool is_keeping);
-void estate_clear(struct estate *estate);
+void page_state_init(struct page_state *state, const struct placement *placement,
+                     int64_t memory_bytes, bool is_keeping);
+void page_state_clear(struct page_state *state);
 
 /* The memory to set aside for copies. */
-int64_t estate_copy_bytes(int64_t memory_bytes, bool is_keeping);
+int64_t page_state_copy_bytes(int64_t memory_bytes, bool is_keeping);
 
 /* Makes the index-th HUGE_PAGE_BYTES of its mapping present on the right nodes, as one huge page if
  * that is a single node. No byte changes. Returns false and sets errno on failure. Several threads
  * may call at once. */
-bool residence_settle_page(struct content *content, int64_t index);
+bool residence_place_page(struct content *content, int64_t index);
 
 /* Lowers its counts of huge and of misplaced bytes, and the totals, to what its first `bytes` can
  * hold. For when it shrinks, or its pages are about to be placed and counted again. */
 void residence_truncate(struct content *content, int64_t bytes);
 
 /* For a content that is complete, and that no op can read yet: moves a small weight to a slab. */
-void residence_gather(struct content *content);
+void residence_copy_to_slab(struct content *content);
 
 /* Takes it out of the totals, and frees its piece of a slab. */
-void residence_leave(struct content *content);
+void residence_release(struct content *content);
 
 #endif

@@ -19,7 +19,7 @@ void store_init(struct store *store, pthread_mutex_t *lock, struct ledger *ledge
 {
     store->lock = lock;
     store->ledger = ledger;
-    store->depot.reaper = reaper;
+    store->content_context.reaper = reaper;
     store->salt = XXH3_64bits_withSeed(&(int64_t){clock_now_ns()}, sizeof(int64_t), getpid());
     TAILQ_INIT(&store->weights);
     TAILQ_INIT(&store->models);

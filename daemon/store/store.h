@@ -29,7 +29,7 @@ struct title {
 struct store {
     pthread_mutex_t *lock;
     struct ledger *ledger;
-    struct depot depot;
+    struct content_context content_context;
 
     void *blobs, *names, *models_by_name, *anchors; /* tsearch trees */
     struct id_table {

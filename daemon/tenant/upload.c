@@ -124,7 +124,7 @@ static struct upload *start_upload(struct tenant *tenant, const struct offer *of
     if (blob) {
         upload->blob = blob_use(blob);
         upload->strips_running = 1;
-    } else if (!(upload->content = content_create(&commons->store.depot, tenant->account,
+    } else if (!(upload->content = content_create(&commons->store.content_context, tenant->account,
                                                   &offer->identity, failure))) {
         free(upload);
         return NULL;

@@ -91,7 +91,7 @@ static struct placement placement;
 static struct memory memory;
 static struct budget budget;
 static struct ledger ledger;
-static struct depot depot;
+static struct content_context context;
 
 /* On the first so many nodes. */
 static void start(const char *root, int nodes)
@@ -103,19 +103,19 @@ static void start(const char *root, int nodes)
         id_set_add(&placement.nodes, node);
         placement.homes[node].node = node;
     }
-    depot = (struct depot){.reaper = reaper_create()};
+    context = (struct content_context){.reaper = reaper_create()};
     memory_open(&memory, root, &placement.nodes);
-    budget_init(&budget, &memory, depot.reaper, 0);
+    budget_init(&budget, &memory, context.reaper, 0);
     ledger = (struct ledger){0};
     limits_complete(&ledger.limits, &budget);
-    estate_init(&depot.estate, &placement, 4096 * MIB, true);
+    page_state_init(&context.page_state, &placement, 4096 * MIB, true);
 }
 
 static void stop(void)
 {
-    estate_clear(&depot.estate);
+    page_state_clear(&context.page_state);
     ledger_clear(&ledger);
-    reaper_destroy(depot.reaper);
+    reaper_destroy(context.reaper);
     memory_close(&memory);
 }
 
@@ -123,7 +123,7 @@ static struct content *create_weight(int64_t n, int64_t k)
 {
     struct failure failure;
     struct content *content =
-        content_create(&depot, ledger_account(&ledger, 0, &failure),
+        content_create(&context, ledger_account(&ledger, 0, &failure),
                        &(struct identity){.n = n, .k = k, .dtype = AMXGEMM_F32}, &failure);
     if (!content)
         fail_with("%s", failure.message);
@@ -142,8 +142,8 @@ static int64_t place_weight(bool is_kept)
         kernel.node_of[page] = NODES - 1;
     write_meminfo();
     for (int64_t index = 0; index * HUGE_PAGE_BYTES < content->bytes; index++)
-        require(residence_settle_page(content, index));
-    const int64_t misplaced = depot.estate.misplaced_bytes;
+        require(residence_place_page(content, index));
+    const int64_t misplaced = context.page_state.misplaced_bytes;
     content_release(content);
     return misplaced;
 }
@@ -181,8 +181,8 @@ static void a_full_node_spills_only_onto_the_daemons_other_nodes(void **state)
 /* Returns whether it is now held twice. */
 static bool copy(struct content *content)
 {
-    depot.estate.huge_errno = 0; /* even on a kernel without huge pages */
-    residence_gather(content);
+    context.page_state.huge_errno = 0; /* even on a kernel without huge pages */
+    residence_copy_to_slab(content);
     return content->residence.piece.mapping.base && content->mapping.base;
 }
 
@@ -190,7 +190,7 @@ static void only_so_many_weights_are_held_twice(void **state)
 {
     static struct content *contents[RESIDENCE_MAX_COPIES];
     start(*state, 1);
-    depot.estate.placement = NULL;
+    context.page_state.placement = NULL;
     for (size_t i = 0; i < COUNT(contents); i++)
         assert_true(copy(contents[i] = create_weight(1, 1)));
     struct content *extra = create_weight(1, 1);

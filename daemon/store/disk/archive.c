@@ -43,7 +43,7 @@ bool archive_open(struct archive *archive, struct store *store, const char *path
         !io_thread_start(&archive->copier, wake, context))
         return FAIL(failure, AMXGEMM_ERR_LIMIT, "cannot start the state folder's threads: %m");
     store->archive = archive;
-    store->depot.folder = &archive->folder;
+    store->content_context.folder = &archive->folder;
     return true;
 }
 

@@ -164,7 +164,8 @@ bool archive_load(struct archive *archive, struct blob *blob, struct failure *wh
         return false;
     if (!identity_equals(&label.identity, &blob->identity))
         return FAIL(why, AMXGEMM_ERR_INVALID, "its file has changed");
-    struct content *content = content_expect(&store->depot, account, &label, blob->file, why);
+    struct content *content =
+        content_expect(&store->content_context, account, &label, blob->file, why);
     if (!content)
         return false;
     if (!store->keeper.notifier)

@@ -81,7 +81,7 @@ static bool adopt(struct scan *scan, const struct label *label, int descriptor, 
     int spare = slot;
     if (!blob->content || blob->content->stamp < label->stamp) {
         struct content *content =
-            content_adopt(&store->depot, account, label, descriptor, scan->failure);
+            content_adopt(&store->content_context, account, label, descriptor, scan->failure);
         if (!content)
             return false;
         spare = blob->slot;

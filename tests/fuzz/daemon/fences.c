@@ -20,10 +20,10 @@ struct segment *wrapped_segment_open(struct account *account, struct reaper *rea
 
 /* The label is written through the descriptor, and never by way of this mapping. */
 WRAP(content_create);
-struct content *wrapped_content_create(struct depot *depot, struct account *account,
+struct content *wrapped_content_create(struct content_context *context, struct account *account,
                                        const struct identity *identity, struct failure *failure)
 {
-    struct content *content = real_content_create(depot, account, identity, failure);
+    struct content *content = real_content_create(context, account, identity, failure);
     if (content) {
         ASAN_POISON_MEMORY_REGION(content->mapping.base, content->mapping.bytes);
         ASAN_UNPOISON_MEMORY_REGION(content->packed.data, content->payload_bytes);

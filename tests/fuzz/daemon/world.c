@@ -127,7 +127,7 @@ void world_add_weight(struct commons *commons, struct title title, const struct 
     struct failure failure;
     struct store *store = &commons->store;
     struct account *account = ledger_account(&commons->ledger, title.owner, &failure);
-    struct content *content = content_create(&store->depot, account, identity, &failure);
+    struct content *content = content_create(&store->content_context, account, identity, &failure);
     struct blob *blob = content ? blob_admit(store, content, &failure) : NULL;
     struct record *record = blob ? record_of_weight(store, title, blob, NULL, &failure) : NULL;
     REQUIRE(record);
