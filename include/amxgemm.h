@@ -61,7 +61,8 @@ typedef enum {
  *     in blocks  floating, quantised to 8 bits           floating
  *     F8_E4M3    floating                                floating
  *
- * A floating A is not quantised for a weight whose activation_bits are 16. */
+ * A floating A is not quantised for a weight whose activation_bits are 16, nor rounded
+ * with 32. */
 typedef enum {
     AMXGEMM_F32 = 1,
     AMXGEMM_BF16,
@@ -199,7 +200,8 @@ typedef struct {
     const int8_t *zero_points; /* NULL: all 0. Not for F8_E4M3. */
     /* For a weight that is stored quantised: the precision of a floating A. With 8, A is quantised;
      * F8_E4M3 lacks that. With 16, A and W's values are rounded to BF16 on AMX, and are F32
-     * elsewhere. With 0 the daemon chooses, unless the name already has this content. */
+     * elsewhere. With 0 the daemon chooses, unless the name already has this content.
+     * For one that is stored as BF16: 32 gives the results of an F32 weight with its values. */
     int64_t activation_bits;
     /* For S8 and S4 data whose groups are scattered, as by GPTQ's act-order: the group of each of
      * the k inputs. No group may have more of them than it would with NULL (or else UNSUPPORTED).
@@ -216,7 +218,7 @@ typedef struct {
     amxgemm_dtype dtype;   /* As stored. */
     uint32_t flags;
     uint8_t content_hash[16]; /* Of the desc but its name, layout, ld, flags and activation_bits. */
-    int64_t activation_bits;  /* 8 or 16; or 0, for a floating weight. */
+    int64_t activation_bits;  /* 8 or 16 for a quantised weight; else 32 or 0. */
     int64_t experts;          /* 0 unless it is a stack, of so many weights of n x k. */
 } amxgemm_weight_info;
 

@@ -9,7 +9,7 @@ enum {
     SCALING_HAS_SCALES = 1,
     SCALING_HAS_ZERO_POINTS = 2,
 
-    SCALING_WIDE_A = 4, /* a floating A is not quantised to 8 bits */
+    SCALING_WIDE_A = 4, /* a floating A is not quantised to 8 bits; or for bf16, not rounded */
 
     /* For a weight in groups. Its elements of K may be stored in an *order* of their own: k
      * uint32_t that follow each strip, and give the column of A that each element meets. */
@@ -33,6 +33,15 @@ struct scaling {
     uint32_t group_size; /* 0, or less than k */
     uint32_t traits;
 };
+
+/* As amxgemm_weight_info has it. */
+static inline int scaling_activation_bits(struct scaling scaling, amxgemm_dtype dtype)
+{
+    const bool is_wide = scaling.traits & SCALING_WIDE_A;
+    if (number_is_floating(dtype))
+        return is_wide ? 32 : 0;
+    return is_wide ? 16 : 8;
+}
 
 /* How many scales, and as many zero points, travel with each channel. */
 static inline int64_t scaling_groups(struct scaling scaling, amxgemm_dtype dtype, int64_t k)

@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <getopt.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,8 +40,9 @@ const char options_help[] =
     "    --group-size N         with s8, s4 or fp8: the inputs that share a scale, a\n"
     "                           multiple of 32, or 0 for all (default: as in the file,\n"
     "                           else 32 for s4 and 0 for the others)\n"
-    "    --activation-bits 8|16 quantise A for quantised weights, or do not (default:\n"
-    "                           the daemon chooses)\n"
+    "    --activation-bits N    8 or 16: quantise A for quantised weights, or do not\n"
+    "                           (default: the daemon chooses); 32: do not round it\n"
+    "                           for bf16 weights\n"
     "    --only GLOB            just the tensors whose names match; may be repeated.\n"
     "                           '!(GLOB)' matches all the others\n"
     "    --stack-experts        make one stack of experts.0.NAME, experts.1.NAME...\n"
@@ -199,8 +201,8 @@ static bool take_store_as(struct options *options, const char *value, struct pro
 static bool take_activation_bits(struct options *options, const char *value,
                                  struct problem *problem)
 {
-    if (strcmp(value, "8") != 0 && strcmp(value, "16") != 0)
-        return PROBLEM(problem, "--activation-bits \"%s\" is neither 8 nor 16", value);
+    if (strcmp(value, "8") != 0 && strcmp(value, "16") != 0 && strcmp(value, "32") != 0)
+        return PROBLEM(problem, "--activation-bits \"%s\" is not 8, 16 or 32", value);
     options->activation_bits = strtoll(value, NULL, 10);
     return true;
 }
@@ -353,8 +355,11 @@ static bool take_command(struct options *options, int given, struct problem *pro
                        operands->count);
     if (options->has_group_size && !options_make_groups(options))
         return PROBLEM(problem, "--group-size needs --store-as s8 or s4, or fp8");
-    if (options->activation_bits && number_is_floating(options->store_as))
-        return PROBLEM(problem, "--activation-bits is for quantised weights, not for %s",
+    if (options->activation_bits && options->store_as &&
+        !options_activation_bits(options, options->store_as))
+        return PROBLEM(problem, "--activation-bits %" PRId64 " is for %s weights, not for %s",
+                       options->activation_bits,
+                       options->activation_bits == 32 ? "bf16" : "quantised",
                        dtype_name(options->store_as));
     if (options->name && !(given & PREFIX)) {
         char *prefix;

@@ -3,6 +3,7 @@
 #define CTL_OPTIONS_H
 
 #include "client/ctl/command.h"
+#include "proto/number.h"
 
 struct words {
     const char **items;
@@ -44,6 +45,14 @@ static inline bool options_make_groups(const struct options *options)
 {
     return options->store_as == AMXGEMM_S8 || options->store_as == AMXGEMM_S4 ||
            options->store_as == AMXGEMM_F8_E4M3;
+}
+
+/* For a weight that is stored as this type; 0 if the option is for others. */
+static inline int64_t options_activation_bits(const struct options *options, amxgemm_dtype dtype)
+{
+    const bool applies =
+        options->activation_bits == 32 ? dtype == AMXGEMM_BF16 : !number_is_floating(dtype);
+    return applies ? options->activation_bits : 0;
 }
 
 /* Destroy the options even after a failure. */

@@ -164,19 +164,19 @@ static amxgemm_status import_groups(struct source *source, const amxgemm_weight_
     return AMXGEMM_OK;
 }
 
-/* A program from before the field was promised 8 bits. */
 static amxgemm_status import_activation_bits(struct source *source, const amxgemm_weight_desc *desc)
 {
     const int64_t bits = desc->activation_bits;
-    if (bits != 0 && bits != 8 && bits != 16)
-        return ERROR(INVALID, "activation_bits %" PRId64 " is not 8, 16 or 0", bits);
-    if (bits != 0 && number_is_floating(source->store_as))
-        return ERROR(INVALID, "activation_bits %" PRId64 " is for quantised weights, not for %s",
-                     bits, dtype_name(source->store_as));
-    if (!number_is_floating(source->store_as))
-        source->stored.traits |= bits == 16  ? SCALING_WIDE_A
-                                 : bits == 8 ? SCALING_NARROW_A
-                                             : SCALING_ANY_A;
+    const bool is_floating = number_is_floating(source->store_as);
+    if (bits != 0 && bits != 8 && bits != 16 && bits != 32)
+        return ERROR(INVALID, "activation_bits %" PRId64 " is not 8, 16, 32 or 0", bits);
+    if (bits == 32 ? source->store_as != AMXGEMM_BF16 : bits != 0 && is_floating)
+        return ERROR(INVALID, "activation_bits %" PRId64 " is for %s weights, not for %s", bits,
+                     bits == 32 ? "bf16" : "quantised", dtype_name(source->store_as));
+    if (bits != 0)
+        source->stored.traits |= bits == 8 ? SCALING_NARROW_A : SCALING_WIDE_A;
+    else if (!is_floating)
+        source->stored.traits |= SCALING_ANY_A;
     return AMXGEMM_OK;
 }
 

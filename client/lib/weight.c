@@ -35,10 +35,9 @@ static void export_info(const struct wire_weight *weight, amxgemm_weight_info *o
         .packed_bytes = weight->packed_bytes,
         .dtype = weight->dtype,
         .flags = weight->flags,
+        .activation_bits = scaling_activation_bits(weight->scaling, weight->dtype),
         .experts = weight->experts,
     };
-    if (!number_is_floating(weight->dtype))
-        info.activation_bits = weight->scaling.traits & SCALING_WIDE_A ? 16 : 8;
     memcpy(info.content_hash, weight->content_hash, sizeof info.content_hash);
     argument_export(out, &info, sizeof info);
 }

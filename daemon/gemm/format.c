@@ -27,19 +27,9 @@ struct format_names format_names(void)
     return names;
 }
 
-/* The first that quantises A, or NULL. */
-static const struct method *narrow_method(const struct format *format)
-{
-    const struct method *const *method = format->methods;
-    while (*method && !(*method)->a_packer->is_in_steps)
-        method++;
-    return *method;
-}
-
 bool format_takes_scaling(const struct format *format, struct scaling scaling, int64_t k)
 {
-    bool is_wide = scaling.traits & SCALING_WIDE_A;
-    if (is_wide ? !format->decoder : format->decoder && !narrow_method(format))
+    if (!method_find(&(struct packed_weight){.format = format, .scaling = scaling}, AMXGEMM_F32))
         return false;
     scaling.traits &= ~(uint32_t)SCALING_WIDE_A;
     if (format->takes_scaling)

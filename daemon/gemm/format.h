@@ -42,7 +42,8 @@ struct format {
     int64_t k_multiple; /* 0, or what k must be a multiple of */
 
     /* NULL if a weight is its values alone. Otherwise the first says whether it can have such
-     * scales, and the second adds the room for them to the geometry. */
+     * scales, and the second adds the room for them to the geometry. SCALING_WIDE_A is left to
+     * the methods, and the first is not shown it. */
     bool (*takes_scaling)(struct scaling scaling, int64_t k);
     void (*lay_out)(struct packed_weight *weight);
 
@@ -55,7 +56,7 @@ struct format {
     const struct method *const *methods;
 
     /* NULL, or how to turn its panels into floats, for the wide method: see formats/common/wide.h.
-     * Only then can a weight have SCALING_WIDE_A, which takes_scaling is not shown. */
+     */
     const struct decoder *decoder;
 
     /* NULL, or how to turn it into a smaller format with the same values. */

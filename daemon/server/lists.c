@@ -59,7 +59,7 @@ static json_t *describe_weight(const struct weight *weight)
     const struct blob *blob = weight->blob;
     const struct identity *identity = &blob->identity;
     const struct scaling scaling = label_scaling(identity);
-    const int bits = scaling.traits & SCALING_WIDE_A ? 16 : 8;
+    const int bits = scaling_activation_bits(scaling, identity->dtype);
     const struct format *format = blob->content ? blob->content->packed.format : NULL;
     const struct report_field fields[] = {
         {"name", describe_name(weight->title.name)},
@@ -69,7 +69,7 @@ static json_t *describe_weight(const struct weight *weight)
         {"k", json_integer(identity->k)},
         {"experts", json_integer(identity->experts)},
         {"group_size", json_integer(scaling.group_size)},
-        {"activation_bits", number_is_floating(identity->dtype) ? json_null() : json_integer(bits)},
+        {"activation_bits", bits ? json_integer(bits) : json_null()},
         {"packed_bytes", json_integer(blob_bytes(blob))},
         {"compressed", json_boolean(format && format->is_compressed)},
         {"owner", json_integer(weight->title.owner)},

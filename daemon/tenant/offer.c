@@ -125,7 +125,7 @@ static bool refuse_namesake(const struct offer *offer, const struct weight *name
                             struct failure *failure)
 {
     const struct identity *offered = &offer->identity;
-    if (identity_has_hash(offered) && format_find(offered->dtype)->decoder &&
+    if (identity_has_hash(offered) &&
         memcmp(namesake->blob->identity.hash, offered->hash, sizeof offered->hash) == 0)
         return FAIL(
             failure, AMXGEMM_ERR_EXISTS,

@@ -124,7 +124,7 @@ amxgemm_weight_desc storing_describe(const char *name, const struct values *valu
     desc.scales = values->scales;
     desc.zero_points = values->zero_points;
     desc.group_index = values->group_index;
-    if (!number_is_floating(desc.store_as ? desc.store_as : desc.dtype))
-        desc.activation_bits = options->activation_bits;
+    desc.activation_bits =
+        options_activation_bits(options, desc.store_as ? desc.store_as : desc.dtype);
     return desc;
 }

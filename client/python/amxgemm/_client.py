@@ -173,7 +173,8 @@ class Client:
         blocks of one channel, as the gguf package reads them.
 
         `activation_bits`, 8 or 16, is the precision at which a quantised weight takes a floating
-        `a`; by default the daemon chooses. amxgemm.h describes that and the three flags.
+        `a`; by default the daemon chooses. With 32, a bf16 weight gives an f32 one's results.
+        amxgemm.h describes that and the three flags.
         """
         descriptions, experts, _arrays = describe_all(
             data,

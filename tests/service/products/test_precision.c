@@ -64,6 +64,49 @@ static void with_16_bits_integers_act_as_their_values(void **state)
     }
 }
 
+static struct matrix product(struct service *service, amxgemm_weight_id weight, int64_t n,
+                             const struct matrix *a)
+{
+    struct matrix c = matrix_create(AMXGEMM_F32, a->rows, n, 0, 0);
+    amxgemm_op op = op_of(weight, a, &c);
+    assert_ok(amxgemm_matmul(service->client, &op));
+    return c;
+}
+
+static void assert_same_bytes(struct matrix ours, struct matrix theirs)
+{
+    assert_memory_equal(ours.data, theirs.data, matrix_bytes(&ours));
+    matrix_destroy(&ours);
+    matrix_destroy(&theirs);
+}
+
+static void with_32_bits_bf16_gives_the_bits_of_f32(void **state)
+{
+    struct service *service = *state;
+    for (int64_t k = 1; k < 1500; k = 5 * k + 2) {
+        struct matrix values = matrix_random(&service->random, AMXGEMM_BF16, 37, k);
+        matrix_set(&values, 0, 0, 0x1p-130);
+        amxgemm_weight_desc desc = desc_of(NULL, &values, AMXGEMM_NK);
+        desc.activation_bits = 32;
+        const amxgemm_weight_id halved = register_desc(service->client, desc);
+        desc.activation_bits = 0;
+        desc.store_as = AMXGEMM_F32;
+        const amxgemm_weight_id whole = register_desc(service->client, desc);
+
+        struct known_weight w = {.n = values.rows, .k = k, .id = halved};
+        const struct matrix read = known_weight_read_back(service->client, &w);
+        w.id = whole;
+        assert_same_bytes(read, known_weight_read_back(service->client, &w));
+        for (int64_t m = 1; m < 40; m *= 6) {
+            struct matrix a =
+                matrix_random(&service->random, random_floating_dtype(&service->random), m, k);
+            assert_same_bytes(product(service, halved, w.n, &a), product(service, whole, w.n, &a));
+            matrix_destroy(&a);
+        }
+        matrix_destroy(&values);
+    }
+}
+
 /* In groups of 32, quantised from these values. */
 static amxgemm_weight_desc s4_desc(const char *name, const struct matrix *values, int64_t bits)
 {
@@ -219,6 +262,9 @@ static void what_cannot_be_had_is_refused(void **state)
     desc.activation_bits = 16;
     desc.store_as = AMXGEMM_BF16;
     assert_fails(amxgemm_register(client, &desc, &id), INVALID, "not for bf16");
+    desc.activation_bits = 32;
+    desc.store_as = AMXGEMM_F16;
+    assert_fails(amxgemm_register(client, &desc, &id), INVALID, "is for bf16 weights");
 
     desc = fp8;
     desc.zero_points = (const int8_t[]){0};
@@ -232,6 +278,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SERVICE_TEST(with_16_bits_integers_act_as_their_values),
+        SERVICE_TEST(with_32_bits_bf16_gives_the_bits_of_f32),
         SERVICE_TEST(a_name_keeps_its_precision_unless_another_is_asked_for),
         SERVICE_TEST(a_desc_of_the_first_size_leaves_the_precision_to_the_daemon),
         SERVICE_TEST(one_scale_a_channel_defaults_to_the_steps_of_groups_of_128),

@@ -5,6 +5,7 @@ import copy
 from collections.abc import Collection, Iterator
 from typing import TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from .._client import Client, connect
@@ -154,11 +155,13 @@ def _publish(
         for part in parts:
             tensor = part.tensor.detach()
             # A table that is only read gains no speed from losing precision.
-            storage = (options if part.is_multiplied else Options())._asdict()
+            storage = options if part.is_multiplied else Options()
             try:
                 if part.layout:
                     dense = tensor.resolve_neg().contiguous()
-                    draft.add_weight(part.path, dense, layout=part.layout, **storage)
+                    if storage == Options() and _is_widened_bf16(dense):
+                        storage = Options("bf16", activation_bits=32)
+                    draft.add_weight(part.path, dense, layout=part.layout, **storage._asdict())
                 else:
                     draft.add_tensor(part.path, tensor)
             except Error as error:
@@ -167,6 +170,11 @@ def _publish(
             draft.add_metadata(file, text)
         draft.add_metadata(RECORD, encode(record))
         return draft.publish()
+
+
+def _is_widened_bf16(dense: Tensor) -> bool:
+    """As most models that run in f32 are. Half the bytes then give the same results."""
+    return dense.dtype is torch.float32 and not dense.view(torch.int16)[..., ::2].any()
 
 
 def _check_tensors(stored: Model, held: Record, parts: list[Part]) -> None:

@@ -44,8 +44,8 @@ static void read_row(const struct packed_weight *weight, int64_t channel, unalig
     for (int64_t first = 0; first < weight->k; first += FIXED_KC_ELEMENTS) {
         expand_portable((char *)plain,
                         bf16_parcel(weight, channel / NR, first / BF16_CHUNK_ELEMENTS));
-        bf16_read_column((char *)plain, channel % NR, smaller(FIXED_KC_ELEMENTS, weight->k - first),
-                         out + first);
+        bf16_read_column(weight, (char *)plain, channel % NR,
+                         smaller(FIXED_KC_ELEMENTS, weight->k - first), out + first);
     }
 }
 
@@ -111,13 +111,21 @@ static const struct method method = {
     .multiply = multiply,
 };
 
+static const struct method wide_method = {
+    .format = &bf16_compressed_format,
+    .takes = floats_are_taken_wide,
+    .a_packer = &a_as_f32_planes,
+    .kernels = bf16_widening_kernels,
+    .multiply = multiply,
+};
+
 const struct format bf16_compressed_format = {
     .dtype = AMXGEMM_BF16,
     .chunk_elements = BF16_CHUNK_ELEMENTS,
     .panel_chunk_bytes = PANEL_CHUNK_BYTES,
     .max_k = FORMAT_MAX_K,
     .read_row = read_row,
-    .methods = (const struct method *const[]){&method, NULL},
+    .methods = (const struct method *const[]){&method, &wide_method, NULL},
     .is_compressed = true,
     .locate = locate,
     .is_well_formed = is_well_formed,

@@ -8,6 +8,11 @@ bool floats_are_taken(const struct packed_weight *weight, amxgemm_dtype a_dtype)
     return number_is_floating(a_dtype) && !(weight->scaling.traits & SCALING_WIDE_A);
 }
 
+bool floats_are_taken_wide(const struct packed_weight *weight, amxgemm_dtype a_dtype)
+{
+    return number_is_floating(a_dtype) && weight->scaling.traits & SCALING_WIDE_A;
+}
+
 static ALWAYS_INLINE void widen(uint32_t *restrict words, const char *restrict from,
                                 amxgemm_dtype dtype)
 {

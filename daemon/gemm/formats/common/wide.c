@@ -95,11 +95,6 @@ const struct kernel *const wide_kernels[] = {
     &amx.kernel, &avx512bw.kernel, &avx2.kernel, &portable.kernel, NULL,
 };
 
-bool wide_takes(const struct packed_weight *weight, amxgemm_dtype a_dtype)
-{
-    return number_is_floating(a_dtype) && weight->scaling.traits & SCALING_WIDE_A;
-}
-
 /* ---- A ---- */
 
 static ALWAYS_INLINE void pack_a_as(const struct a_slice *slice, const amxgemm_dtype packed)

@@ -9,6 +9,7 @@
 #ifndef GEMM_FORMATS_COMMON_WIDE_H
 #define GEMM_FORMATS_COMMON_WIDE_H
 
+#include "daemon/gemm/formats/common/floats.h"
 #include "daemon/gemm/packed_weight.h"
 #include "daemon/gemm/tiles/tile.h"
 
@@ -60,11 +61,10 @@ struct decoder {
 /* The initialiser of a format's wide method, which goes last in its list. */
 #define WIDE_METHOD(its_format)                                                                    \
     {                                                                                              \
-        .format = (its_format), .takes = wide_takes, .a_packer = &a_for_wide,                      \
+        .format = (its_format), .takes = floats_are_taken_wide, .a_packer = &a_for_wide,           \
         .kernels = wide_kernels, .multiply = wide_multiply, .skip_finish = wide_skip_finish,       \
     }
 
-bool wide_takes(const struct packed_weight *weight, amxgemm_dtype a_dtype);
 extern const struct a_packer a_for_wide;
 extern const struct kernel *const wide_kernels[];
 void wide_multiply(struct kernel_call *call, const struct call_site *site);
