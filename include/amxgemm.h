@@ -546,6 +546,9 @@ amxgemm_status amxgemm_model_read(amxgemm_model *model, const char *name, uint64
  * Errors: those of amxgemm_submit. */
 amxgemm_status amxgemm_matmul(amxgemm_client *client, const amxgemm_op *op);
 
+/* The same for a list, as amxgemm_submit takes it. This is quicker than submitting and waiting. */
+amxgemm_status amxgemm_matmul_list(amxgemm_client *client, const amxgemm_op *ops, size_t count);
+
 /* Queues 1 to 1,024 ops, or to 512 if any has a routing, without waiting for them to run. They are
  * ops[0].struct_size bytes apart.
  *

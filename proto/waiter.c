@@ -10,19 +10,18 @@ enum {
     QUICK_NS = 10000, /* a few round trips between cores */
     PAUSE_NS = 4000,  /* for each wait of a streak, so that a long one outlasts an interrupt */
     LONGEST_STREAK = 32,
-    YIELD_NS = 400000, /* a small matmul, or a client's own work between two layers */
-    LATE_NS = 700000,  /* the shortest time slice that Linux gives */
+    LATE_NS = 700000, /* the shortest time slice that Linux gives */
     FIRST_SPELL = 4,
     LONGEST_SPELL = 1024
 };
 
-void waiter_begin(struct waiter *waiter, bool peer_is_elsewhere)
+void waiter_begin(struct waiter *waiter, int64_t patience_ns, bool peer_is_elsewhere)
 {
     bool was_quick = !waiter->gave_up && waiter->now_ns - waiter->began_ns < QUICK_NS;
     waiter->streak =
         was_quick ? waiter->streak + (waiter->streak < LONGEST_STREAK) : waiter->streak / 2;
     waiter->pause_ns = peer_is_elsewhere ? waiter->streak * PAUSE_NS : 0;
-    waiter->yield_ns = waiter->spell_left > 0 ? 0 : YIELD_NS;
+    waiter->yield_ns = waiter->spell_left > 0 ? 0 : patience_ns;
     if (waiter->spell_left > 0)
         waiter->spell_left--;
     else if (waiter->spell > 0)
@@ -36,7 +35,7 @@ static void yield(struct waiter *waiter)
     int64_t before = waiter->now_ns;
     sched_yield();
     waiter->now_ns = clock_now_ns();
-    if (waiter->now_ns - before > LATE_NS) {
+    if (waiter->now_ns - before > LATE_NS && waiter->now_ns - before > waiter->yield_ns) {
         int doubled = 2 * waiter->spell + FIRST_SPELL;
         waiter->spell = waiter->spell_left = doubled < LONGEST_SPELL ? doubled : LONGEST_SPELL;
     }

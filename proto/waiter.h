@@ -1,7 +1,7 @@
 /* How both ends of a ring wait awake before they sleep, since waking costs more than a small
  * matmul.
  *
- *     waiter_begin(&waiter, peer_is_elsewhere);
+ *     waiter_begin(&waiter, patience_ns, peer_is_elsewhere);
  *     while (!ready() && waiter_again(&waiter))
  *         continue;
  *
@@ -15,6 +15,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* A client's patience. Beside a longer op, being woken costs little. */
+#define WAITER_CLIENT_NS INT64_C(400000)
+
 /* It starts as zeroes, and learns from one wait to the next. */
 struct waiter {
     int64_t began_ns, now_ns;
@@ -24,7 +27,9 @@ struct waiter {
     int spell, spell_left; /* in waits */
 };
 
-void waiter_begin(struct waiter *waiter, bool peer_is_elsewhere);
+/* It stays awake for at most `patience_ns`. A yield that is no longer is not late, since the peer
+ * may well have had the core. */
+void waiter_begin(struct waiter *waiter, int64_t patience_ns, bool peer_is_elsewhere);
 
 /* Lets a moment pass. Returns false when it is time to sleep instead. */
 bool waiter_again(struct waiter *waiter);

@@ -8,6 +8,7 @@
 #include "bench/harness/die.h"
 #include "bench/simulator/clients.h"
 #include "daemon/platform/spin.h"
+#include "proto/waiter.h"
 
 enum {
     POLL_NS = 150,     /* one idle step */
@@ -194,7 +195,6 @@ static bool admit(struct worker *worker)
     return has_any;
 }
 
-/* A client waits awake for as long as an idle worker does. */
 static void answer(struct worker *worker)
 {
     struct simulator *simulator = simulator_of(worker);
@@ -205,7 +205,7 @@ static void answer(struct worker *worker)
         TAILQ_REMOVE(finished, submission, link);
         core->now_ns += spec_of(worker)->answer_ns + spec_of(worker)->line_ns;
         call->answered_ns = core->now_ns;
-        call->has_slept = core->now_ns - call->sent_ns > SPIN_NS;
+        call->has_slept = core->now_ns - call->sent_ns > WAITER_CLIENT_NS;
         if (call->has_slept)
             STAILQ_INSERT_TAIL(&simulator->bells, call, link);
         else
@@ -271,7 +271,8 @@ static void let_clients_run(struct simulator *simulator, struct thread *thread, 
         if (simulator->clients[i].core != core->number)
             continue;
         const int64_t sent_ns = simulator->clients[i].calls->sent_ns;
-        core->now_ns += sent_ns < began_ns && began_ns - sent_ns < SPIN_NS ? spec->switch_ns : 0;
+        core->now_ns +=
+            sent_ns < began_ns && began_ns - sent_ns < WAITER_CLIENT_NS ? spec->switch_ns : 0;
     }
     if (core->now_ns == began_ns)
         return;

@@ -287,10 +287,7 @@ static amxgemm_op gating(amxgemm_op op)
 /* One round trip for a list of ops. Returns false if the daemon died with them half done. */
 static bool run(const struct llama *llama, const amxgemm_op *ops, size_t count)
 {
-    amxgemm_ticket ticket;
-    amxgemm_status status = amxgemm_submit(llama->client, ops, count, &ticket);
-    if (status == AMXGEMM_OK)
-        status = amxgemm_wait(llama->client, ticket, -1);
+    const amxgemm_status status = amxgemm_matmul_list(llama->client, ops, count);
     if (status != AMXGEMM_ERR_INTERRUPTED)
         must(status);
     return status == AMXGEMM_OK;

@@ -96,16 +96,6 @@ static bool append(amxgemm_client *client, const struct product *product, struct
     return route(client, product, routing) && list_experts(product, routing, &list->gathered[i]);
 }
 
-/* amxgemm_matmul is the quicker, since it waits for no acknowledgement. */
-static amxgemm_status run(amxgemm_client *client, const struct list *list)
-{
-    if (list->count == 1)
-        return amxgemm_matmul(client, list->ops);
-    amxgemm_ticket ticket;
-    const amxgemm_status status = amxgemm_submit(client, list->ops, list->count, &ticket);
-    return status == AMXGEMM_OK ? amxgemm_wait(client, ticket, -1) : status;
-}
-
 enum outcome remote_multiply(amxgemm_client *client, const struct batch *batch)
 {
     struct list list = {0};
@@ -115,7 +105,7 @@ enum outcome remote_multiply(amxgemm_client *client, const struct batch *batch)
             ggml_is_empty(batch->products[i].c) || append(client, &batch->products[i], &list);
     enum outcome outcome = is_listed ? DONE : NOT_DONE;
     if (is_listed && list.count > 0)
-        outcome = conclude(run(client, &list));
+        outcome = conclude(amxgemm_matmul_list(client, list.ops, list.count));
     for (int i = 0; i < list.count; i++)
         free(list.gathered[i]);
     return outcome;

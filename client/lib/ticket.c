@@ -121,6 +121,10 @@ static const char *rewind_ops(struct call *call)
 static amxgemm_status send_ops(amxgemm_client *client, const amxgemm_op *ops, size_t count,
                                uint32_t flags, struct ticket **out)
 {
+    if (count == 0)
+        return ERROR(INVALID, "count is 0; a list needs at least 1 op");
+    if (count > WIRE_MAX_OPS)
+        return ERROR(LIMIT, "count %zu is over the limit of %d ops", count, WIRE_MAX_OPS);
     struct ticket *ticket = create(client, count);
     if (!ticket)
         return ERROR(NO_MEMORY, "cannot allocate a ticket for %zu ops", count);
@@ -170,14 +174,19 @@ static amxgemm_status collect(amxgemm_client *client, struct ticket *ticket)
     return status;
 }
 
-amxgemm_status amxgemm_matmul(amxgemm_client *client, const amxgemm_op *op)
+amxgemm_status amxgemm_matmul_list(amxgemm_client *client, const amxgemm_op *ops, size_t count)
 {
     struct ticket *ticket;
     amxgemm_status status;
-    if ((status = client_check(client)) || (status = send_ops(client, op, 1, 0, &ticket)))
+    if ((status = client_check(client)) || (status = send_ops(client, ops, count, 0, &ticket)))
         return status;
     connection_wait(&client->connection, &ticket->call);
     return collect(client, ticket);
+}
+
+amxgemm_status amxgemm_matmul(amxgemm_client *client, const amxgemm_op *op)
+{
+    return amxgemm_matmul_list(client, op, 1);
 }
 
 static bool has_verdict(void *call)
@@ -191,10 +200,6 @@ amxgemm_status amxgemm_submit(amxgemm_client *client, const amxgemm_op *ops, siz
     if (!out)
         return ERROR(INVALID, "out is NULL");
     *out = 0;
-    if (count == 0)
-        return ERROR(INVALID, "count is 0; a list needs at least 1 op");
-    if (count > WIRE_MAX_OPS)
-        return ERROR(LIMIT, "count %zu is over the limit of %d ops", count, WIRE_MAX_OPS);
     struct ticket *ticket;
     amxgemm_status status;
     if ((status = client_check(client)) ||

@@ -141,7 +141,7 @@ static bool expects_only_the_ring(const struct transport *transport)
 static void await_ring(struct transport *transport, int64_t deadline)
 {
     ring_attend(&transport->ring, RING_POLLING);
-    waiter_begin(&transport->waiter, ring_peer_is_elsewhere(&transport->ring));
+    waiter_begin(&transport->waiter, WAITER_CLIENT_NS, ring_peer_is_elsewhere(&transport->ring));
     while (!ring_has_packet(&transport->ring) && expects_only_the_ring(transport) &&
            transport->waiter.now_ns < deadline && waiter_again(&transport->waiter))
         continue;

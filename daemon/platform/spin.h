@@ -12,9 +12,10 @@
 #include <sched.h>
 #include <stdbool.h>
 
-/* Covers a reply, the client's own work between two layers, and its next request. It is also less
- * than a time slice, so one yield that loses the core to a busy thread ends the spin. */
-#define SPIN_NS INT64_C(400000)
+/* Covers a client's own work between two calls, such as a layer's attention in PyTorch. It is also
+ * less than a server's time slice, so one yield that loses the core to a busy thread ends the spin.
+ */
+#define SPIN_NS INT64_C(2000000)
 
 struct spin {
     int64_t deadline_ns;

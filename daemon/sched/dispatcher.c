@@ -21,7 +21,6 @@ enum {
     PAUSES = 200,         /* of a worker that waits for another, before it starts to yield */
     LOOP_NS = 20000,      /* to read a request from a socket, and send its reply */
     SLICES_PER_YIELD = 4, /* of lookahead */
-    LATE_NS = 700000,     /* the shortest time slice that Linux gives */
     BACK_OFF = 20
 };
 
@@ -328,7 +327,7 @@ static void give_way(struct thread *thread)
         return;
     sched_yield();
     const int64_t ns = clock_now_ns() - began_ns;
-    if (ns > LATE_NS)
+    if (ns > SPIN_NS)
         thread->backs_off_until_ns = began_ns + smaller(BACK_OFF * ns, NS_PER_SECOND);
 }
 
@@ -346,7 +345,7 @@ static bool let_a_moment_pass(struct thread *thread, struct idle_spell *spell)
     if (!worker_is_listener(&thread->worker))
         return spin_again(&spell->spin);
     if (!spell->has_begun_waiting)
-        waiter_begin(&thread->waiter, dispatcher->watch.peer_is_elsewhere);
+        waiter_begin(&thread->waiter, SPIN_NS, dispatcher->watch.peer_is_elsewhere);
     spell->has_begun_waiting = true;
     return waiter_again(&thread->waiter);
 }

@@ -111,13 +111,5 @@ def run(connection: Connection, ops: bytes, multiplications: int, operands: obje
             ticket.wait()
         finally:
             ticket.cancel()
-    elif len(ops) == OP.size:
-        check(lib.amxgemm_matmul(connection.handle, ops))
-    else:  # only on connections whose tickets are never awaited
-        number = c_uint64()
-        try:
-            check(lib.amxgemm_submit(connection.handle, ops, len(ops) // OP.size, byref(number)))
-            check(lib.amxgemm_wait(connection.handle, number, -1))
-        except BaseException:
-            lib.amxgemm_cancel(connection.handle, number)
-            raise
+    else:
+        check(lib.amxgemm_matmul_list(connection.handle, ops, len(ops) // OP.size))

@@ -116,7 +116,8 @@ static void a_list_holds_1_to_1024_ops(void **state)
     amxgemm_ticket ticket;
     assert_fails(amxgemm_submit(service->client, ops, 0, &ticket), INVALID, "count is 0");
     assert_fails(amxgemm_submit(service->client, ops, 1025, &ticket), LIMIT, "limit of 1024");
-    run_list(service->client, ops, 1024);
+    assert_fails(amxgemm_matmul_list(service->client, ops, 0), INVALID, "count is 0");
+    assert_ok(amxgemm_matmul_list(service->client, ops, 1024));
     for (int i = 0; i <= 1024; i++)
         assert_true(counts[i] == (float)(i + 1));
 }
@@ -137,6 +138,7 @@ static void a_refused_list_runs_nothing(void **state)
         amxgemm_ticket ticket = 1;
         assert_refused_for(amxgemm_submit(service->client, ops, COUNT(ops), &ticket), m);
         assert_int_equal(ticket, 0);
+        assert_refused_for(amxgemm_matmul_list(service->client, ops, COUNT(ops)), m);
     }
     assert_serves(service->client); /* by now, anything queued would have run */
     assert_true(problem_is_untouched(&problem));
