@@ -181,10 +181,10 @@ struct task_range job_take(struct job *job, int64_t most)
 }
 
 /* Blocks are numbered column by column, so each home's are consecutive. There are as many tasks as
- * tickets, so some home has one. */
-struct task job_pick_near(struct job *job, struct task ticket, int home)
+ * placeholders, so some home has one. */
+struct task job_pick_near(struct job *job, struct task placeholder, int home)
 {
-    const struct span tasks = split_tasks(job, ticket.kind);
+    const struct span tasks = split_tasks(job, placeholder.kind);
     const int parts = job->weight->parts;
     for (; tasks.count > 0; home++) {
         home %= parts;
@@ -193,12 +193,12 @@ struct task job_pick_near(struct job *job, struct task ticket, int home)
         const int64_t rank = atomic_fetch_add_explicit(&job->picked[home], 1, memory_order_relaxed);
         if (rank >= end - first)
             continue;
-        ticket.index = job->routings ? wave_task_at_home(&job->routed.wave, job->routed.phase, home,
-                                                         rank, job->cuts)
-                                     : tasks.first + first + rank;
+        placeholder.index = job->routings ? wave_task_at_home(&job->routed.wave, job->routed.phase,
+                                                              home, rank, job->cuts)
+                                          : tasks.first + first + rank;
         break;
     }
-    return ticket;
+    return placeholder;
 }
 
 void job_settle(struct task_range range, int64_t ran)

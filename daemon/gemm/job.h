@@ -114,10 +114,10 @@ void job_divide(struct job *job, int64_t wanted, int64_t unit, bool only_more);
  * quicker to pause. No task may be running. No bit changes. */
 void job_shorten_tasks(struct job *job, int64_t ns);
 
-/* Takes a task as a ticket, and returns one of its phase that reads this home's part of the weight,
- * or if none is left another's. Any thread may call, once for each task that it runs. A job's tasks
- * must all be exchanged, or none. */
-struct task job_pick_near(struct job *job, struct task ticket, int home);
+/* Takes a task as a placeholder, and returns one of its phase that reads this home's part of the
+ * weight, or if none is left another's. Any thread may call, once for each task that it runs. A
+ * job's tasks must all be exchanged, or none. */
+struct task job_pick_near(struct job *job, struct task placeholder, int home);
 
 /* `thread` is below the engine's count, and differs between calls that overlap in time. */
 void task_run(struct task task, int thread);

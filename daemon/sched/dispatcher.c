@@ -185,7 +185,7 @@ static bool admit(struct worker *worker)
     while (mailbox_has_mail(dispatcher->mailbox))
         open_mail(dispatcher, mailbox_take(dispatcher->mailbox));
     schedule->loop_items = schedule->function ? pool_unclaimed_items(dispatcher->pool) : 0;
-    return watch_admit(&dispatcher->watch, &schedule->queues) || has_mail;
+    return watch_admit(&dispatcher->watch, schedule, worker->number) || has_mail;
 }
 
 /* The loop's work for it may be on a worker's core, in the middle of another user's pass. */

@@ -90,3 +90,18 @@ void meter_close_pass(struct meter *meter, int64_t ns)
 {
     observe(&meter->compute_ns, ns);
 }
+
+void meter_count_bypass(struct meter *meter, const struct submission *submission, int64_t ns)
+{
+    const struct admitted_op *op = submission->batch.ops;
+    counter_add(&meter->passes, 1);
+    counter_add(&meter->ops, 1);
+    observe(&meter->queue_ns, 0);
+    observe(&meter->pass_rows, op->rows.rows);
+    observe(&meter->compute_ns, ns);
+    struct usage *const usages[] = {&submission->queue->usage, &op->contents[0]->usage};
+    for (int i = 0; i < 2; i++) {
+        count_op(usages[i], op);
+        counter_add(&usages[i]->compute_ns, ns);
+    }
+}

@@ -23,9 +23,13 @@ static uint64_t tasks_between(int64_t first, int64_t end)
     return (uint64_t)end * ONE_AT_END + (uint64_t)first;
 }
 
-/* After the packing, tasks are numbered home by home. Each has a share of every range. */
+/* After the packing, tasks are numbered home by home. Each has a share of every range, or all of
+ * one whose weight is whole there. */
 static struct span share_of(struct task_range range, int home, int homes)
 {
+    const struct packed_weight *weight = range.job->weight;
+    if (homes == 1 || weight->parts == 0)
+        return (struct span){0, homes == 1 || home == weight->home ? range.count : 0};
     const int64_t first = share_start(home, homes, range.count);
     return (struct span){first, share_start(home + 1, homes, range.count) - first};
 }
@@ -87,7 +91,7 @@ bool round_begin(struct round *round, struct job *jobs, size_t count, int lanes,
         return false;
     round->lane_count = (int)smaller(lanes, round->end - round->packing_end);
     round->home_count = round->lane_count < homes ? 1 : homes;
-    round->has_tickets = lanes == 1;
+    round->has_placeholders = lanes == 1;
     atomic_store_explicit(&round->is_packing, round->packing_end > 0, memory_order_relaxed);
     if (round->packing_end > 0)
         fill(round, 0, round->packing_end, 1, 1);
@@ -178,7 +182,7 @@ struct task round_task(const struct round *round, int64_t number, int home)
         const struct span share = share_of(range, (int)(i / count), packs ? 1 : round->home_count);
         if (number < share.count) {
             const struct task task = task_in(range, share.first + number);
-            return round->has_tickets ? job_pick_near(range.job, task, home) : task;
+            return round->has_placeholders ? job_pick_near(range.job, task, home) : task;
         }
         number -= share.count;
     }

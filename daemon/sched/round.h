@@ -39,7 +39,7 @@ struct round { // NOLINT(clang-analyzer-optin.performance.Padding)
     /* Tasks are numbered through the packing, and on through the rest. */
     int64_t packing_end, end;
     int lane_count, home_count; /* after the packing, which has one of each */
-    bool has_tickets;
+    bool has_placeholders;
     size_t packing_count, range_count;
 
     /* The lanes are filled once for the packing and once for the rest. */

@@ -5,6 +5,8 @@
  */
 #include "daemon/sched/watch.h"
 
+#include "daemon/sched/bypass.h"
+
 #define SILENCE_NS (50 * NS_PER_MS) /* after which a bell is nothing to a client */
 
 #define EACH_PORT(port, watch)                                                                     \
@@ -134,15 +136,18 @@ bool watch_has_let_go(struct watch *watch, const struct port *port)
 /* ---- Requests and replies ---- */
 
 /* A round has room for each call and its cancellation, however fast a client writes. */
-static void drain(struct watch *watch, struct port *port, struct queues *queues)
+static void drain(struct watch *watch, struct port *port, struct schedule *schedule, int worker)
 {
+    struct queues *queues = &schedule->queues;
     atomic_store_explicit(&watch->peer_is_elsewhere, ring_peer_is_elsewhere(&port->ring),
                           memory_order_relaxed);
     for (int i = 0; i < 2 * RING_MAX_CALLS && ring_has_packet(&port->ring) &&
                     !mailbox_has_mail(watch->mailbox);
          i++) {
         struct submission *submission = port_receive(port);
-        if (submission)
+        if (submission && i == 0 && bypass_run(schedule, submission, worker))
+            watch_answer(watch, submission);
+        else if (submission)
             queues_add(queues, submission);
     }
     if (port->has_cancellation)
@@ -169,16 +174,16 @@ static void drop_silent_ports(struct watch *watch, int64_t now_ns)
     }
 }
 
-bool watch_admit(struct watch *watch, struct queues *queues)
+bool watch_admit(struct watch *watch, struct schedule *schedule, int worker)
 {
-    if (queues->times.now_ns - watch->swept_ns > SILENCE_NS / 2)
-        drop_silent_ports(watch, queues->times.now_ns);
+    if (schedule_now(schedule) - watch->swept_ns > SILENCE_NS / 2)
+        drop_silent_ports(watch, schedule_now(schedule));
     if (!atomic_load_explicit(&watch->noticed, memory_order_relaxed))
         return false;
     for (struct port *port = atomic_exchange(&watch->noticed, NULL), *next; port; port = next) {
         next = port->next_noticed;
         if (port->is_watched)
-            drain(watch, port, queues);
+            drain(watch, port, schedule, worker);
         atomic_store_explicit(&port->is_noticed, false, memory_order_release);
     }
     return true;

@@ -9,7 +9,7 @@
 
 #include "daemon/platform/pool.h"
 #include "daemon/sched/mailbox.h"
-#include "daemon/sched/queues.h"
+#include "daemon/sched/schedule.h"
 
 struct watch { // NOLINT(clang-analyzer-optin.performance.Padding)
     _Atomic(struct port *) ports;
@@ -59,9 +59,9 @@ void watch_remove(struct watch *watch, struct port *port);
 
 bool watch_has_let_go(struct watch *watch, const struct port *port);
 
-/* Moves what has arrived into the queues, unless there is mail, which may have been sent first.
- * Returns whether there was any. */
-bool watch_admit(struct watch *watch, struct queues *queues);
+/* Moves what has arrived into the queues, or past them (see bypass.h), unless there is mail, which
+ * may have been sent first. Returns whether there was any. */
+bool watch_admit(struct watch *watch, struct schedule *schedule, int worker);
 
 /* Answers a finished submission that came by a ring. */
 void watch_answer(struct watch *watch, struct submission *submission);

@@ -182,7 +182,7 @@ static bool fits(const struct claim *claim, struct failure *failure)
     struct budget *budget = claim->account->ledger->limits.budget;
     return (!claim->is_item || check_limits(claim, claim->resource - 1, 1, failure)) &&
            check_limits(claim, claim->resource, claim->amount, failure) &&
-           (!budget || budget_admit(budget, claim, failure));
+           (!budget || claim->is_prepaid || budget_admit(budget, claim, failure));
 }
 
 /* Evicts one cache, if the claim would fit without them all. The user's own go first, so its own

@@ -83,6 +83,7 @@ struct claim {
     bool is_item;           /* the amount is the bytes of one more block or weight */
     int64_t resident_bytes; /* of the amount: shared memory that passes for another program's */
     bool is_hurried;        /* it comes from the dispatcher, which evicts nothing */
+    bool is_prepaid;        /* its memory is in the price of its connection */
     const struct amounts *waived; /* if not NULL, it is judged as though these were free */
 };
 

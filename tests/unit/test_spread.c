@@ -37,7 +37,7 @@ static void a_small_weight_goes_whole_to_the_emptiest_node(void **state)
     }
 }
 
-static void tickets_are_exchanged_at_home_until_nothing_is_left_there(void **state)
+static void placeholders_are_exchanged_at_home_until_nothing_is_left_there(void **state)
 {
     (void)state;
     struct engine *engine = engine_create(
@@ -119,6 +119,7 @@ static void simulated_workers_read_their_own_nodes(void **state)
     (void)state;
     for (int nodes = 2; nodes <= 3; nodes++) {
         assert_reads_are_local(nodes, (struct layer){4096, {4096, 1024, 1024}}, 1, 3 * MS);
+        assert_reads_are_local(nodes, (struct layer){2048, {2048, 1024, 1024}}, 1, 3 * MS);
         assert_reads_are_local(nodes, (struct layer){512, {512}}, 1, MS);
         assert_reads_are_local(nodes, (struct layer){2048, {8192}}, 1024, 200 * MS);
     }
@@ -129,7 +130,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_expert_is_cut_into_equal_parts),
         cmocka_unit_test(a_small_weight_goes_whole_to_the_emptiest_node),
-        cmocka_unit_test(tickets_are_exchanged_at_home_until_nothing_is_left_there),
+        cmocka_unit_test(placeholders_are_exchanged_at_home_until_nothing_is_left_there),
         cmocka_unit_test(workers_of_two_nodes_share_no_huge_page_of_scratch),
         cmocka_unit_test(simulated_workers_read_their_own_nodes),
     };
