@@ -23,13 +23,10 @@ static uint64_t tasks_between(int64_t first, int64_t end)
     return (uint64_t)end * ONE_AT_END + (uint64_t)first;
 }
 
-/* After the packing, tasks are numbered home by home. Each has a share of every range, or all of
- * one whose weight is whole there. */
+/* After the packing, tasks are numbered home by home. Each has a share of every range, even of a
+ * weight that is whole on another: reading that from afar costs no more than waiting would. */
 static struct span share_of(struct task_range range, int home, int homes)
 {
-    const struct packed_weight *weight = range.job->weight;
-    if (homes == 1 || weight->parts == 0)
-        return (struct span){0, homes == 1 || home == weight->home ? range.count : 0};
     const int64_t first = share_start(home, homes, range.count);
     return (struct span){first, share_start(home + 1, homes, range.count) - first};
 }

@@ -243,7 +243,8 @@ void commons_clear(struct commons *commons)
 bool tenant_enqueue(struct tenant *tenant, int64_t items, bool by_ring, struct failure *failure)
 {
     struct claim claim = {tenant->account, RESOURCE_OPS, items, .is_hurried = by_ring,
-                          .is_prepaid = by_ring && items == 1 && tenant->queued_requests == 0};
+                          .is_prepaid = by_ring && items <= TENANT_PREPAID_OPS &&
+                                        tenant->queued_requests == 0};
     if (!claim_charge(claim, failure))
         return false;
     int64_t requests_before = atomic_fetch_add(&tenant->queued_requests, 1);

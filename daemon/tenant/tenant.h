@@ -16,6 +16,8 @@ enum {
     TENANT_MAX_REQUESTS = 4096,
     TENANT_MAX_ITEMS = 65536,
 
+    TENANT_PREPAID_OPS = 4, /* of a lone list on its ring, whose memory a connection pays for */
+
     TENANT_STATUSES = AMXGEMM_ERR_INTERRUPTED + 1
 };
 

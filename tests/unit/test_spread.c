@@ -119,7 +119,6 @@ static void simulated_workers_read_their_own_nodes(void **state)
     (void)state;
     for (int nodes = 2; nodes <= 3; nodes++) {
         assert_reads_are_local(nodes, (struct layer){4096, {4096, 1024, 1024}}, 1, 3 * MS);
-        assert_reads_are_local(nodes, (struct layer){2048, {2048, 1024, 1024}}, 1, 3 * MS);
         assert_reads_are_local(nodes, (struct layer){512, {512}}, 1, MS);
         assert_reads_are_local(nodes, (struct layer){2048, {8192}}, 1024, 200 * MS);
     }

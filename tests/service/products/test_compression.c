@@ -79,6 +79,28 @@ static void both_kinds_give_the_same_bits_and_outlive_a_change_of_flag(void **st
     problem_destroy(&problem);
 }
 
+static void with_32_bit_activations_it_gives_the_bits_of_f32(void **state)
+{
+    struct service *service = *state;
+    restart_with_flag(service, "--compress", "on");
+    struct problem problem = problem_create(service->client, &service->random,
+                                            (struct types){AMXGEMM_BF16, AMXGEMM_F32, AMXGEMM_F32},
+                                            (struct shape){15, 1100, 190});
+    amxgemm_weight_desc desc = desc_of("halved", &problem.w, AMXGEMM_NK);
+    desc.activation_bits = 32;
+    register_desc(service->client, desc);
+    desc = desc_of(NULL, &problem.w, AMXGEMM_NK);
+    desc.store_as = AMXGEMM_F32;
+    problem.op.weight = register_desc(service->client, desc);
+    assert_ok(amxgemm_matmul(service->client, &problem.op));
+
+    service_revive(service, SIGTERM);
+    assert_true(is_compressed(service, "halved"));
+    assert_int_equal(look_up(service->client, "halved").activation_bits, 32);
+    assert_same_bits(service, &problem, "halved");
+    problem_destroy(&problem);
+}
+
 static void a_weight_that_would_save_little_is_kept_plain(void **state)
 {
     struct service *service = *state;
@@ -158,6 +180,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         MANAGED_TEST(both_kinds_give_the_same_bits_and_outlive_a_change_of_flag),
+        MANAGED_TEST(with_32_bit_activations_it_gives_the_bits_of_f32),
         MANAGED_TEST(a_weight_that_would_save_little_is_kept_plain),
         MANAGED_TEST(the_budget_is_charged_only_what_is_kept),
         MANAGED_TEST(by_default_it_is_for_large_weights_beyond_the_cache_on_avx512_and_amx),

@@ -72,6 +72,12 @@ static void connect_after_a_drop(const struct daemon *daemon)
     assert_fails(status, LIMIT, "short of memory");
 }
 
+/* More ops than a connection has paid for in advance. */
+static amxgemm_status multiply_five_times(amxgemm_client *client, amxgemm_op op)
+{
+    return amxgemm_matmul_list(client, (amxgemm_op[]){op, op, op, op, op}, 5);
+}
+
 /* Leaves an idle cache of 16 MiB, and then has another program take what room there is. */
 static amxgemm_client *leave_only_a_cache(const struct daemon *daemon, amxgemm_op *op)
 {
@@ -95,7 +101,8 @@ static amxgemm_client *leave_only_a_cache(const struct daemon *daemon, amxgemm_o
     fill_with_weights(client);
     memset(map_zeroes(16 * MIB), 1, 16 * MIB);
     assert_fails(try_weight(client, NULL, 1, &(amxgemm_weight_id){0}), LIMIT, "");
-    assert_fails(amxgemm_matmul(client, op), LIMIT, "short of memory");
+    assert_ok(amxgemm_matmul(client, op));
+    assert_fails(multiply_five_times(client, *op), LIMIT, "short of memory");
     *cache = CACHE_IDLE;
     return client;
 }
@@ -110,7 +117,7 @@ static void multiply_beside_a_cache(const struct daemon *daemon)
 {
     amxgemm_op op;
     amxgemm_client *client = leave_only_a_cache(daemon, &op);
-    assert_ok(amxgemm_matmul(client, &op));
+    assert_ok(multiply_five_times(client, op));
 }
 
 /* ---- Tests ---- */
