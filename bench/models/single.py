@@ -53,20 +53,19 @@ def compare(name: str, tokens: int, rounds: int) -> None:
 
     thread_counts = sorted({1, len(os.sched_getaffinity(0))})
     repeats = max(round(0.3 / seconds_for(ours, 1, 1)), 1)
-    turns = [
-        [seconds_for(ours, 1, repeats), *(seconds_for(theirs, n, repeats) for n in thread_counts)]
-        for _ in range(rounds)
-    ]
-    medians = [statistics.median(side) for side in zip(*turns, strict=True)]
-    best = min(range(1, len(medians)), key=medians.__getitem__)
-    ratios = sorted(turn[best] / turn[0] for turn in turns)
+    sides = [(run, threads) for run in (ours, theirs) for threads in thread_counts]
+    turns = [{side: seconds_for(*side, repeats) for side in sides} for _ in range(rounds)]
+    medians = {side: statistics.median(turn[side] for turn in turns) for side in sides}
+    best = min(((theirs, threads) for threads in thread_counts), key=medians.__getitem__)
     unit, scale = ("token", 1000 / tokens) if generates else ("batch", 1000)
-    print(
-        f"{name}: {medians[0] * scale:.1f} ms a {unit}, and PyTorch {medians[best] * scale:.1f}"
-        f" with {thread_counts[best - 1]} threads: {statistics.median(ratios):.2f}x"
-        f" ({ratios[0]:.2f} to {ratios[-1]:.2f})",
-        flush=True,
-    )
+    print(f"{name}: PyTorch {medians[best] * scale:.1f} ms a {unit}, with {best[1]} threads")
+    for threads in thread_counts:
+        ratios = sorted(turn[best] / turn[ours, threads] for turn in turns)
+        print(
+            f"  shared, with threads={threads}: {medians[ours, threads] * scale:.1f} ms,"
+            f" {statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})",
+            flush=True,
+        )
     amxgemm.torch.unshare(name)
 
 
