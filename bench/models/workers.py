@@ -105,7 +105,7 @@ def plain(trial: Trial, threads: int) -> Result:
     return run_server(trial, lambda: common.load(trial.model), threads, check_alone=False)
 
 
-def shared(trial: Trial, store_as: amxgemm.DType, check_alone: bool) -> Result:
+def shared(trial: Trial, store_as: amxgemm.DType | None, check_alone: bool) -> Result:
     def load() -> PreTrainedModel:
         return amxgemm.torch.share(common.load(trial.model), "model", store_as=store_as)
 
@@ -134,8 +134,8 @@ def compare(title: str, trial: Trial, types: list[amxgemm.DType], rounds: int) -
     for turn in range(rounds):
         for label, threads in zip(rivals, thread_counts, strict=True):
             results[label].append(apart(plain, trial, threads))
-        for store_as in types:
-            results[f"amxgemm, {store_as}"].append(apart(shared, trial, store_as, turn == 0))
+        for store_as in None, *types:
+            results[f"amxgemm, {store_as or 'default'}"].append(apart(shared, trial, store_as, turn == 0))
 
     speeds = {label: [run.tokens_per_second for run in runs] for label, runs in results.items()}
     best = max(statistics.median(speeds[label]) for label in rivals)
@@ -153,7 +153,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=8)
     parser.add_argument("--tokens", type=int, default=32, help="for each worker")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--types", nargs="+", default=["f32", "s8"], help="to store weights as")
+    parser.add_argument("--types", nargs="*", default=["s8"], help="to store weights as, too")
     parser.add_argument("--load-in-workers", action="store_true")
     parser.add_argument("--no-generated", action="store_true", help="only the named model")
     arguments = parser.parse_args()
