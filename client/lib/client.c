@@ -181,6 +181,19 @@ amxgemm_status amxgemm_alloc(amxgemm_client *client, size_t bytes, void **out)
     return status;
 }
 
+amxgemm_status amxgemm_share(amxgemm_client *client, void *start, size_t bytes,
+                             size_t resident_bytes)
+{
+    bool is_shared;
+    struct block *block;
+    amxgemm_status status;
+    if ((status = client_check(client)) ||
+        (status = memory_check_range(&client->memory, start, bytes, &is_shared)) || is_shared ||
+        (status = staging_create_block(&client->staging, bytes, BLOCK_SPARSE, &block)))
+        return status;
+    return memory_take_over(&client->memory, block, start, resident_bytes);
+}
+
 amxgemm_status amxgemm_free(amxgemm_client *client, void *block)
 {
     amxgemm_status status = client_check(client);

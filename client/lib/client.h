@@ -12,7 +12,7 @@
  *     connection                               waiting, reconnecting, noticing a stall
  *     call
  *     transport                                the socket and the ring
- *     dial, argument
+ *     block, dial, argument
  *     error, fork
  */
 #ifndef LIB_CLIENT_H

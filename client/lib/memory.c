@@ -1,4 +1,4 @@
-/* Places blocks in the memfd, maps them, attaches them to the daemon, and finds them by address. */
+/* Places blocks in the memfd, attaches them to the daemon, and finds them by address. */
 #include "client/lib/memory.h"
 
 #include "client/lib/argument.h"
@@ -12,8 +12,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define HUGE_PAGE_BYTES ((size_t)2 << 20)
-
 /* This keeps the arithmetic safe; the daemon's limit is lower. */
 #define MAX_BLOCK_BYTES ((size_t)1 << 44)
 
@@ -23,86 +21,19 @@ enum {
     BUSY_RETRY_MS = 4
 };
 
-static size_t place_bytes(const struct block *block)
-{
-    return (block->mapping.bytes + PAGE_BYTES - 1) & -PAGE_BYTES;
-}
-
 static void free_pages(const struct memory *memory, uint64_t offset, uint64_t bytes)
 {
     TEMP_FAILURE_RETRY(fallocate(memory->memfd.number, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                                  (off_t)offset, (off_t)bytes));
 }
 
-/* ---- Mapping -------------------------------------------------------------------------------- */
-
-/* Maps at a multiple of the huge page size if the block has room for one, by finding a larger hole
- * and then asking for its aligned part. Losing that to another thread only costs the huge pages. */
-static bool map(struct block *block, int memfd)
-{
-    size_t bytes = block->mapping.bytes;
-    char *wanted = NULL;
-    if (bytes >= HUGE_PAGE_BYTES) {
-        size_t span = bytes + HUGE_PAGE_BYTES;
-        char *hole = mmap(NULL, span, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (hole == MAP_FAILED)
-            return false;
-        munmap(hole, span);
-        wanted = hole + -(uintptr_t)hole % HUGE_PAGE_BYTES;
-    }
-    fork_block();
-    char *base =
-        mmap(wanted, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, (off_t)block->offset);
-    bool mapped = base != MAP_FAILED;
-    if (mapped) {
-        block->mapping.base = base;
-        guarded_mapping_add(&block->mapping);
-        mapped = madvise(base, bytes, MADV_DONTFORK) == 0;
-    }
-    fork_allow();
-    return mapped;
-}
-
-/* The pages are faulted in here, so that they are charged to this process and not to the daemon.
- * Huge pages, which are optional, spare the daemon a TLB miss for every row that it touches. */
-static bool populate(const struct guarded_mapping *mapping)
-{
-    for (size_t at = 0; at + HUGE_PAGE_BYTES <= mapping->bytes; at += HUGE_PAGE_BYTES)
-        mapping->base[at + PAGE_BYTES - 1] = 0;
-    madvise(mapping->base, mapping->bytes & -HUGE_PAGE_BYTES, MADV_COLLAPSE);
-    return madvise(mapping->base, mapping->bytes, MADV_POPULATE_WRITE) == 0 || errno == EINVAL;
-}
-
-static void unmap(struct block *block)
-{
-    if (!block->mapping.base)
-        return;
-    fork_block();
-    guarded_mapping_remove(&block->mapping);
-    fork_allow();
-    munmap(block->mapping.base, block->mapping.bytes);
-    block->mapping.base = NULL;
-}
-
 /* ---- Finding a block by address ------------------------------------------------------------- */
-
-/* Blocks never share a page, so one that overlaps the key's page is the one that it points into.
- * Whole pages count, or a pointer just past a block's end would pass for ordinary memory. */
-static int compare_addresses(const void *left, const void *right)
-{
-    const struct block *a = left;
-    const struct block *b = right;
-    uintptr_t distance = (uintptr_t)a->mapping.base - (uintptr_t)b->mapping.base;
-    if ((uintptr_t)a->mapping.base >= (uintptr_t)b->mapping.base)
-        return distance >= place_bytes(b);
-    return -(-distance >= place_bytes(a));
-}
 
 static struct block *find(struct memory *memory, const void *address)
 {
     struct block key = {
         .mapping = {.base = (char *)address - (uintptr_t)address % PAGE_BYTES, .bytes = 1}};
-    struct block **found = tfind(&key, &memory->by_address, compare_addresses);
+    struct block **found = tfind(&key, &memory->by_address, block_compare);
     return found ? *found : NULL;
 }
 
@@ -127,13 +58,13 @@ amxgemm_status memory_locate(struct memory *memory, const void *start, const str
 /* Lists the block in the first gap that holds it, aligned to a huge page if it fills one. */
 static amxgemm_status find_place(struct memory *memory, struct block *block)
 {
-    uint64_t bytes = place_bytes(block);
+    uint64_t bytes = block_place_bytes(block);
     uint64_t alignment = bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : PAGE_BYTES;
     struct block *next;
     TAILQ_FOREACH (next, &memory->blocks, link) {
         if (block->offset + bytes <= next->offset)
             break;
-        block->offset = (next->offset + place_bytes(next) + alignment - 1) & -alignment;
+        block->offset = (next->offset + block_place_bytes(next) + alignment - 1) & -alignment;
     }
     uint64_t end = block->offset + bytes;
     if (end > memory->memfd_bytes) {
@@ -191,20 +122,20 @@ static amxgemm_status attach(struct memory *memory, struct block *block)
 /* The pages come last, so that a block over the daemon's limits is refused before it costs any. */
 static amxgemm_status share(struct memory *memory, struct block *block)
 {
-    if (!map(block, memory->memfd.number))
+    if (!block_map(block, memory->memfd.number))
         return error_from_errno("map shared memory");
     if (block->kind == BLOCK_CACHE)
         *(cache_state *)block->mapping.base = CACHE_IN_USE;
     amxgemm_status status = attach(memory, block);
-    if (status != AMXGEMM_OK)
+    if (status != AMXGEMM_OK || block->kind == BLOCK_SPARSE)
         return status;
-    if (!populate(&block->mapping))
+    if (!block_populate(block, block->mapping.bytes))
         return error_from_errno("get pages for shared memory");
     if (block->kind != BLOCK_CALLERS)
         return AMXGEMM_OK;
 
     connection_lock(memory->connection);
-    bool indexed = tsearch(block, &memory->by_address, compare_addresses) != NULL;
+    bool indexed = tsearch(block, &memory->by_address, block_compare) != NULL;
     connection_unlock(memory->connection);
     return indexed ? AMXGEMM_OK : ERROR(NO_MEMORY, "cannot index the block");
 }
@@ -251,7 +182,7 @@ static void reclaim(struct memory *memory, struct block *block)
     if (is_in_use)
         return;
 
-    free_pages(memory, block->offset, place_bytes(block));
+    free_pages(memory, block->offset, block_place_bytes(block));
     connection_lock(memory->connection);
     if (!block->is_exposed) {
         TAILQ_REMOVE(&memory->blocks, block, link);
@@ -272,7 +203,7 @@ void memory_free_block(struct memory *memory, struct block *block)
         connection_tell(memory->connection, WIRE_ABANDON, 0);
     else if (is_attached)
         connection_tell(memory->connection, WIRE_DETACH, block->segment);
-    unmap(block);
+    block_unmap(block);
     reclaim(memory, block);
 }
 
@@ -282,7 +213,7 @@ amxgemm_status memory_free_address(struct memory *memory, void *address)
     struct block *block = find(memory, address);
     bool is_block = block && block->mapping.base == address;
     if (is_block)
-        tdelete(block, &memory->by_address, compare_addresses);
+        tdelete(block, &memory->by_address, block_compare);
     connection_unlock(memory->connection);
     if (!is_block)
         return ERROR(INVALID, "%p is not a block from this client's amxgemm_alloc", address);
@@ -308,6 +239,78 @@ void memory_end_call(struct memory *memory, uint64_t tag)
         reclaim(memory, block);
 }
 
+/* ---- Taking over the caller's pages ---------------------------------------------------------- */
+
+amxgemm_status memory_check_range(struct memory *memory, void *start, size_t bytes, bool *is_shared)
+{
+    if (bytes == 0 || bytes > MAX_BLOCK_BYTES || (uintptr_t)start % PAGE_BYTES != 0)
+        return ERROR(INVALID,
+                     "%zu bytes from %p cannot be a block, which takes 1 to %zu bytes from "
+                     "the start of a page",
+                     bytes, start, MAX_BLOCK_BYTES);
+    const struct block key = {.mapping = {.base = start, .bytes = bytes}};
+    connection_lock(memory->connection);
+    struct block **found = tfind(&key, &memory->by_address, block_compare);
+    bool is_other = found && ((*found)->mapping.base != start || (*found)->mapping.bytes != bytes);
+    *is_shared = found && !(*found)->is_exposed;
+    connection_unlock(memory->connection);
+    if (is_other)
+        return ERROR(INVALID, "%zu bytes from %p overlap a block, and are not the whole of it",
+                     bytes, start);
+    return found ? AMXGEMM_OK : argument_check_mapped(start, (int64_t)bytes, "start");
+}
+
+/* The index gets its entry first, since nothing may fail once the caller's pages are gone. A block
+ * that was there is left with no mapping. */
+static amxgemm_status move(struct memory *memory, struct block *block, char *start,
+                           struct block **replaced)
+{
+    struct block key = {.mapping = {.base = start, .bytes = block->mapping.bytes}};
+    struct block **entry = tsearch(&key, &memory->by_address, block_compare);
+    if (!entry)
+        return ERROR(NO_MEMORY, "cannot index the block");
+    amxgemm_status status = AMXGEMM_OK;
+    fork_block();
+    if (mremap(block->mapping.base, block_place_bytes(block), block_place_bytes(block),
+               MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED) {
+        status = error_from_errno("move shared memory");
+        if (*entry == &key)
+            tdelete(&key, &memory->by_address, block_compare);
+    } else {
+        if (*entry != &key) {
+            *replaced = *entry;
+            guarded_mapping_remove(&(*replaced)->mapping);
+            (*replaced)->mapping.base = NULL;
+        }
+        block->mapping.base = start;
+        block->kind = BLOCK_CALLERS;
+        *entry = block;
+    }
+    fork_allow();
+    return status;
+}
+
+amxgemm_status memory_take_over(struct memory *memory, struct block *block, char *start,
+                                size_t resident_bytes)
+{
+    const size_t bytes = block_place_bytes(block);
+    struct block *spare = NULL;
+    amxgemm_status status;
+    if (block_populate(block, resident_bytes < bytes ? resident_bytes : bytes)) {
+        block_copy_used_pages(block, start);
+        connection_lock(memory->connection);
+        status = move(memory, block, start, &spare);
+        connection_unlock(memory->connection);
+    } else {
+        status = error_from_errno("get pages for shared memory");
+    }
+    if (status != AMXGEMM_OK)
+        spare = block;
+    if (spare)
+        memory_free_block(memory, spare);
+    return status;
+}
+
 /* ---- From one daemon to the next ------------------------------------------------------------ */
 
 static bool evict_if_idle(const struct block *block)
@@ -327,23 +330,11 @@ amxgemm_status memory_restore(struct memory *memory, const struct dial *dial, in
         if (block->state == BLOCK_ATTACHED && !evict_if_idle(block))
             status = dial_exchange(dial, attachment(memory, block, &body), deadline);
         else if (block->state != BLOCK_NEW)
-            free_pages(memory, block->offset, place_bytes(block));
+            free_pages(memory, block->offset, block_place_bytes(block));
         if (status != AMXGEMM_OK)
             return status;
     }
     return AMXGEMM_OK;
-}
-
-static bool remap(const struct memory *memory, const struct block *block, int sharing)
-{
-    const struct guarded_mapping *mapping = &block->mapping;
-    fork_block();
-    bool mapped = mmap(mapping->base, mapping->bytes, PROT_READ | PROT_WRITE,
-                       sharing | MAP_FIXED | MAP_NORESERVE, memory->memfd.number,
-                       (off_t)block->offset) != MAP_FAILED;
-    madvise(mapping->base, mapping->bytes, MADV_DONTFORK);
-    fork_allow();
-    return mapped;
 }
 
 /* Other threads may be using other parts of the block, so it cannot be copied to a new place. But a
@@ -352,17 +343,17 @@ static bool remap(const struct memory *memory, const struct block *block, int sh
 static void make_private(struct memory *memory, struct block *block)
 {
     const struct guarded_mapping *mapping = &block->mapping;
-    if (!remap(memory, block, MAP_PRIVATE)) {
-        remap(memory, block, MAP_SHARED); /* the failure may have left a hole */
+    if (!block_remap(block, memory->memfd.number, MAP_PRIVATE)) {
+        block_remap(block, memory->memfd.number, MAP_SHARED); /* the failure may have left a hole */
         calls_expose(&memory->connection->calls, block->segment, mapping->base);
         return;
     }
 
     uint64_t freed = 0;
-    for (uint64_t at = 0; at < place_bytes(block);) {
+    for (uint64_t at = 0; at < block_place_bytes(block);) {
         __asm__ volatile("lock orb $0, %0" : "+m"(mapping->base[at]));
         at += PAGE_BYTES;
-        if (at - freed == HUGE_PAGE_BYTES || at == place_bytes(block)) {
+        if (at - freed == HUGE_PAGE_BYTES || at == block_place_bytes(block)) {
             free_pages(memory, block->offset + freed, at - freed);
             freed = at;
         }
@@ -405,7 +396,7 @@ void memory_close(struct memory *memory)
     tdestroy(memory->by_address, keep);
     for (struct block *block = TAILQ_FIRST(&memory->blocks), *next; block; block = next) {
         next = TAILQ_NEXT(block, link);
-        unmap(block);
+        block_unmap(block);
         free(block);
     }
     free_pages(memory, 0, memory->memfd_bytes);

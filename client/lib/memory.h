@@ -5,31 +5,9 @@
 #ifndef LIB_MEMORY_H
 #define LIB_MEMORY_H
 
+#include "client/lib/block.h"
 #include "client/lib/connection.h"
 #include "proto/extent.h"
-
-enum block_kind {
-    BLOCK_CALLERS, /* from amxgemm_alloc */
-    BLOCK_CACHE,   /* the library's, kept for reuse; it starts with a cache_state */
-    BLOCK_SCRATCH  /* the library's, for one call */
-};
-
-enum block_state {
-    BLOCK_NEW,
-    BLOCK_ATTACHED,
-    BLOCK_WITHDRAWN, /* the caller still has it, but as private memory; see memory_withdraw */
-    BLOCK_FREED      /* only its place is left */
-};
-
-struct block {
-    struct guarded_mapping mapping;
-    uint64_t segment, offset;
-    enum block_kind kind;
-    enum block_state state;
-    bool is_exposed; /* to a stalled daemon, which may wake and write to its place */
-    uint64_t user;   /* once freed: the tag of a call that it waits for, or 0 */
-    TAILQ_ENTRY(block) link;
-};
 
 /* The connection's lock guards it. */
 struct memory {
@@ -52,6 +30,15 @@ void memory_destroy(struct memory *memory);
 /* Gives a block of zeroes; a cache is in use. */
 amxgemm_status memory_create_block(struct memory *memory, size_t bytes, enum block_kind kind,
                                    struct block **out);
+
+/* Checks a range for amxgemm_share, and finds whether it is a block in working order already. */
+amxgemm_status memory_check_range(struct memory *memory, void *start, size_t bytes,
+                                  bool *is_shared);
+
+/* Makes a sparse block the caller's, in place of such a range and with its contents; or frees it.
+ */
+amxgemm_status memory_take_over(struct memory *memory, struct block *block, char *start,
+                                size_t resident_bytes);
 
 /* Unmaps a block. Calls that use it still complete, and its pages are freed after them. */
 void memory_free_block(struct memory *memory, struct block *block);

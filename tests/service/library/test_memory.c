@@ -203,6 +203,53 @@ static void a_refusal_that_a_cache_cannot_cure_leaves_it_alone(void **state)
     problem_destroy(&problem);
 }
 
+static char *map_pages(size_t bytes)
+{
+    char *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    require(start != MAP_FAILED);
+    return start;
+}
+
+static void shared_pages_keep_their_contents_and_zeroes_cost_nothing(void **state)
+{
+    struct service *service = *state;
+    const size_t bytes = 64 * MIB - 5;
+    char *start = map_pages(bytes);
+    const size_t marks[] = {4095, 9 * MIB, 20 * MIB + 4095, bytes - 1};
+    for (size_t i = 0; i < COUNT(marks); i++)
+        start[marks[i]] = (char)(1 + i);
+    const int64_t blocks = daemon_figure(&service->daemon, "shared_blocks");
+    for (int again = 0; again < 2; again++) {
+        assert_ok(amxgemm_share(service->client, start, bytes, 4 * MIB));
+        assert_in_range(count_backing_bytes(), 4 * MIB, 10 * MIB); /* a mark may get a huge page */
+        assert_int_equal(daemon_figure(&service->daemon, "shared_blocks"), blocks + 1);
+    }
+    for (size_t i = 0; i < COUNT(marks); i++)
+        assert_int_equal(start[marks[i]], 1 + i);
+    assert_ok(amxgemm_free(service->client, start));
+    assert_int_equal(count_backing_bytes(), 0);
+}
+
+static void pages_that_cannot_be_shared_stay_as_they_were(void **state)
+{
+    struct service *service = *state;
+    service_restart(service, daemon_setup_with(service->setup, "--user-limit", "block-bytes=4M"));
+    amxgemm_client *client = service->client;
+    char *start = map_pages(16 * MIB);
+    *start = 7;
+    assert_fails(amxgemm_share(client, start, 16 * MIB, 0), LIMIT, "block-bytes");
+    assert_fails(amxgemm_share(client, start, 0, 0), INVALID, "cannot be a block");
+    assert_fails(amxgemm_share(client, start + 64, MIB, 0), INVALID, "the start of a page");
+    assert_fails(amxgemm_share(client, NULL, MIB, 0), INVALID, "NULL");
+    assert_ok(amxgemm_share(client, start + MIB, MIB, SIZE_MAX));
+    assert_fails(amxgemm_share(client, start, 3 * MIB, 0), INVALID, "overlap a block");
+    assert_fails(amxgemm_share(client, start + MIB, 1, 0), INVALID, "overlap a block");
+    assert_ok(amxgemm_free(client, start + MIB));
+    assert_int_equal(*start, 7);
+    munmap(start, 16 * MIB);
+    assert_fails(amxgemm_share(client, start, MIB, 0), INVALID, "outside mapped memory");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -215,6 +262,8 @@ int main(void)
         SERVICE_TEST(a_cache_shrinks_by_itself),
         SERVICE_TEST(a_refusal_that_a_cache_cannot_cure_leaves_it_alone),
         SERVICE_TEST(a_list_copies_its_slices_and_not_the_gaps),
+        SERVICE_TEST(shared_pages_keep_their_contents_and_zeroes_cost_nothing),
+        SERVICE_TEST(pages_that_cannot_be_shared_stay_as_they_were),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -56,6 +56,33 @@ static void an_op_fails_and_its_c_is_never_written(void **state)
     }
 }
 
+static void a_block_that_became_private_can_be_shared_again(void **state)
+{
+    struct service *service = *state;
+    amxgemm_client *client = connect_impatiently(service, AMXGEMM_TRANSPORT_AUTO);
+    struct problem problem = service_small_problem(service);
+    problem_share(client, &problem);
+    assert_solves(client, &problem);
+    const size_t bytes = 8 << 20;
+    amxgemm_op op = problem.op;
+    assert_ok(amxgemm_alloc(client, bytes, &op.c));
+    ((char *)op.c)[bytes - 1] = 7;
+
+    freeze(service);
+    assert_fails(amxgemm_matmul(client, &op), INTERRUPTED, stalled);
+    thaw(service);
+    assert_ok(amxgemm_share(client, op.c, bytes, 0));
+    assert_true(daemon_figure(&service->daemon, "shared_bytes") >= (int64_t)bytes);
+    assert_in_range(measure_backing().st_blocks * 512, 1, bytes / 2);
+    assert_int_equal(((char *)op.c)[bytes - 1], 7);
+
+    memcpy(op.c, problem.old_c.data, matrix_bytes(&problem.c));
+    assert_ok(amxgemm_matmul(client, &op));
+    assert_memory_equal(op.c, problem.c.data, matrix_bytes(&problem.c));
+    assert_ok(amxgemm_free(client, op.c));
+    problem_destroy(&problem);
+}
+
 struct counter {
     volatile int64_t *count;
     atomic_bool is_stopped;
@@ -234,6 +261,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SERVICE_TEST(an_op_fails_and_its_c_is_never_written),
+        SERVICE_TEST(a_block_that_became_private_can_be_shared_again),
         SERVICE_TEST(work_under_way_writes_nothing_after_it_is_cancelled),
         SERVICE_TEST(a_call_that_failed_does_not_happen_later),
         SERVICE_TEST(an_event_loop_is_woken_to_hear_of_it),
