@@ -1,14 +1,19 @@
 /* Divides a graph between the daemon and ggml's CPU path. */
 #include "client/ggml/backend.h"
 
+#include "client/ggml/buffer.h"
 #include "client/ggml/daemon.h"
 #include "client/ggml/local.h"
 #include "client/ggml/remote.h"
+
+#include <stdatomic.h>
 
 struct backend {
     struct ggml_backend base;
     struct local local;
 };
+
+static atomic_int backend_count;
 
 static struct local *local_of(ggml_backend_t backend)
 {
@@ -50,7 +55,7 @@ static enum ggml_status graph_compute(ggml_backend_t backend, struct ggml_cgraph
         const bool is_remote = is_batch || (node_is_work(node) && node_is_lookup(node));
         amxgemm_client *client = is_remote ? daemon_client() : NULL;
         end = is_batch ? batch.end : next + 1;
-        if (!client)
+        if (!client || (is_batch && !buffer_share(client, node->buffer)))
             continue;
 
         const enum ggml_status status = local_compute(local_of(backend), graph, done, next);
@@ -75,6 +80,7 @@ static void free_backend(ggml_backend_t backend)
 {
     local_destroy(local_of(backend));
     free(backend);
+    backend_count--;
 }
 
 ggml_backend_t backend_create(ggml_backend_dev_t device)
@@ -94,12 +100,18 @@ ggml_backend_t backend_create(ggml_backend_dev_t device)
         .iface.graph_optimize = graph_optimize,
         .device = device,
     };
+    backend_count++;
     return &backend->base;
+}
+
+bool backend_exists(void)
+{
+    return backend_count > 0;
 }
 
 void backend_set_threads(ggml_backend_t backend, int threads)
 {
-    local_of(backend)->max_threads = threads;
+    local_set_threads(local_of(backend), threads);
 }
 
 void backend_set_abort_callback(ggml_backend_t backend, ggml_abort_callback callback, void *data)

@@ -7,6 +7,9 @@
 /* NULL if there is no memory. */
 ggml_backend_t backend_create(ggml_backend_dev_t device);
 
+/* Whether any has been created, and not yet freed. */
+bool backend_exists(void);
+
 void backend_set_threads(ggml_backend_t backend, int threads);
 void backend_set_abort_callback(ggml_backend_t backend, ggml_abort_callback callback, void *data);
 

@@ -19,7 +19,7 @@ enum {
 
 static bool is_weight(const struct ggml_tensor *tensor, int rank)
 {
-    return tensor->buffer && tensor->buffer->buft == &buffer_type &&
+    return tensor->buffer && buffer_is_our_type(tensor->buffer->buft) &&
            tensor->buffer->usage != GGML_BACKEND_BUFFER_USAGE_COMPUTE &&
            tensor->op == GGML_OP_NONE && !tensor->view_src &&
            !(tensor->flags & GGML_TENSOR_FLAG_INPUT) && weight_dtype(tensor->type) &&

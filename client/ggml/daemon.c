@@ -5,25 +5,11 @@
 #include "proto/clock.h"
 
 #include <pthread.h>
-#include <sys/mman.h>
-#include <sys/queue.h>
 
 enum {
     CONNECT_TIMEOUT_MS = 1000, /* short, since ggml's CPU path is there to do the work */
     FIRST_PAUSE_MS = 1000,
     LONGEST_PAUSE_MS = 64000
-};
-
-/* llama.cpp reserves room for a whole batch of logits, and seldom uses it. So only the start of a
- * block keeps the huge pages that the library gives it, and the rest is faulted in as it is used.
- */
-#define RESIDENT_BYTES ((size_t)32 << 20)
-
-struct block {
-    char *start;
-    size_t bytes;
-    bool is_inherited;
-    LIST_ENTRY(block) link;
 };
 
 static struct {
@@ -32,7 +18,6 @@ static struct {
     int64_t pause_ms; /* 0 unless the daemon is away */
     int64_t retry_ns;
     uint32_t reported; /* a bit for each status that the log has had since the daemon came */
-    LIST_HEAD(, block) blocks;
 } self = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void lock(void)
@@ -44,8 +29,6 @@ static void unlock(void)
 {
     pthread_mutex_unlock(&self.lock);
 }
-
-/* ---- Connecting ------------------------------------------------------------------------------ */
 
 static amxgemm_status open_client(void)
 {
@@ -108,60 +91,19 @@ bool daemon_check(amxgemm_status status)
     return status == AMXGEMM_OK;
 }
 
-/* ---- Shared memory --------------------------------------------------------------------------- */
-
-void *daemon_alloc(size_t bytes)
+bool daemon_is_away(void)
 {
-    amxgemm_client *client = daemon_client();
-    struct block *block = malloc(sizeof *block);
-    void *start = NULL;
-    if (client && block && amxgemm_alloc(client, bytes, &start) != AMXGEMM_OK)
-        WARN("%s; activations will be copied", amxgemm_last_error());
-    if (!start) {
-        free(block);
-        return NULL;
-    }
-    *block = (struct block){.start = start, .bytes = bytes};
-    if (bytes > RESIDENT_BYTES)
-        madvise(block->start + RESIDENT_BYTES, bytes - RESIDENT_BYTES, MADV_REMOVE);
     lock();
-    LIST_INSERT_HEAD(&self.blocks, block, link);
+    const bool is_away = self.pause_ms != 0;
     unlock();
-    return start;
+    return is_away;
 }
 
-void daemon_free(void *start)
+void daemon_disconnect(void)
 {
     lock();
-    struct block *block = LIST_FIRST(&self.blocks);
-    while (block->start != start)
-        block = LIST_NEXT(block, link);
-    LIST_REMOVE(block, link);
     amxgemm_client *client = self.client;
+    self.client = NULL;
     unlock();
-    if (block->is_inherited)
-        munmap(start, block->bytes);
-    else
-        amxgemm_free(client, start);
-    free(block);
-}
-
-/* A child has none of the blocks. They hold nothing from one graph to the next, so fresh memory
- * will do. */
-static void replace_blocks(void)
-{
-    struct block *block;
-    LIST_FOREACH (block, &self.blocks, link) {
-        if (!block->is_inherited)
-            block->is_inherited =
-                mmap(block->start, block->bytes, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED;
-    }
-}
-
-/* Ahead of the library's handler, which takes each such place that is still free, and refuses any
- * matrix there. */
-__attribute__((constructor(101))) static void register_first(void)
-{
-    pthread_atfork(NULL, NULL, replace_blocks);
+    amxgemm_disconnect(client);
 }

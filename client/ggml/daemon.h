@@ -14,8 +14,10 @@ amxgemm_client *daemon_client(void);
 /* Is told the result of each call that reaches the daemon, and returns whether that was OK. */
 bool daemon_check(amxgemm_status status);
 
-/* A block of shared memory, or NULL. A forked child finds private zeroes in its place. */
-void *daemon_alloc(size_t bytes);
-void daemon_free(void *start);
+bool daemon_is_away(void);
+
+/* Gives up all that the process holds, without the daemon's help. No thread may be using the
+ * client. daemon_client makes another. */
+void daemon_disconnect(void);
 
 #endif

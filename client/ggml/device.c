@@ -2,6 +2,7 @@
  * those in rows below its own:
  *
  *     device           what the host may give us
+ *     host             whether it suits us
  *     backend          dividing a graph
  *     remote, local    running its parts, in the daemon and on ggml's CPU path
  *     batch            finding the daemon's parts
@@ -13,55 +14,106 @@
 #include "client/ggml/batch.h"
 #include "client/ggml/buffer.h"
 #include "client/ggml/daemon.h"
+#include "client/ggml/host.h"
 #include "client/ggml/local.h"
 #include "client/ggml/weight.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 static struct ggml_backend_device device;
-static bool has_daemon; /* when we were loaded */
+static struct ggml_backend_buffer_type offered_type; /* makes buffers of buffer_type */
+static bool has_daemon;                              /* when we were loaded */
 
 /* ---- The device ------------------------------------------------------------------------------ */
-
-/* RPC devices come after us, so this cannot be settled when we are loaded. */
-static bool host_has_gpu(void)
-{
-    for (size_t i = 0; i < ggml_backend_dev_count(); i++) {
-        ggml_backend_dev_t other = ggml_backend_dev_get(i);
-        if (other != &device && (ggml_backend_dev_type(other) == GGML_BACKEND_DEVICE_TYPE_GPU ||
-                                 ggml_backend_dev_type(other) == GGML_BACKEND_DEVICE_TYPE_IGPU))
-            return true;
-    }
-    return false;
-}
 
 /* As an integrated GPU we get whole graphs, and so choose their memory, order and threads. But
  * llama.cpp ignores one of those beside a real GPU. As an accelerator we get the weights that the
  * GPUs leave; or without a daemon none, but an override that names us still works. */
+static bool is_gpu(void)
+{
+    return has_daemon && !host_has_gpu(&device);
+}
+
 static enum ggml_backend_dev_type get_type(ggml_backend_dev_t self)
 {
     (void)self;
-    return has_daemon && !host_has_gpu() ? GGML_BACKEND_DEVICE_TYPE_IGPU
-                                         : GGML_BACKEND_DEVICE_TYPE_ACCEL;
+    return is_gpu() ? GGML_BACKEND_DEVICE_TYPE_IGPU : GGML_BACKEND_DEVICE_TYPE_ACCEL;
+}
+
+/* To fit a context to memory, llama.cpp makes a dry run, whose buffers have the offered type. If
+ * the model has a device, only memory that is not the host's is checked. If it has none, there is
+ * no backend of ours, and the CPU's must accept any buffer that an override has asked us for. */
+static bool is_booked_to_host(ggml_backend_buffer_type_t type)
+{
+    (void)type;
+    return !backend_exists() || !is_gpu();
+}
+
+enum place {
+    IN_OURS = 1,
+    IN_OTHERS = 2,
+    IN_SPLIT = 4 /* over the devices of a tensor split */
+};
+
+static unsigned place_of(const struct ggml_tensor *tensor)
+{
+    ggml_backend_buffer_t buffer = tensor ? tensor_owner(tensor)->buffer : NULL;
+    if (!buffer)
+        return 0;
+    if (buffer_is_our_type(buffer->buft))
+        return IN_OURS;
+    ggml_backend_dev_t owner = buffer->buft->device;
+    return owner && ggml_backend_dev_type(owner) == GGML_BACKEND_DEVICE_TYPE_META ? IN_SPLIT
+                                                                                  : IN_OTHERS;
+}
+
+/* Activations have no place yet, so these are the places of a node's weights and caches. */
+static unsigned places_of(const struct ggml_tensor *node)
+{
+    unsigned places = place_of(node);
+    for (int i = 0; i < GGML_MAX_SRC; i++)
+        places |= place_of(node->src[i]);
+    return places;
+}
+
+/* As a GPU we leave to the CPU backend what users have put in its memory, but not the embeddings.
+ * llama.cpp always puts those there, and a prompt's would set all of that backend's threads
+ * spinning. */
+static bool suits_a_gpu(const struct ggml_tensor *node)
+{
+    const struct ggml_tensor *table = node->op == GGML_OP_GET_ROWS ? node->src[0] : NULL;
+    return places_of(node) != IN_OTHERS ||
+           (table && table->buffer && table->buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
 }
 
 /* An accelerator takes no more than its batches may have, or it would draw attention away from the
  * device that has the KV cache. */
-static bool supports_op(ggml_backend_dev_t self, const struct ggml_tensor *node)
+static bool suits_an_accelerator(const struct ggml_tensor *node)
 {
-    if (!has_daemon || !ggml_backend_dev_supports_op(local_device(), node))
-        return false;
-    const bool is_in_a_batch = node->op == GGML_OP_GLU || node->op == GGML_OP_ADD_ID ||
-                               node->op == GGML_OP_MUL || node->op == GGML_OP_ADD;
-    return is_in_a_batch || ggml_op_is_empty(node->op) || node_is_product(node) ||
-           node_is_lookup(node) || get_type(self) == GGML_BACKEND_DEVICE_TYPE_IGPU;
+    return node->op == GGML_OP_GLU || node->op == GGML_OP_ADD_ID || node->op == GGML_OP_MUL ||
+           node->op == GGML_OP_ADD || ggml_op_is_empty(node->op) || node_is_product(node) ||
+           node_is_lookup(node);
 }
 
-/* We could read any host memory, but would then be given the work that users keep on the CPU. */
+/* A tensor split that host.c could not foresee has us among its devices, and aborts unless each of
+ * those takes every op. */
+static bool supports_op(ggml_backend_dev_t self, const struct ggml_tensor *node)
+{
+    (void)self;
+    static atomic_bool is_in_split;
+    if (places_of(node) & IN_SPLIT)
+        is_in_split = true;
+    return ggml_backend_dev_supports_op(local_device(), node) &&
+           (is_in_split ||
+            (is_gpu() ? suits_a_gpu(node) : has_daemon && suits_an_accelerator(node)));
+}
+
+/* Reading the host's memory also saves a GPU from copying each graph's inputs. */
 static bool supports_buft(ggml_backend_dev_t self, ggml_backend_buffer_type_t type)
 {
     (void)self;
-    return type == &buffer_type;
+    return buffer_is_our_type(type) || (is_gpu() && ggml_backend_buft_is_host(type));
 }
 
 static const char *get_name(ggml_backend_dev_t self)
@@ -82,13 +134,16 @@ static void get_memory(ggml_backend_dev_t self, size_t *free_bytes, size_t *tota
     ggml_backend_dev_memory(local_device(), free_bytes, total_bytes);
 }
 
+/* Without `async` and `events` in every device, llama.cpp will not pipeline its GPUs. Our work is
+ * over when its call returns, and ggml's scheduler does without the events that it cannot create.
+ */
 static void get_props(ggml_backend_dev_t self, struct ggml_backend_dev_props *props)
 {
     *props = (struct ggml_backend_dev_props){
         .name = get_name(self),
         .description = get_description(self),
         .type = get_type(self),
-        .caps = {.buffer_from_host_ptr = true, .mmap_support = true},
+        .caps = {.async = true, .events = true, .buffer_from_host_ptr = true, .mmap_support = true},
     };
     get_memory(self, &props->memory_free, &props->memory_total);
 }
@@ -102,7 +157,7 @@ static ggml_backend_t init_backend(ggml_backend_dev_t self, const char *paramete
 static ggml_backend_buffer_type_t get_buffer_type(ggml_backend_dev_t self)
 {
     (void)self;
-    return &buffer_type;
+    return &offered_type;
 }
 
 static ggml_backend_buffer_t buffer_from_host_ptr(ggml_backend_dev_t self, void *start,
@@ -132,6 +187,13 @@ static ggml_backend_dev_t get_device(ggml_backend_reg_t self, size_t index)
     return &device;
 }
 
+/* Without this, `--split-mode row` is an error, where the CPU ignores it. */
+static ggml_backend_buffer_type_t split_by_rows(int main_device, const float *shares)
+{
+    (void)main_device, (void)shares;
+    return NULL;
+}
+
 static void *get_proc_address(ggml_backend_reg_t self, const char *name)
 {
     (void)self;
@@ -139,6 +201,8 @@ static void *get_proc_address(ggml_backend_reg_t self, const char *name)
         return backend_set_threads;
     if (strcmp(name, "ggml_backend_set_abort_callback") == 0)
         return backend_set_abort_callback;
+    if (strcmp(name, "ggml_backend_split_buffer_type") == 0)
+        return split_by_rows;
     return NULL;
 }
 
@@ -166,36 +230,15 @@ static struct ggml_backend_device device = {
 
 /* ---- Loading --------------------------------------------------------------------------------- */
 
-/* git abbreviates to no fixed length, and ggml may append "-dirty". */
-static bool is_other_commit(const char *ours, const char *theirs)
-{
-    const size_t digits = MIN(strlen(ours), strcspn(theirs, "-"));
-    return strcmp(theirs, "unknown") != 0 && strncmp(ours, theirs, digits) != 0;
-}
-
-/* ggml changes its tables of functions and its list of ops without a new API version, and between
- * releases too. For source that has no commit, the place of a late op shows most such changes. */
-static bool is_our_ggml(void)
-{
-    return strcmp(ggml_version(), BUILT_FOR_VERSION) == 0 &&
-           !is_other_commit(BUILT_FOR_COMMIT, ggml_commit()) &&
-           strcmp(ggml_op_name(GGML_OP_GLU), "GLU") == 0;
-}
-
 static void load(void)
 {
-    if (!is_our_ggml()) {
-        WARN("this backend was built for ggml %s (commit %s), and the program has %s (commit %s); "
-             "build it with `make ggml GGML=` and the program's source",
-             BUILT_FOR_VERSION, *BUILT_FOR_COMMIT ? BUILT_FOR_COMMIT : "unknown", ggml_version(),
-             ggml_commit());
-    } else if (!local_device()) {
-        WARN("%s", "this backend needs ggml's CPU backend; load that first");
-    } else {
-        buffer_type.device = &device;
-        has_daemon = daemon_connect();
-        weights_init();
-    }
+    if (!host_is_suitable())
+        return;
+    has_daemon = daemon_connect();
+    weights_init();
+    buffers_init(&device);
+    offered_type = buffer_type;
+    offered_type.iface.is_host = is_booked_to_host;
 }
 
 /* Hosts load their backends several times over. */

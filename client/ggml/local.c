@@ -3,10 +3,15 @@
 #include "client/ggml/local.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 /* A thread is started for each so much work: half a millisecond, in elements. */
 #define WORK_PER_THREAD INT64_C(500000)
 #define MULTIPLICATIONS_PER_ELEMENT 4
+
+/* llama.cpp tells the backends of its image and audio encoders no number, so they follow the
+ * model's. */
+static atomic_int latest_threads = GGML_DEFAULT_N_THREADS;
 
 ggml_backend_dev_t local_device(void)
 {
@@ -21,7 +26,6 @@ bool local_init(struct local *local)
         .set_threads = ggml_backend_reg_get_proc_address(reg, "ggml_backend_set_n_threads"),
         .set_abort_callback =
             ggml_backend_reg_get_proc_address(reg, "ggml_backend_set_abort_callback"),
-        .max_threads = GGML_DEFAULT_N_THREADS,
     };
     return local->cpu;
 }
@@ -31,10 +35,13 @@ void local_destroy(struct local *local)
     ggml_backend_free(local->cpu);
 }
 
+void local_set_threads(struct local *local, int threads)
+{
+    latest_threads = local->max_threads = threads;
+}
+
 static int64_t work_of(const struct ggml_tensor *node)
 {
-    if (!node_is_work(node))
-        return 0;
     struct ggml_tensor *const *src = node->src;
     switch (node->op) {
     case GGML_OP_MUL_MAT:
@@ -68,7 +75,8 @@ enum ggml_status local_compute(const struct local *local, const struct ggml_cgra
 {
     int64_t work = 0;
     for (int i = first; i < end; i++)
-        work += work_of(graph->nodes[i]);
+        if (node_is_work(graph->nodes[i]))
+            work += MAX(work_of(graph->nodes[i]), 1);
     if (work == 0)
         return GGML_STATUS_SUCCESS;
 
@@ -78,7 +86,8 @@ enum ggml_status local_compute(const struct local *local, const struct ggml_cgra
     job.graph.uid = 0;
 
     /* OpenMP keeps a team until the thread that led it exits. */
-    const int threads = (int)MIN(work / WORK_PER_THREAD, local->max_threads);
+    const int max_threads = local->max_threads ? local->max_threads : latest_threads;
+    const int threads = (int)MIN(work / WORK_PER_THREAD, max_threads);
     if (threads > 1) {
         local->set_threads(local->cpu, threads);
         pthread_t leader;

@@ -4,6 +4,7 @@
 #include "client/ggml/daemon.h"
 
 #include <pthread.h>
+#include <search.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/queue.h>
@@ -16,8 +17,9 @@ enum {
 enum state {
     UNSENT,
     HELD,
-    REFUSED, /* by this daemon */
-    DISOWNED /* for good, since the tensor has changed */
+    REFUSED,  /* by this daemon */
+    DISOWNED, /* for good, since the tensor has changed */
+    FREED     /* the tensor is gone, and only the hold is left */
 };
 
 /* The daemon counts one hold for a connection, so weights with the same ID or model share theirs.
@@ -28,8 +30,16 @@ struct hold {
     bool is_transient;
 };
 
-struct weight {
+/* What makes two of ggml's tensors the same. Their `extra` cannot point to our record, since ggml's
+ * CPU path would take them for repacked, and avoid its best kernels. */
+struct key {
     ggml_backend_buffer_t buffer;
+    const void *data;
+    int64_t type, ne[3];
+};
+
+struct weight {
+    struct key key; /* first, for compare_keys */
     enum state state;
     bool is_stack;
     uint8_t hash[HASH_BYTES];
@@ -39,6 +49,8 @@ struct weight {
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* taken before daemon.c's */
 static LIST_HEAD(, weight) weights;
+static void *by_key;     /* a tsearch tree of those that are not FREED */
+static bool has_backlog; /* of holds that are no longer wanted */
 
 static void lock(void)
 {
@@ -48,6 +60,24 @@ static void lock(void)
 static void unlock(void)
 {
     pthread_mutex_unlock(&mutex);
+}
+
+static struct key key_of(const struct ggml_tensor *tensor)
+{
+    const int64_t *ne = tensor->ne;
+    return (struct key){tensor->buffer, tensor->data, tensor->type, {ne[0], ne[1], ne[2]}};
+}
+
+static int compare_keys(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct key));
+}
+
+static struct weight *find(const struct ggml_tensor *tensor)
+{
+    const struct key key = key_of(tensor);
+    struct weight **found = tfind(&key, &by_key, compare_keys);
+    return found ? *found : NULL;
 }
 
 /* ---- Describing ------------------------------------------------------------------------------ */
@@ -205,28 +235,81 @@ static void send_tensor(amxgemm_client *client, const struct ggml_tensor *tensor
 
 /* ---- Releasing ------------------------------------------------------------------------------- */
 
-/* With no client, a transient weight's hold is left to the daemon. */
-static void release(amxgemm_client *client, struct weight *weight)
+/* Forgets a hold. Returns whether that was the last on a transient weight, which the daemon still
+ * counts. */
+static bool drop_hold(struct weight *weight)
 {
     const struct hold hold = weight->hold;
     weight->hold = (struct hold){0};
     if (!hold.id)
-        return;
+        return false;
     const struct weight *other;
     LIST_FOREACH (other, &weights, link) {
         if (hold.model ? other->hold.model == hold.model : other->hold.id == hold.id)
-            return;
+            return false;
     }
     amxgemm_model_close(hold.model);
-    if (hold.is_transient && client &&
-        amxgemm_unregister(client, hold.id) == AMXGEMM_ERR_UNAVAILABLE)
-        daemon_check(AMXGEMM_ERR_UNAVAILABLE);
+    return hold.is_transient;
 }
 
-static void disown(struct weight *weight)
+/* Fails, and keeps the hold, while the daemon is away. */
+static bool release(struct weight *weight)
 {
-    weight->state = DISOWNED;
-    release(daemon_client(), weight);
+    const struct hold hold = weight->hold;
+    if (!hold.id)
+        return true;
+    amxgemm_client *client = daemon_client();
+    if (!client)
+        return false;
+    if (!drop_hold(weight) || amxgemm_unregister(client, hold.id) != AMXGEMM_ERR_UNAVAILABLE)
+        return true;
+    weight->hold = hold;
+    return daemon_check(AMXGEMM_ERR_UNAVAILABLE);
+}
+
+static void release_unwanted(void)
+{
+    has_backlog = false;
+    for (struct weight *weight = LIST_FIRST(&weights), *next; weight; weight = next) {
+        next = LIST_NEXT(weight, link);
+        if (weight->state >= DISOWNED && !release(weight)) {
+            has_backlog = true;
+        } else if (weight->state == FREED) {
+            LIST_REMOVE(weight, link);
+            free(weight);
+        }
+    }
+}
+
+/* The caller then calls release_unwanted. */
+static void retire(struct weight *weight, enum state state)
+{
+    if (state == FREED)
+        tdelete(weight, &by_key, compare_keys);
+    weight->state = state;
+}
+
+static void retire_tensor(const struct ggml_tensor *tensor, enum state state)
+{
+    lock();
+    struct weight *weight = find(tensor);
+    if (weight && weight->state != state) {
+        retire(weight, state);
+        release_unwanted();
+    }
+    unlock();
+}
+
+static void retire_buffer(ggml_backend_buffer_t buffer, enum state state)
+{
+    lock();
+    struct weight *weight;
+    LIST_FOREACH (weight, &weights, link) {
+        if (weight->key.buffer == buffer && weight->state != FREED)
+            retire(weight, state);
+    }
+    release_unwanted();
+    unlock();
 }
 
 /* A transient weight may still be there, and keeping its hold saves packing it again. */
@@ -234,10 +317,10 @@ static void forget_all(bool keeps_holds)
 {
     struct weight *weight;
     LIST_FOREACH (weight, &weights, link) {
-        if (weight->state != DISOWNED)
+        if (weight->state < DISOWNED)
             weight->state = UNSENT;
         if (!keeps_holds || !weight->hold.is_transient)
-            release(NULL, weight);
+            drop_hold(weight);
     }
 }
 
@@ -255,16 +338,21 @@ void weights_init(void)
     pthread_atfork(lock, unlock, start_child);
 }
 
-static struct weight *create(amxgemm_client *client, struct ggml_tensor *tensor, bool is_stack)
+static struct weight *create(amxgemm_client *client, const struct ggml_tensor *tensor,
+                             bool is_stack)
 {
     struct weight *weight = calloc(1, sizeof *weight);
     if (!weight)
         return NULL;
-    weight->buffer = tensor->buffer;
+    weight->key = key_of(tensor);
+    if (!tsearch(weight, &by_key, compare_keys)) {
+        free(weight);
+        return NULL;
+    }
     weight->is_stack = is_stack;
     weight->state = hash(client, tensor, is_stack, weight->hash) ? UNSENT : DISOWNED;
     LIST_INSERT_HEAD(&weights, weight, link);
-    return tensor->extra = weight;
+    return weight;
 }
 
 /* ggml takes a buffer of weights to be constant, outside training. Any other tensor, such as an
@@ -280,15 +368,19 @@ static bool is_unchanged(amxgemm_client *client, const struct ggml_tensor *tenso
            memcmp(now, weight->hash, HASH_BYTES) == 0;
 }
 
-amxgemm_weight_id weight_id(amxgemm_client *client, struct ggml_tensor *tensor, bool is_stack)
+amxgemm_weight_id weight_id(amxgemm_client *client, const struct ggml_tensor *tensor, bool is_stack)
 {
     lock();
-    struct weight *weight = tensor->extra;
-    if (!weight)
+    struct weight *weight = find(tensor);
+    if (!weight) {
         weight = create(client, tensor, is_stack);
-    else if (weight->state != DISOWNED &&
-             (weight->is_stack != is_stack || !is_unchanged(client, tensor, weight)))
-        disown(weight);
+    } else if (weight->state != DISOWNED &&
+               (weight->is_stack != is_stack || !is_unchanged(client, tensor, weight))) {
+        retire(weight, DISOWNED);
+        has_backlog = true;
+    }
+    if (has_backlog)
+        release_unwanted();
     if (weight && weight->state == UNSENT)
         send_tensor(client, tensor, weight);
     amxgemm_weight_id id = weight && weight->state == HELD ? weight->hold.id : 0;
@@ -298,34 +390,29 @@ amxgemm_weight_id weight_id(amxgemm_client *client, struct ggml_tensor *tensor, 
 
 void weight_disown(const struct ggml_tensor *tensor)
 {
-    lock();
-    if (tensor->extra)
-        disown(tensor->extra);
-    unlock();
+    retire_tensor(tensor, DISOWNED);
 }
 
 void weights_disown(ggml_backend_buffer_t buffer)
 {
-    lock();
-    struct weight *weight;
-    LIST_FOREACH (weight, &weights, link) {
-        if (weight->buffer == buffer)
-            disown(weight);
-    }
-    unlock();
+    retire_buffer(buffer, DISOWNED);
+}
+
+void weight_free(const struct ggml_tensor *tensor)
+{
+    retire_tensor(tensor, FREED);
 }
 
 void weights_free(ggml_backend_buffer_t buffer)
 {
-    weights_disown(buffer);
+    retire_buffer(buffer, FREED);
+}
+
+void weights_abandon(void)
+{
     lock();
-    for (struct weight *weight = LIST_FIRST(&weights), *next; weight; weight = next) {
-        next = LIST_NEXT(weight, link);
-        if (weight->buffer == buffer) {
-            LIST_REMOVE(weight, link);
-            free(weight);
-        }
-    }
+    forget_all(false);
+    release_unwanted();
     unlock();
 }
 

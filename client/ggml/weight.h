@@ -16,8 +16,9 @@ void weights_init(void);
 amxgemm_dtype weight_dtype(enum ggml_type type);
 
 /* The ID of a tensor in one of our buffers, as a matrix or as a stack; or 0, if it must stay on
- * ggml's CPU path for now. The tensor's `extra` is ours. */
-amxgemm_weight_id weight_id(amxgemm_client *client, struct ggml_tensor *tensor, bool is_stack);
+ * ggml's CPU path for now. */
+amxgemm_weight_id weight_id(amxgemm_client *client, const struct ggml_tensor *tensor,
+                            bool is_stack);
 
 /* For a tensor that is written. If the daemon had it, it is no weight after all, and stays here. */
 void weight_disown(const struct ggml_tensor *tensor);
@@ -25,8 +26,15 @@ void weight_disown(const struct ggml_tensor *tensor);
 /* The same for a whole buffer. */
 void weights_disown(ggml_backend_buffer_t buffer);
 
-/* For a buffer that is being freed, and whose tensors may be gone already. */
+/* For a new tensor, which may have the place and shape of an earlier one. */
+void weight_free(const struct ggml_tensor *tensor);
+
+/* For a buffer that is being freed, and whose tensors may be gone already. If the daemon is away,
+ * it is told when it is next used. */
 void weights_free(ggml_backend_buffer_t buffer);
+
+/* Forgets what the daemon has yet to be told, for a connection that is about to end. */
+void weights_abandon(void);
 
 /* For a daemon that has lost a weight, and so most likely all. Each is found or registered again
  * when it is next needed. */

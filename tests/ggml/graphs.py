@@ -7,6 +7,7 @@ import numpy as np
 from places import BACKEND, LLAMA_BIN
 
 TYPES = {np.dtype(np.float32): 0, np.dtype(np.int32): 26}
+Q4_K = 12
 USAGE_ANY, USAGE_WEIGHTS = 0, 1
 
 library = ctypes.CDLL(str(LLAMA_BIN / "libggml.so"), ctypes.RTLD_GLOBAL)
@@ -44,6 +45,14 @@ class Graph:
         shape = (c_int64 * values.ndim)(*reversed(values.shape))
         tensor = call("new_tensor", context, TYPES[values.dtype], values.ndim, shape)
         self.values[tensor] = values
+        return tensor
+
+    def quantised_weight(self, kind, values):
+        rows, width = values.shape
+        blocks = np.empty(rows * call("row_size", kind, width), np.uint8)
+        call("quantize_chunk", kind, values.ctypes.data, blocks.ctypes.data, 0, rows, width, None)
+        tensor = call("new_tensor_2d", self.weights, kind, width, rows)
+        self.values[tensor] = blocks
         return tensor
 
     def weight(self, values):

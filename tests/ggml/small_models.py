@@ -11,10 +11,10 @@ DENSE_WEIGHTS = 7 * LAYERS + 1
 MIXTURE_WEIGHTS = 8 * LAYERS + 1
 
 
-def write(path, experts, seed=0):
+def write(path, experts, seed=0, context=512):
     random = np.random.default_rng(seed)
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(512)
+    writer.add_context_length(context)
     writer.add_block_count(LAYERS)
     writer.add_embedding_length(WIDTH)
     writer.add_feed_forward_length(HIDDEN)

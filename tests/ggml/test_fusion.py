@@ -3,6 +3,7 @@ results can be held close to those of ggml's CPU backend."""
 
 import ctypes
 import os
+from ctypes import c_int, c_void_p
 
 import graphs
 import numpy as np
@@ -184,3 +185,63 @@ def test_a_tensor_that_changes_gives_new_results(ctl, usage):
             ctypes.memmove(graphs.call("get_data", weight), new.ctypes.data, new.nbytes)
         np.testing.assert_allclose(graph.compute(), (x @ new.T).ravel(), atol=1e-4)
         assert ctl.status()["weights"] == 0
+
+
+def test_a_new_tensor_in_an_old_ones_place_is_not_taken_for_it(ctl):
+    random = np.random.default_rng(0)
+    x, old, new = normal(random, ROWS, WIDTH), *(normal(random, HIDDEN, WIDTH) for _ in "on")
+    with Graph(b"AMXGEMM") as first, Graph(b"AMXGEMM") as second:
+        weight = first.weight(old)
+        first.allocate([first.mul_mat(weight, first.input(x))]).compute()
+        place = graphs.call("get_data", weight)
+        successor = graphs.call("dup_tensor", second.context, weight)
+        graphs.call("backend_tensor_alloc", first.buffer, successor, place)
+        ctypes.memmove(place, new.ctypes.data, new.nbytes)
+        second.weight(old)  # since it must have some buffer of its own
+        second.allocate([second.mul_mat(successor, second.input(x))])
+        np.testing.assert_allclose(second.compute(), (x @ new.T).ravel(), atol=1e-4)
+        assert ctl.status()["weights"] == 1
+
+
+# ---- ggml's CPU path ----
+
+
+def test_a_tiny_product_is_not_skipped(ctl):
+    a, b = np.array([[[1, 2, 3]], [[4, 5, 6]]], np.float32)
+    with Graph(b"AMXGEMM") as graph:
+        table = graph.weight(np.concatenate([a, b]))
+        rows = (graph.view_2d(table, 3, 1, 3 * F32, row * 3 * F32) for row in (0, 1))
+        assert graph.allocate([graph.mul_mat(*rows)]).compute() == [32]
+
+
+def test_a_weight_that_leaves_the_daemon_gets_ggmls_usual_kernel(ctl):
+    """The tiled one, which rounds in a way of its own."""
+    results = []
+    for device in (b"AMXGEMM", b"CPU"):
+        random = np.random.default_rng(0)
+        with Graph(device) as graph:
+            weight = graph.quantised_weight(graphs.Q4_K, normal(random, 256, 1024))
+            graph.allocate([graph.mul_mat(weight, graph.input(normal(random, 128, 1024)))])
+            graph.compute()
+            for tensor, values in graph.values.items():
+                graph.set(tensor, values)
+            results.append(graph.compute())
+    assert np.array_equal(*results)
+
+
+@pytest.mark.parametrize("threads", [1, 3, 6])
+def test_a_backend_that_is_given_no_threads_follows_one_that_was(ctl, threads):
+    """As an image encoder's does the model's."""
+    counts = set()
+    count = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_int, c_int, c_void_p)(
+        lambda _result, _source, _index, total, _context: counts.add(total)
+    )
+    with Graph(b"AMXGEMM") as model, Graph(b"AMXGEMM") as encoder:
+        registry = graphs.call("backend_reg_by_name", b"AMXGEMM")
+        setter = graphs.call(
+            "backend_reg_get_proc_address", registry, b"ggml_backend_set_n_threads"
+        )
+        ctypes.CFUNCTYPE(None, c_void_p, c_int)(setter)(model.backends[0], threads)
+        large = encoder.weight(np.zeros(1 << 22, np.float32))
+        encoder.allocate([encoder.map_custom1(large, count, -1, None)]).compute()
+    assert counts == {threads}

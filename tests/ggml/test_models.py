@@ -1,7 +1,9 @@
 """Whole models under llama-cpp-python: their results, their one copy, and a daemon that fails."""
 
+import contextlib
 import functools
 import shutil
+import signal
 import threading
 import time
 from pathlib import Path
@@ -15,6 +17,9 @@ from service import TIMEOUT_SECONDS, Control, serve, socket_folder
 from small_models import DENSE_WEIGHTS, LAYERS, MIXTURE_WEIGHTS
 from work import work_since
 from worker import Worker
+
+MIB = 1 << 20
+IMPATIENT = {"AMXGEMM_STALL_TIMEOUT_MS": "1500"}
 
 
 @functools.cache
@@ -37,9 +42,18 @@ def eventually(condition):
         time.sleep(0.05)
 
 
+@contextlib.contextmanager
+def stalled(ctl):
+    ctl.daemon.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        ctl.daemon.send_signal(signal.SIGCONT)
+
+
 def cost_of_a_token(ctl, worker):
     before = work_since(ctl)
-    worker.ask("token")
+    worker.ask("tokens", 1)
     return work_since(ctl, before)
 
 
@@ -62,6 +76,57 @@ def test_no_layers_offloaded_is_stock(ctl, dense):
     with Worker(ctl) as worker:
         assert np.array_equal(worker.open(dense, n_gpu_layers=0).logits(), stock_logits(dense))
         assert ctl.status()["packings"] == 0
+
+
+def test_a_long_prompt_leaves_no_thread_to_spin(ctl, dense):
+    tokens = 2048  # enough for ggml to look their embeddings up on several threads
+    sizes = dict.fromkeys(["n_ctx", "n_batch", "n_ubatch"], tokens)
+    with Worker(ctl) as worker:
+        worker.open(dense, n_threads_batch=2, flash_attn=True, **sizes)
+        threads = worker.figure("Threads")
+        worker.ask("tokens", tokens)
+        eventually(lambda: worker.figure("Threads") == threads)
+
+
+# ---- Activations ----
+
+ROOMY = {"n_ctx": 32768, "n_batch": 1024, "n_ubatch": 1024}
+ROOM = 512 * MIB  # for attention's scores
+
+
+def test_room_that_is_reserved_takes_no_memory(ctl, dense):
+    with Worker(ctl) as worker:
+        check(worker.open(dense, **ROOMY).logits(), dense)
+        assert ctl.status()["shared_bytes"] > ROOM
+        assert worker.figure("VmHWM") < ROOM / 2
+
+
+def test_activations_are_shared_again_after_a_stall(ctl, dense):
+    with Worker(ctl, **IMPATIENT) as worker:
+        logits = worker.open(dense, **ROOMY).logits()
+        with stalled(ctl):
+            check(worker.logits(), dense)
+        eventually(lambda: np.array_equal(worker.logits(), logits))
+        assert ctl.status()["shared_bytes"] > ROOM
+        assert worker.figure("VmRSS") < ROOM / 2
+
+
+def test_a_context_made_while_the_daemon_is_away_shares_them_later(ctl, dense):
+    with Worker(ctl) as worker:
+        logits = worker.open(dense).logits()
+        ctl.crash()
+        check(worker.open(dense, **ROOMY).logits(), dense)
+        ctl.restart()
+        eventually(lambda: np.array_equal(worker.logits(), logits))
+        assert ctl.status()["shared_bytes"] > ROOM
+
+
+def test_activations_that_do_not_fit_are_copied(dense):
+    with serve(BUILD, "--user-limit", "block-bytes=64M") as ctl, Worker(ctl) as worker:
+        check(worker.open(dense, **ROOMY).logits(), dense)
+        assert ctl.status()["weights"] == DENSE_WEIGHTS
+        [warning] = worker.warnings()
+        assert "activations will be copied" in warning
 
 
 # ---- One copy ----
@@ -173,6 +238,22 @@ def test_the_cpu_stands_in_until_the_daemon_is_back(ctl, dense):
         ctl.restart()
         eventually(lambda: np.array_equal(worker.logits(), logits))
         assert "amxgemm: the daemon is back" in worker.warnings()
+
+
+def test_models_closed_while_the_daemon_is_away_leave_it(ctl, dense, mixture):
+    with Worker(ctl, **IMPATIENT) as worker:
+        logits = worker.open(dense).logits()
+        worker.open(mixture).logits()
+        with stalled(ctl):
+            worker.ask("close")
+        eventually(lambda: np.array_equal(worker.logits(), logits))
+        assert ctl.status()["weights"] == DENSE_WEIGHTS
+
+        with stalled(ctl):
+            worker.ask("close")
+        eventually(lambda: ctl.status()["weights"] == 0)  # though the process makes no more calls
+        worker.open(dense)
+        eventually(lambda: np.array_equal(worker.logits(), logits))
 
 
 def test_kills_in_the_midst_of_work_give_no_wrong_result(ctl, mixture):

@@ -1,72 +1,25 @@
 """llama.cpp's own programs, unchanged, with GGML_BACKEND_PATH."""
 
-import contextlib
-import os
 import re
-import socket
 import subprocess
-import time
 
+import numpy as np
 import pytest
-import requests
-from places import BACKEND, BUILD, LLAMA_BIN
-from service import TIMEOUT_SECONDS, Control, socket_folder
-from small_models import DENSE_WEIGHTS, LAYERS, TOKENS
+from places import BUILD
+from programs import CHUNKS, gpu, perplexity, run
+from service import Control, socket_folder
+from small_models import DENSE_WEIGHTS, LAYERS
+from worker import Worker
 
-LOAD_BACKENDS = ["-ot", "none=CPU"]
-CHUNKS = 12
 TYPES = "f32 f16 bf16 f8_e4m3 q4_0 q4_1 q5_0 q5_1 q8_0 q2_K q3_K q4_K q5_K q6_K iq4_nl iq4_xs mxfp4"
 
 
-def environment(ctl):
-    return {**ctl.environment, "GGML_BACKEND_PATH": str(BACKEND)} if ctl else dict(os.environ)
-
-
-def run(ctl, program, *arguments, **variables):
-    """Returns all that it printed."""
-    command = [LLAMA_BIN / program, *arguments]
-    result = subprocess.run(
-        command, env=environment(ctl) | variables, capture_output=True, text=True, errors="replace"
-    )
-    assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
-    return result.stdout + result.stderr
-
-
-@contextlib.contextmanager
-def listening(ctl, program, *arguments):
-    """Runs a server, and gives its address."""
-    with socket.create_server(("127.0.0.1", 0)) as vacancy:
-        host, port = vacancy.getsockname()
-    command = [LLAMA_BIN / program, "--host", host, "--port", str(port), *arguments]
-    with subprocess.Popen(command, env=environment(ctl)) as server:
-        try:
-            deadline = time.monotonic() + TIMEOUT_SECONDS
-            while True:
-                with socket.socket() as probe:
-                    if probe.connect_ex((host, port)) == 0:
-                        break
-                assert server.poll() is None and time.monotonic() < deadline
-                time.sleep(0.05)
-            yield f"{host}:{port}"
-        finally:
-            server.kill()
-
-
-def perplexity(ctl, model, *options, **variables):
-    """Of the first two chunks, as the last lines of the log can be lost at exit; and the log."""
-    command = ["-m", model, "-f", __file__, "-c", "64", "-b", "64", "--chunks", str(CHUNKS)]
-    log = run(
-        ctl,
-        "llama-perplexity",
-        *LOAD_BACKENDS,
-        *command,
-        "-t",
-        "1",
-        "--verbose",
-        *options,
-        **variables,
-    )
-    return float(re.search(r"\[2\]([\d.]+),", log)[1]), log
+@pytest.fixture(params=["daemon", "no daemon"])
+def either(request):
+    with socket_folder() as folder:
+        yield (
+            request.getfixturevalue("ctl") if request.param == "daemon" else Control(BUILD, folder)
+        )
 
 
 # ---- test-backend-ops ----
@@ -112,23 +65,62 @@ def test_experts_alone(ctl, mixture):
 
 @pytest.mark.parametrize("option", ["--cpu-moe", "-ot exps=AMXGEMM"])
 def test_experts_beside_a_gpu(ctl, mixture, option):
-    with listening(None, "ggml-rpc-server", "--threads", "1") as gpu:
-        status = check_experts_alone(ctl, mixture, "--rpc", gpu, *option.split(), "--no-warmup")
+    with gpu() as address:
+        status = check_experts_alone(ctl, mixture, "--rpc", address, *option.split(), "--no-warmup")
     embeddings = 1  # which llama.cpp never gives to a GPU
     assert (status["packings"], status["ops"]) == (3 * LAYERS + embeddings, CHUNKS * LAYERS)
 
 
 def test_layers_that_a_gpu_leaves(ctl, dense):
-    with listening(None, "ggml-rpc-server", "--threads", "1") as gpu:
-        status = check_experts_alone(ctl, dense, "--rpc", gpu, "-ngl", "2")
+    with gpu() as address:
+        status = check_experts_alone(ctl, dense, "--rpc", address, "-ngl", "2")
     assert status["packings"] == 7 + 1
+
+
+def test_an_override_works_with_no_device(ctl, mixture):
+    status = check_experts_alone(ctl, mixture, "--device", "none", "-ot", "exps=AMXGEMM")
+    assert status["packings"] == 0
+
+
+# ---- Several GPUs ----
+
+
+def test_gpus_are_still_pipelined(either, dense):
+    with gpu() as first, gpu() as second:
+        ours, log = perplexity(either, dense, loader=["--rpc", f"{first},{second}"])
+    assert ours == pytest.approx(perplexity(None, dense)[0], rel=0.01)
+    assert "pipeline parallelism enabled" in log
+
+
+@pytest.mark.parametrize(
+    ("options", "variables"),
+    [(["-sm", "tensor"], {}), ([], {"LLAMA_ARG_SPLIT_MODE": "tensor"})],
+    ids=["option", "variable"],
+)
+def test_a_tensor_split_is_left_to_the_gpus(either, dense, options, variables):
+    with gpu() as first, gpu() as second:
+        options = [*options, "--rpc", f"{first},{second}"]
+        ours, log = perplexity(either, dense, *options, **variables)
+        assert ours == perplexity(None, dense, *options, **variables)[0]
+    assert log.count("amxgemm: --split-mode tensor is for GPUs alone") == 1
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_a_tensor_split_that_a_library_is_asked_for_works(either, dense, gpus):
+    with gpu() as address, Worker(either) as worker, Worker() as stock:
+        if gpus:
+            worker.ask("add_gpu", address)
+        logits = worker.open(dense, split_mode=3, flash_attn=True).logits()
+        expected = stock.open(dense).logits()
+    assert np.linalg.norm(logits - expected) < 0.06 * np.linalg.norm(expected)
 
 
 # ---- Loading ----
 
 
-def test_one_line_turns_it_on(ctl, dense):
-    ours, _ = perplexity(ctl, dense)
+@pytest.mark.parametrize("options", ["", "-sm row", "--no-kv-offload", "--load-mode none"])
+def test_one_line_turns_it_on(ctl, dense, options):
+    ours, _ = perplexity(ctl, dense, *options.split())
     assert ours == pytest.approx(perplexity(None, dense)[0], rel=0.01)
     assert ctl.status()["packings"] == DENSE_WEIGHTS
 
@@ -155,15 +147,3 @@ def test_another_ggml_is_refused(ctl, dense, tmp_path, difference):
     _, log = perplexity(ctl, dense, LD_PRELOAD=str(impostor))
     assert log.count("amxgemm: this backend was built for ggml") == 1
     assert ctl.status()["packings"] == 0
-
-
-def test_llama_server(ctl, dense):
-    letter = TOKENS.index("<0x61>")  # since random bytes would not be UTF-8
-    request = {"prompt": [3, 4, 5], "n_predict": 4, "logit_bias": [[letter, 100]]}
-    with listening(ctl, "llama-server", *LOAD_BACKENDS, "-m", dense, "-t", "1") as address:
-        while (
-            reply := requests.post(f"http://{address}/completion", json=request)
-        ).status_code == 503:
-            time.sleep(0.05)
-        assert reply.json().get("content") == "aaaa", reply.text
-        assert ctl.status()["weights"] == DENSE_WEIGHTS

@@ -3,9 +3,11 @@
 import ctypes
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import numpy as np
 from places import BACKEND, LLAMA_BIN
@@ -14,9 +16,10 @@ from places import BACKEND, LLAMA_BIN
 class Worker:
     """Without a `ctl` it is stock llama.cpp."""
 
-    def __init__(self, ctl=None):
+    def __init__(self, ctl=None, **variables):
         self.log_file = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        environment = ctl.environment if ctl else os.environ
+        environment = (ctl.environment if ctl else os.environ) | variables
+        environment.pop("PYTHONUNBUFFERED", None)  # under which a long answer can be cut short
         self.process = subprocess.Popen(
             [sys.executable, __file__, *([BACKEND] if ctl else [])],
             stdin=subprocess.PIPE,
@@ -48,6 +51,12 @@ class Worker:
     def logits(self, command="logits"):
         return np.array(self.ask(command))
 
+    def figure(self, name):
+        """From /proc/PID/status; in bytes, if it is a size."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        number, unit = re.search(rf"^{name}:\s*(\d+)( kB)?", status, re.MULTILINE).groups()
+        return int(number) * (1024 if unit else 1)
+
     def log(self):
         return os.pread(self.log_file.fileno(), 1 << 24, 0).decode(errors="replace")
 
@@ -60,9 +69,14 @@ class Commands:
         import llama_cpp
 
         self.llama_cpp, self.models = llama_cpp, []
+        self.library = ctypes.CDLL(llama_cpp.llama_cpp._lib._name, ctypes.RTLD_GLOBAL)
         if backend:
-            library = ctypes.CDLL(llama_cpp.llama_cpp._lib._name, ctypes.RTLD_GLOBAL)
-            library.ggml_backend_load(backend[0].encode())
+            self.library.ggml_backend_load(backend[0].encode())
+
+    def add_gpu(self, address):
+        add_server = ctypes.CDLL(LLAMA_BIN / "libggml-rpc.so").ggml_backend_rpc_add_server
+        add_server.restype = ctypes.c_void_p
+        self.library.ggml_backend_register(ctypes.c_void_p(add_server(address.encode())))
 
     def open(self, path, options):
         defaults = {"n_gpu_layers": -1, "n_threads": 1, "n_threads_batch": 1, "logits_all": True}
@@ -79,8 +93,8 @@ class Commands:
             model.eval(list(tokens))
         return model.scores[: model.n_tokens].tolist()
 
-    def token(self):
-        self.models[-1].eval([5])
+    def tokens(self, count):
+        self.models[-1].eval([5] * count)
 
     def logits_in_child(self):
         reader, writer = os.pipe()
