@@ -19,10 +19,12 @@ from numpy.typing import NDArray
 
 from .._client import Client
 from .._errors import BusyError, LimitError, NoMemoryError
+from .._library import libc
 
 SHARED_BYTES = 64 << 20  # for one lane; what needs more is ordinary memory, and so is staged
 _SMALLEST_BYTES = 64 << 10  # copying a smaller result costs less than lending it a buffer
 _IDLE_LANES = 4
+_FIRST_TRIM = 16
 _CPU = torch.device("cpu")
 
 
@@ -49,11 +51,14 @@ class Lane:
     def clear(self) -> None:
         """Frees the buffers, each once nothing uses it."""
         self._free: dict[int, deque[Buffer]] = defaultdict(deque)  # by size
+        self._results = 0
         self.latest: Any = None  # these two are for _products.linear
         self.ahead: Any = None
 
     def buffer(self, size: int) -> Buffer:
         rounded = max(1 << (size - 1).bit_length(), _SMALLEST_BYTES)
+        if _SMALLEST_BYTES < size <= rounded * 3 // 4 and not self._free[rounded]:
+            rounded = rounded * 3 // 4  # many models' widths are three times a power of two
         home = self._free[rounded]
         if home:
             return home.pop()
@@ -70,9 +75,20 @@ class Lane:
         size = math.prod(shape) * dtype.itemsize
         if size < _SMALLEST_BYTES or not (buffer := self.buffer(size)).home:
             return torch.empty(shape, dtype=dtype, device=_CPU)
+        self._trim_now_and_then()
         view = buffer.array[:size]  # which the tensor's storage keeps
         weakref.finalize(view, buffer.release).atexit = False
         return torch.frombuffer(view, dtype=dtype).view(shape).detach()
+
+    def _trim_now_and_then(self) -> None:
+        """After 16 large results, then 32, 64 and so on, which in the long run costs nothing.
+
+        glibc cannot put an aligned tensor where another of the same size was. The tensors that are
+        left to it are nearly all of one size, so the first passes strew the heap with holes.
+        """
+        self._results += 1
+        if self._results >= _FIRST_TRIM and self._results.bit_count() == 1:
+            libc.malloc_trim(0)
 
     def _make_room(self, size: int) -> bool:
         def fits() -> bool:
