@@ -46,7 +46,7 @@ def test_first_and_later_workers_compute_what_pytorch_does(daemon, tmp_path, kin
 
 def test_the_local_weights_are_freed_and_unmapped(checkpoint):
     model = AutoModelForCausalLM.from_pretrained(checkpoint)
-    weights = [weakref.ref(parameter) for parameter in model.parameters()]
+    weights = [weakref.ref(parameter) for parameter in model.parameters() if parameter.ndim > 1]
     share(model, "m")
     assert not any(weight() is not None for weight in weights)
     assert str(checkpoint) not in Path("/proc/self/maps").read_text()

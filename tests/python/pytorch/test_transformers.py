@@ -1,8 +1,8 @@
 """Models of transformers that go beyond linear layers, and the libraries that patch them."""
 
 import copy
+import functools
 import pickle
-import shutil
 
 import accelerate.hooks
 import peft
@@ -11,12 +11,12 @@ import torch
 import transformers as tf
 from forking import in_child
 from safetensors.torch import load_file, save_file
-from small_models import GATED, SIZES, TOKENS, generate, language_model
+from small_models import CONFIGS, GATED, SIZES, TOKENS, generate, language_model
 from torch import nn
 from torch.testing import assert_close
 
 import amxgemm
-from amxgemm.torch import SharedWeight, from_pretrained, report, share
+from amxgemm.torch import SharedWeight, _products, from_pretrained, report, share
 from amxgemm.torch._stored import Stored
 
 pytestmark = pytest.mark.filterwarnings("error:.*has its own copy")
@@ -131,6 +131,47 @@ def test_experts_are_differentiated_pickled_and_compiled():
         assert_close(ours(TOKENS, use_cache=False).logits, plain(TOKENS).logits, **CLOSE)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_tangent_passes_through_experts_or_is_refused():
+    plain, model = large("mixtral", experts_implementation="eager"), share(large("mixtral"), "m")
+    x = torch.ones(1, 3, 64).cumsum(1).cumsum(2).sin()
+    theirs, ours = (each.model.layers[0].mlp for each in (plain, model))
+    assert_close(*(torch.func.jvp(each, (x,), (x.cos(),)) for each in (ours, theirs)), **CLOSE)
+    captured = torch.export.export(ours, (x,)).module()
+    with pytest.raises(amxgemm.UnsupportedError, match="no derivative"):
+        torch.func.jvp(captured, (x,), (x.cos(),))
+    with pytest.raises(amxgemm.UnsupportedError, match="no derivative"):
+        captured(x.requires_grad_())
+
+
+@pytest.mark.parametrize("kind", ["mixtral", "gpt_oss"])
+def test_experts_are_one_op_until_their_gating_is_patched(daemon, monkeypatch, kind):
+    plain, model = (each.model.layers[0].mlp for each in (large(kind), share(large(kind), "m")))
+    x, routing = torch.ones(1, 64), (torch.tensor([[0, 3]]), torch.ones(1, 2))
+    ops = daemon.status()["ops"]
+    model.experts(x, *routing)
+    assert daemon.status()["ops"] == ops + 1
+    owner, name = type(plain.experts), "_apply_gate"
+    if kind == "mixtral":
+        owner, name = type(plain.experts.act_fn), "forward"
+    original = getattr(owner, name)
+    monkeypatch.setattr(owner, name, functools.wraps(original)(lambda *args: original(*args) + 1))
+    assert_close(model.experts(x, *routing), plain.experts(x, *routing), **CLOSE)
+
+
+@pytest.mark.parametrize("kind", [*CONFIGS, "bert"])
+def test_common_feed_forward_blocks_are_one_submission(monkeypatch, kind):
+    calls, feed_forward = [], _products.feed_forward
+    monkeypatch.setattr(
+        _products,
+        "feed_forward",
+        lambda *args, **layers: calls.append(1) or feed_forward(*args, **layers),
+    )
+    model = tf.BertModel(tf.BertConfig(**GATED)) if kind == "bert" else language_model(kind)
+    share(model, "m")(TOKENS)
+    assert len(calls) == SIZES["num_hidden_layers"]
+
+
 READERS = {
     "whisper": (
         {"d_model": 24, "encoder_layers": 1, "decoder_layers": 1, "max_source_positions": 10},
@@ -174,33 +215,6 @@ def test_what_loading_changes_does_not_make_it_another_model(tmp_path, kind):
         assert torch.equal(ours(**inputs)[0], expected)
 
 
-def test_a_worker_may_choose_another_type(tmp_path):
-    language_model().bfloat16().save_pretrained(tmp_path)
-    expected = share(tf.AutoModelForCausalLM.from_pretrained(tmp_path), "m")(TOKENS).logits
-    with torch.device("meta"):
-        config = tf.AutoConfig.from_pretrained(tmp_path)
-        worker = tf.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
-    for ours in share(worker, "m"), from_pretrained("m", dtype=torch.float32):
-        assert_close(ours(TOKENS).logits, expected.float(), rtol=0, atol=0.1)
-    assert torch.equal(from_pretrained("m")(TOKENS).logits, expected)
-
-
-def test_from_pretrained_follows_a_rollout(daemon, tmp_path):
-    with pytest.raises(amxgemm.NotFoundError, match="no model named 'm'"):
-        from_pretrained("m")
-    first, second = language_model(), language_model("gpt2")
-    first.generation_config.max_new_tokens = 7
-    first.save_pretrained(tmp_path)
-    daemon.run("load", tmp_path, "--name", "m")
-    shutil.rmtree(tmp_path)
-    old, expected = from_pretrained("m"), generate(second)
-    assert old.generation_config.max_new_tokens == 7
-    assert_close(from_pretrained("m", tf.AutoModel)(TOKENS)[0], first.model(TOKENS)[0], **CLOSE)
-    share(second, "m", replace=True)
-    assert_close(generate(from_pretrained("m")), expected, **CLOSE)
-    assert_close(generate(old), generate(first), **CLOSE)
-
-
 def test_many_adapters_run_on_one_base(tmp_path):
     expected = {}
     for seed, name in enumerate("ab"):
@@ -223,6 +237,15 @@ def test_many_adapters_run_on_one_base(tmp_path):
     )
     with pytest.raises(amxgemm.UnsupportedError, match="would change"):
         model.merge_adapter()
+
+
+def test_an_adapter_on_experts(tmp_path):
+    lora = {"target_modules": [], "target_parameters": ["experts.down_proj"], "r": 4}
+    tuned = peft.get_peft_model(large("mixtral"), peft.LoraConfig(**lora, init_lora_weights=False))
+    tuned.eval().save_pretrained(tmp_path)
+    model = peft.PeftModel.from_pretrained(share(large("mixtral"), "m"), tmp_path)
+    assert_close(model(TOKENS).logits, tuned(TOKENS).logits, **CLOSE)
+    assert not [path for path in report(model).stayed if path.endswith("_proj")]
 
 
 def test_code_that_inspects_or_patches_modules(tmp_path):

@@ -4,15 +4,15 @@ import copy
 import ctypes
 import io
 import pickle
-import threading
-import weakref
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
 import torch
-from forking import in_child
+from pairs import MODES, X, pair, saved
 from torch import nn
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional as F
 from torch.nn.utils import prune
@@ -24,15 +24,7 @@ from amxgemm.torch._stored import Stored
 
 pytestmark = pytest.mark.filterwarnings("error:.*has its own copy")
 
-MODES = [torch.enable_grad, torch.no_grad, torch.inference_mode]
-X = torch.linspace(-1, 1, 40).view(4, 10)
 IDS = torch.tensor([[3, 0], [7, 3]])
-
-
-def pair(build=lambda: nn.Linear(10, 8), name="m"):
-    torch.manual_seed(0)
-    plain = build().eval().requires_grad_(False)
-    return plain, share(copy.deepcopy(plain), name)
 
 
 def lookup_and_product():
@@ -190,6 +182,61 @@ def test_a_change_through_a_view_is_refused(mode):
     assert_close(layer(X), plain(X))
 
 
+@pytest.mark.parametrize(
+    "change", [lambda w: w.mul_(2), lambda w: w.add_(w.data), lambda w: setattr(w, "data", w * 3)]
+)
+def test_earlier_views_follow_a_change_as_in_pytorch(change):
+    def outcome(layer):
+        w = layer.weight
+        views = [w.data, w.detach().T, w.data[1], w.data[2:6].T[3], w.data.split(3)[1], w.half()]
+        views.append(layer.state_dict()["weight"])
+        change(w)
+        w[2] = 7
+        return (
+            [view.clone() for view in views],
+            F.linear(X, views[0]),
+            copy.deepcopy(views[0])[2] + 0,
+        )
+
+    with pytest.warns(UserWarning, match="has its own copy"):
+        assert_close(*map(outcome, pair()))
+
+
+def test_a_parameter_that_becomes_local_keeps_its_gradient_hooks_and_attributes():
+    def train(layer):
+        weight, seen = layer.weight.requires_grad_(), []
+        weight.tag = "kept"
+        weight.register_hook(lambda gradient: gradient * 2)
+        weight.register_post_accumulate_grad_hook(lambda _: seen.append(1))
+        optimiser = torch.optim.SGD([weight], lr=0.1)
+        for _ in range(2):
+            layer(X).square().sum().backward()
+            optimiser.step()
+        assert weight.tag == "kept"
+        return weight.detach(), weight.grad, seen
+
+    with pytest.warns(UserWarning, match="has its own copy"):
+        assert_close(*map(train, pair()))
+
+
+def test_a_change_is_honoured_while_another_thread_compiles():
+    def backend(graph, _):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(setattr, layer.weight, "data", NEW["weight"]).result()
+        return graph
+
+    _, layer = pair()
+    with pytest.warns(UserWarning, match="has its own copy"):
+        torch.compile(lambda x: x + 1, backend=backend)(X)
+    assert_close(layer(X), F.linear(X, NEW["weight"], layer.bias))
+
+
+def test_a_change_behind_the_subclasss_back_is_refused():
+    _, layer = pair()
+    with torch._C.DisableTorchFunctionSubclass(), pytest.raises(RuntimeError, match="incompatible"):
+        layer.weight.data = NEW["weight"]
+
+
 def test_its_own_state_and_other_layers_weights():
     (plain, layer), taker = pair(), nn.Linear(10, 8, bias=False)
     layer.load_state_dict(layer.state_dict())
@@ -225,6 +272,20 @@ def test_gradients_pass_through():
     assert_close(*map(gradient, pair()))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_derivatives_pass_through_the_operator():
+    def derivatives(function):
+        with forward_ad.dual_level():
+            tangent = forward_ad.unpack_dual(function(forward_ad.make_dual(X, X.cos()))).tangent
+        x = X.clone().requires_grad_()
+        gradient = torch.autograd.grad(function(x).square().sum(), x)
+        return tangent, gradient, torch.func.jvp(function, (X,), (X.cos(),))
+
+    plain, layer = pair()
+    for ours in layer, lambda x: torch.ops.amxgemm.linear(x, layer.weight.handle, layer.bias, 8):
+        assert_close(derivatives(ours), derivatives(plain))
+
+
 def test_hooks_and_pruning():
     plain, layer = pair()
     for each in plain, layer:
@@ -240,11 +301,6 @@ def exported(model, *, saved=False, decomposed=False):
         torch.export.save(program, file := io.BytesIO())
         program = torch.export.load(file)
     return program.module()
-
-
-def saved(model):
-    torch.save(model, file := io.BytesIO())
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
 
 
 CAPTURES = {
@@ -303,130 +359,17 @@ def test_a_large_local_tensor_is_not_copied():
     assert share(model, "m", exclude=["0"])[0].weight.data_ptr() == address
 
 
-def test_workers_run_after_the_parent_has_used_many_threads(monkeypatch):
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    torch.set_num_threads(2)
-    layer = share(nn.Linear(10, 4096), "m", threads=None)
-    x = torch.ones(64, 10)
-    expected = layer(x).tanh()
-    assert torch.get_num_threads() == 2
-    assert in_child(lambda: torch.equal(layer(x).tanh(), expected))
-    share(nn.Linear(10, 8), "other")
-    assert torch.get_num_threads() == 1
-
-
-def test_short_lived_threads_share_a_connection(monkeypatch):
-    plain, layer = pair()
-    monkeypatch.setattr(amxgemm._client, "Connection", None)
-    results, x = [], torch.ones(4096, 10)
-    for _ in range(5):
-        thread = threading.Thread(target=lambda: results.append(layer(x)))
-        thread.start()
-        thread.join()
-    assert_close(results, [plain(x)] * 5)
-
-
-class Block(nn.Module):
-    def __init__(self, width=10):
-        super().__init__()
-        self.gate, self.up = nn.Linear(10, width), nn.Linear(10, width)
-        self.down, self.act = nn.Linear(width, 10), nn.SiLU()
-
-    def forward(self, x):
-        return self.down(self.act(self.gate(x)) * self.up(x))
-
-
-class Residual(Block):
-    def forward(self, x):
-        return x + super().forward(x)
-
-
-@pytest.fixture
-def submissions(monkeypatch):
-    """The number of ops in each."""
-    from amxgemm.torch import _products
-
-    counts, run = [], _products.run
-
-    def counting(connection, ops, *rest):
-        counts.append(len(ops) // _products.OP.size)
-        run(connection, ops, *rest)
-
-    monkeypatch.setattr(_products, "run", counting)
-    return counts
-
-
-def test_a_feed_forward_block_is_one_submission_unless_that_would_show(submissions):
-    plain, block = pair(Block)
-    assert_close(block(X), plain(X))
-    assert torch.equal(copy.deepcopy(block)(X), block(X))
-    assert submissions == [3, 3, 3]
-    for patch in [
-        lambda m: m.up.register_forward_hook(lambda module, inputs, output: output * 2),
-        lambda m: m.act.register_forward_pre_hook(lambda module, inputs: inputs[0] + 1),
-        lambda m: setattr(m, "act", nn.Tanh()),
-        lambda m: setattr(m, "down", nn.Sequential(m.down, nn.ReLU())),
-        lambda m: setattr(m.gate, "forward", torch.cos),
-        lambda m: setattr(m.down, "weight", nn.Parameter(torch.ones(10, 10))),
-    ]:
-        ours, theirs = copy.deepcopy(block), copy.deepcopy(plain)
-        patch(ours), patch(theirs)
-        assert_close(ours(X), theirs(X))
-    assert_close(saved(block)(X), plain(X))
-    assert_close(torch.compile(block, fullgraph=True, backend="aot_eager")(X), plain(X))
-
-
-def test_a_model_is_freed_without_the_garbage_collector():
-    _, block = pair(Block)
-    block(X)
-    version = weakref.ref(block.up.weight.handle.stored.version)
-    del block
-    assert version() is None
-
-
-@pytest.mark.parametrize("mode", MODES)
-def test_layers_with_one_input_are_one_submission_and_never_stale(submissions, mode):
-    plain, block = pair(Residual)
-    with mode():
-        first = block(X)
-        assert torch.equal(block(X), first)
-        assert submissions == [1, 1, 1, 2, 1]
-        assert_close(first, plain(X))
-
-    def changed_input(model, x):
-        model.gate(x)
-        x.numpy()[0] += 1
-        return model.up(x)
-
-    def changed_bias(model, x):
-        model.gate(x)
-        model.up.bias.numpy()[0] += 1
-        return model.up(x)
-
-    def asked_twice(model, x):
-        model.gate(x)
-        model.up(x).zero_()
-        return model.up(x)
-
-    for use in changed_input, changed_bias, asked_twice:
-        plain, block = pair(Residual)
-        with mode():
-            block(X), block(X)
-            assert_close(use(block, X.clone()), use(plain, X.clone()))
-
-
-def test_a_layer_whose_input_proved_different_is_not_guessed_again(submissions):
-    _, block = pair(Residual)
-    for _ in range(4):
-        x = X.clone()
-        block.gate(x)
-        block.up(x.add_(1))
-    assert submissions == [1, 1, 2, 1, 1, 1, 1, 1]
-
-
-def test_results_in_shared_memory_are_never_overwritten():
-    plain, layer = pair(lambda: nn.Linear(10, 1 << 16))
-    inputs = [torch.full((16, 10), float(i)) for i in range(20)]  # more than a lane has
-    kept = [layer(x)[-1] for x in inputs]
-    assert in_child(lambda: torch.equal(layer(inputs[3])[-1], kept[3]))
-    assert_close(kept, [plain(x)[-1] for x in inputs], rtol=1e-4, atol=1e-4)
+def test_local_tensors_stay_themselves_and_keep_their_aliases(tmp_path):
+    torch.save({"a": torch.ones(8, 10), "b": torch.ones(8), "c": torch.ones(2)}, tmp_path / "file")
+    layer, mapped, array = nn.Linear(10, 8), torch.load(tmp_path / "file", mmap=True), np.zeros(3)
+    layer.weight, layer.bias = nn.Parameter(mapped["a"]), nn.Parameter(mapped["b"])
+    layer.half_bias = layer.bias[:4]
+    layer.register_buffer("counts", counts := torch.zeros(6))
+    layer.register_buffer("last", counts[-1:])
+    layer.register_buffer("array", torch.from_numpy(array))
+    layer.scale = scale = nn.Parameter(mapped["c"])
+    share(layer, "m")
+    for changed in layer.bias, counts, array:
+        changed += 1
+    assert [layer.half_bias[0], layer.last[0], layer.array[0]] == [2, 1, 1]
+    assert layer.scale is scale and scale.data_ptr() != mapped["c"].data_ptr()

@@ -1,6 +1,7 @@
 """Runs a PyTorch model's linear layers in amxgemmd, on one copy of the weights for all workers."""
 
-from . import _aten as _aten  # it registers them
+from . import _aten as _aten  # these two fill in the tables of _weight
+from . import _methods as _methods
 from ._pretrained import from_pretrained
 from ._report import Report, report
 from ._share import share, unshare

@@ -1,6 +1,6 @@
 """Makes a model use the values that are in the daemon."""
 
-import functools
+import ctypes
 import logging
 import os
 import warnings
@@ -16,13 +16,14 @@ from ._checkpoint import is_turned
 from ._experts import route, stack_layout
 from ._fusion import fuse
 from ._inventory import Part
+from ._local import release_checkpoint
 from ._report import report
 from ._stored import Stored, Version
 from ._values import read
 from ._weight import mark_for_saving, parameter
 
 _MUCH = 0.2  # of the parameters' bytes
-_LARGE_BYTES = 1 << 20
+_OMP_PAUSE_SOFT = 1
 
 
 def limit_threads(threads: int | None) -> None:
@@ -30,19 +31,23 @@ def limit_threads(threads: int | None) -> None:
         raise InvalidError(f"threads is {threads}, and needs to be at least 1, or None")
     if threads is not None and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(threads)
-    _keep_children_from_hanging()
 
 
-@functools.cache
-def _keep_children_from_hanging() -> None:
-    """GNU's OpenMP waits for ever for the threads that the parent had."""
-    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+def _end_openmp_threads() -> None:
+    """They start again when needed. In a child, GNU's OpenMP would wait for them for ever."""
+    if _pause_openmp:
+        _pause_openmp(_OMP_PAUSE_SOFT)
+
+
+_pause_openmp = getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None)
+os.register_at_fork(before=_end_openmp_threads)
 
 
 def attach(model: nn.Module, parts: list[Part], stored: Model, client: Client) -> None:
     """Empties `parts`, which has the last references to the model's own weights."""
     warning = _warning(parts)
     _replace(parts, Version(client, stored), client)
+    release_checkpoint(parts)
     parts.clear()
     libc.malloc_trim(0)  # or glibc would keep the memory of all but the largest
     model.eval()
@@ -81,7 +86,7 @@ def _replace(parts: list[Part], version: Version, client: Client) -> None:
     }
     for part, replacement in zip(parts, replacements, strict=True):
         for module, attribute in set(part.places.values()):
-            if replacement is not part.tensor:
+            if replacement is not getattr(module, attribute):
                 setattr(module, attribute, replacement)
     for module in {module for part in parts if part.layout for module, _ in part.places.values()}:
         module._register_state_dict_hook(mark_for_saving)  # type: ignore[no-untyped-call]
@@ -94,12 +99,8 @@ def _replacement(part: Part, version: Version, client: Client) -> Tensor:
     if part.layout:
         return parameter(Stored(version, part.entries), part.layout == "kn", dtype)
     if not old.is_meta:
-        # Workers share the pages of a large tensor, through a fork or the checkpoint's mapping. A
-        # small one is not worth keeping that whole mapping for.
-        if old.nbytes >= _LARGE_BYTES or part.is_quantised:
-            return old.requires_grad_(False) if old.is_leaf else old
-        new = old.detach().clone()
-    elif part.source:
+        return old.requires_grad_(False) if old.is_leaf else old.detach()
+    if part.source:
         new = read(client, version.model, part.source, dtype)
         new = new.mT.contiguous() if is_turned(version.model, part.source, part) else new
     else:

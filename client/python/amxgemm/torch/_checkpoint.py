@@ -15,7 +15,7 @@ from .._errors import NotFoundError
 from .._model import Model
 from ._experts import stack_layout
 from ._inventory import Part
-from ._origin import is_from_transformers, settings_of
+from ._origin import essence_of, is_from_transformers
 from ._record import (
     Record,
     check_same,
@@ -38,17 +38,27 @@ class _Target(NamedTuple):
     block: int | None = None  # of a stack that is made of several
 
 
-def match(model: nn.Module, parts: list[Part], stored: Model) -> list[Part]:
-    """The parts, each with its entries in the stored model, or else with values of its own."""
+def match(
+    model: nn.Module, parts: list[Part], stored: Model, is_as_stored: bool = True
+) -> list[Part]:
+    """The parts, each with its entries in the stored model, or else with values of its own.
+
+    What a checkpoint would lack follows from the configuration. So it is taken from a model that
+    was shared from Python only if this one `is_as_stored`.
+    """
+    paths = {path for part in parts for path in part.places}
     stacks: dict[str, list[list[str]]] = {}
     if record := record_of(stored):
-        sources = sources_in(record)
+        held = sources_in(record)
+        found = {path: next(filter(held.__contains__, forms_of(model, path)), "") for path in paths}
+        sources = {path: held[form] for path, form in found.items() if form}
     else:
-        sources, stacks = _sources(model, {path for part in parts for path in part.places}, stored)
+        sources, stacks = _sources(model, paths, stored)
+    has_all = record is not None and is_as_stored
     matched = [
         piece
         for part in parts
-        for piece in _untie(part, sources if record or part.is_saved else {})
+        for piece in _untie(part, sources if has_all or part.is_saved else {})
     ]
     for part in matched:
         if part.source:
@@ -72,6 +82,12 @@ def match(model: nn.Module, parts: list[Part], stored: Model) -> list[Part]:
                 is_parameter = isinstance(part.tensor, nn.Parameter)
                 part.tensor = nn.Parameter(empty, requires_grad=False) if is_parameter else empty
     return matched
+
+
+def forms_of(model: nn.Module, path: str) -> tuple[str, ...]:
+    """Either side may lack the base model's prefix."""
+    prefix = getattr(model, "base_model_prefix", "")
+    return (path, path.removeprefix(f"{prefix}."), f"{prefix}.{path}") if prefix else (path,)
 
 
 def _settle_dtypes(model: nn.Module, parts: list[Part], record: Record | None) -> None:
@@ -102,20 +118,14 @@ def check_config(model: nn.Module, stored: Model) -> None:
         raise conflict(stored.name, "its config.json is no JSON object") from None
     if kind != config.model_type:
         raise conflict(stored.name, f"it is a {kind}, and this one a {config.model_type}")
-    unnamed = {"config._name_or_path": "", "config.quantization_config": ""}
-    held = settings_of(type(config).from_dict(saved))
-    check_same(stored.name, held | unnamed, settings_of(config) | unnamed)
+    check_same(stored.name, essence_of(type(config).from_dict(saved)), essence_of(config))
 
 
 def _sources(
     model: nn.Module, paths: set[str], stored: Model
 ) -> tuple[dict[str, str], dict[str, list[list[str]]]]:
-    """The entry for each path that has one, and the blocks for each that has several.
-
-    Either side may lack the base model's prefix.
-    """
+    """The entry for each path that has one, and the blocks for each that has several."""
     rename = _renamer(model)
-    prefix = f"{getattr(model, 'base_model_prefix', '')}."
     sources: dict[str, str] = {}
     pieces: dict[str, dict[int, dict[int, str]]] = defaultdict(lambda: defaultdict(dict))
     for name in stored:
@@ -125,11 +135,7 @@ def _sources(
             target = numbered if numbered and numbered.block is not None else target
         if target is None:
             continue
-        forms = (
-            form
-            for key in (target.path, name)
-            for form in (key, key.removeprefix(prefix), prefix + key)
-        )
+        forms = *forms_of(model, target.path), *forms_of(model, name)
         path = next((form for form in forms if form in paths), None)
         if path is not None and target.block is not None:
             is_matrix = len(stored.entries[name].shape) == 2

@@ -5,16 +5,25 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from .._library import Layout
-from ._activations import activation_of, class_of, is_unpatched
+from ._activations import (
+    activation_of,
+    class_of,
+    is_defined_in,
+    is_torch_unpatched,
+    is_unpatched,
+    learn_classes,
+)
 from ._ops import ops
 from ._products import Gating
 from ._stored import stored_of
 from ._weight import SharedWeight
 
 _IMPLEMENTATION = "amxgemm"
-_GPT_OSS = "transformers.models.gpt_oss.modeling_gpt_oss.GptOssExperts"
+_GPT_OSS = "transformers.models.gpt_oss.modeling_gpt_oss"
+_USUAL = "transformers.integrations.moe"
 
 
 def stack_layout(module: nn.Module, attribute: str) -> Layout | None:
@@ -32,14 +41,16 @@ def stack_layout(module: nn.Module, attribute: str) -> Layout | None:
 class Plan:
     """Kept on the module, so that a process which unpickles it gets the implementation too."""
 
-    def __init__(self, is_one_op: bool) -> None:
+    def __init__(self, is_one_op: bool, gate: Any) -> None:
+        """`gate` is the class's `_apply_gate` if the daemon can do what that does, or else None."""
         from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
         ALL_EXPERTS_FUNCTIONS.register(_IMPLEMENTATION, _forward)
-        self.is_one_op = is_one_op
+        learn_classes()
+        self.is_one_op, self.gate = is_one_op, gate
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.is_one_op,)
+        return Plan, (self.is_one_op, self.gate)
 
 
 def route(module: Any) -> None:
@@ -50,7 +61,8 @@ def route(module: Any) -> None:
     blocks = stored_of(first.handle).blocks + stored_of(down.handle).blocks
     are_stacks = all(block[0].experts for block in blocks)
     fits = len(blocks) == 2 or (len(blocks) == 3 and not module.has_bias)
-    module._amxgemm = Plan(are_stacks and fits)
+    gate, home = type(module)._apply_gate, _GPT_OSS if _is_gpt_oss(module) else _USUAL
+    module._amxgemm = Plan(are_stacks and fits, gate if is_defined_in(gate, home) else None)
     # Other layers and models may have the same configuration.
     module.config = copy.copy(module.config)
     module.config._experts_implementation_internal = _IMPLEMENTATION
@@ -60,16 +72,23 @@ def _stacks(module: Any) -> tuple[Tensor, Tensor]:
     return module.gate_up_proj if module.has_gate else module.up_proj, module.down_proj
 
 
+def _is_gpt_oss(module: Any) -> bool:
+    return class_of(module) == f"{_GPT_OSS}.GptOssExperts"
+
+
 def _gating(module: Any) -> Gating | None:
     """None if the daemon cannot do what comes between the products."""
     if getattr(module, "has_post_expert_norm", False) or "_apply_gate" in vars(module):
         return None
-    if class_of(module) == _GPT_OSS:
-        return Gating("silu", True, module.limit, module.alpha, 1.0)
-    if module.has_gate and type(module)._apply_gate.__name__ != "_default_apply_gate":
+    if module.has_gate and type(module)._apply_gate is not module._amxgemm.gate:
         return None
+    if not torch.compiler.is_compiling() and torch._C._is_torch_function_mode_enabled():
+        return None
+    if _is_gpt_oss(module):
+        return Gating("silu", True, module.limit, module.alpha, 1.0)
     activation = activation_of(module.act_fn)
-    return Gating(activation) if activation and is_unpatched(module.act_fn) else None
+    is_known = is_unpatched(module.act_fn) and is_torch_unpatched()
+    return Gating(activation) if activation and is_known else None
 
 
 def _forward(module: Any, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -79,6 +98,7 @@ def _forward(module: Any, hidden_states: Tensor, *args: Any, **kwargs: Any) -> A
         not (isinstance(first, SharedWeight) and isinstance(down, SharedWeight))
         or len(routing) != 2
         or getattr(module, "_is_expert_parallel", False)
+        or forward_ad._current_level >= 0
         or (
             torch.is_grad_enabled()
             and any(t.requires_grad for t in (x, *routing, *module.parameters()))

@@ -1,54 +1,54 @@
 """Makes a feed-forward block one submission, with its activation.
 
-A block is known by what its `forward` does with a symbol, and not by any name. Whenever it could
-matter that its layers are called one by one, as with a hook or an adapter, they are.
+Whenever it could matter that its layers are called one by one, as with a hook or an adapter, they
+are.
 """
 
-import copy
 import inspect
 import weakref
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as every_module
 
 from . import _products
-from ._activations import activation_of, is_unpatched
-from ._inventory import is_conv1d
+from ._activations import activation_of, is_torch_unpatched, is_unpatched, learn_classes
+from ._blocks import Block, block_of
 from ._ops import is_plain, is_unobserved
 from ._products import LISTED_BYTES
-from ._weight import SharedWeight, direct
+from ._weight import direct
 
 
-class _Symbol:
-    """The result of calling a child, of a multiplication ("*"), or the input (""). No more."""
-
-    def __init__(self, step: str = "", *operands: "_Symbol") -> None:
-        self.step, self.operands = step, operands
-
-    def __mul__(self, other: "_Symbol") -> "_Symbol":
-        return _Symbol("*", self, other)
+class _Plan(NamedTuple):
+    block: Block
+    kinds: dict[str, Any]  # of the children
+    code: object  # of `forward`, which may be another where the module is unpickled
 
 
-class _Block(NamedTuple):
-    """down(activation(gate(x)) * up(x)), as the names of children."""
-
-    activation: str
-    gate: str
-    up: str  # "" if there is none, and likewise down
-    down: str
+def _code_of(function: Any) -> object:
+    code = getattr(function, "__code__", None)
+    return code and (code.co_code, code.co_names)
 
 
 class _Forward:
     """Stands in for a block's `forward`. Its reference is weak, or a model would be a cycle."""
 
-    def __init__(self, module: nn.Module, block: _Block, kinds: dict[str, Any]) -> None:
-        self._module, self._block, self._kinds = weakref.ref(module), block, kinds
-        self._original = type(module).forward
+    def __init__(self, module: nn.Module, plan: _Plan) -> None:
+        self._module, self._plan, forward = weakref.ref(module), plan, type(module).forward
+        self._block, self._kinds, self._names = plan.block, plan.kinds, list(plan.kinds)
+        self._original = forward if _code_of(forward) == plan.code else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Forward, (self._module(), self._block, self._kinds)
+        return _Forward, (self._module(), self._plan)
+
+    def reduce_module(self, protocol: int) -> tuple[Any, ...]:
+        """Stands in for its `__reduce_ex__`, or a shallow copy would run the original."""
+        module: Any = self._module()
+        make, arguments, state, *rest = type(module).__reduce_ex__(module, protocol)
+        state = {key: value for key, value in state.items() if key != "__reduce_ex__"}
+        if state.get("forward") is self:
+            del state["forward"]
+        return _remake, (make, arguments, self._plan), state, *rest
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -68,12 +68,12 @@ class _Forward:
         return forward(module, *args, **kwargs)
 
     def _fused(self, children: dict[str, Any], x: Tensor) -> Tensor | None:
-        if every_module._global_forward_hooks or every_module._global_forward_pre_hooks:
+        if torch._C._is_torch_function_mode_enabled() or not is_torch_unpatched():
             return None
-        if len(children) != len(self._kinds) or not is_unobserved():
+        if list(children) != self._names or not is_unobserved():  # a Sequential's order counts
             return None
         for name, kind in self._kinds.items():
-            child: Any = children.get(name)
+            child: Any = children[name]
             if kind is not type(child) or not is_unpatched(child):
                 return None
             if kind is nn.Dropout and child.training:
@@ -109,54 +109,27 @@ class _Forward:
 
 def fuse(model: nn.Module) -> None:
     for module in model.modules():
-        kinds = {name: type(child) for name, child in module._modules.items()}
-        if "forward" not in vars(module) and (block := _block_of(module)):
-            vars(module)["forward"] = _Forward(module, block, kinds)
+        if (
+            "forward" not in vars(module)
+            and (block := block_of(module))
+            and _copies_usually(module)
+        ):
+            kinds = {name: type(child) for name, child in module._modules.items()}
+            _install(module, _Plan(block, kinds, _code_of(type(module).forward)))
 
 
-def _block_of(module: nn.Module) -> _Block | None:
-    children: dict[str, Any] = module._modules
-    layers = {name for name, child in children.items() if _is_shared_linear(child)}
-    activations = {name for name, child in children.items() if activation_of(child)}
-    dropouts = {name for name, child in children.items() if type(child) is nn.Dropout}
-    if not layers or len(activations) != 1 or layers | activations | dropouts != children.keys():
-        return None
-
-    twin, calls = copy.copy(module), []
-
-    def recorder(name: str) -> Any:
-        def call(operand: _Symbol) -> _Symbol:
-            calls.append(name)
-            return operand if name in dropouts else _Symbol(name, operand)
-
-        return call
-
-    vars(twin)["_modules"] = {name: recorder(name) for name in children}
-    try:
-        block = _parse(type(module).forward(twin, _Symbol()), layers, activations)
-    except Exception:  # it does something else
-        return None
-    steps = [name for name in calls if name not in dropouts]
-    return block if block and sorted(steps) == sorted(filter(None, block)) else None
+def _copies_usually(module: nn.Module) -> bool:
+    methods = "__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__"
+    return all(getattr(type(module), m, None) is getattr(nn.Module, m, None) for m in methods)
 
 
-def _parse(result: _Symbol, layers: set[str], activations: set[str]) -> _Block | None:
-    def is_of_input(symbol: _Symbol) -> bool:
-        return symbol.step in layers and symbol.operands[0].step == ""
-
-    down = up = ""
-    if result.step in layers:
-        down, (result,) = result.step, result.operands
-    if result.step == "*":
-        other, result = sorted(result.operands, key=lambda operand: operand.step in activations)
-        if not is_of_input(other):
-            return None
-        up = other.step
-    if result.step not in activations or not is_of_input(result.operands[0]):
-        return None
-    return _Block(result.step, result.operands[0].step, up, down)
+def _install(module: nn.Module, plan: _Plan) -> None:
+    learn_classes()
+    forward = _Forward(module, plan)
+    vars(module).update(forward=forward, __reduce_ex__=forward.reduce_module)
 
 
-def _is_shared_linear(module: Any) -> bool:
-    is_linear = type(module) is nn.Linear or is_conv1d(module)
-    return is_linear and isinstance(module._parameters.get("weight"), SharedWeight)
+def _remake(make: Any, arguments: Any, plan: _Plan) -> nn.Module:
+    module: nn.Module = make(*arguments)
+    _install(module, plan)
+    return module

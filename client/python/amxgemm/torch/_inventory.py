@@ -9,7 +9,7 @@ from torch import nn
 
 from .._errors import InvalidError
 from .._library import Layout
-from ._activations import class_of
+from ._activations import CONV1D, class_of
 from ._experts import stack_layout
 from ._products import FLOATING
 from ._weight import SharedWeight
@@ -72,8 +72,7 @@ class Part:
 
 
 def is_conv1d(module: nn.Module) -> bool:
-    """Told by name, so that transformers need not be installed."""
-    return class_of(module) == "transformers.pytorch_utils.Conv1D"
+    return class_of(module) == CONV1D
 
 
 def take_inventory(model: nn.Module, exclude: Collection[str]) -> list[Part]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 
-from .._errors import InvalidError
+from .._errors import InvalidError, UnsupportedError
 from . import _products
 from ._products import FLOATING, Gating
 from ._stored import Stored, stored_of
@@ -112,16 +112,51 @@ def _check_channels(stored: Stored, n: int) -> None:
         raise InvalidError(f"{stored.names[0][0]} has {stored.n} channels, not {n}")
 
 
-def _register(kernel: Callable[..., Tensor], fake: Callable[..., Tensor]) -> None:
+def _needs_derivative(value: object) -> bool:
+    if not isinstance(value, Tensor):
+        return False
+    if torch.is_grad_enabled() and value.requires_grad:
+        return True
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None
+
+
+def _linear_by_values(x: Tensor, weight: Tensor, bias: Tensor | None, n: int) -> Tensor:
+    values = ops.rows(weight, torch.arange(n, device="cpu"), x.shape[-1])
+    return torch.nn.functional.linear(x, values.to(x.dtype), bias)
+
+
+def _no_derivative(*_: object) -> Tensor:
+    raise UnsupportedError(
+        "the daemon's op for experts has no derivative; use torch.no_grad(), or call the model"
+        " itself in place of a graph that was captured without gradients"
+    )
+
+
+def _register(
+    kernel: Callable[..., Tensor],
+    fake: Callable[..., Tensor],
+    differentiable: Callable[..., Tensor] | None = None,
+) -> None:
     name = kernel.__name__.removeprefix("_")
     _library.define(torch.library.infer_schema(kernel, mutates_args=(), op_name=name))
     _library.impl(name, kernel, "CPU")
     torch.library.register_fake(f"amxgemm::{name}", fake, lib=_library)
+    operator = getattr(torch.ops.amxgemm, name).default
+
+    def under_autograd(*args: Any) -> Any:
+        """PyTorch's default would take every derivative for zero."""
+        if differentiable and any(map(_needs_derivative, args)):
+            return differentiable(*args)
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*args)
+
+    if differentiable:
+        _library.impl(name, under_autograd, "Autograd")
 
 
-_register(_linear, lambda x, weight, bias, n: x.new_empty((*x.shape[:-1], n)))
+_register(_linear, lambda x, weight, bias, n: x.new_empty((*x.shape[:-1], n)), _linear_by_values)
 _register(_rows, lambda weight, rows, k: rows.new_empty((*rows.shape, k), dtype=torch.float32))
-_register(_routed, lambda x, weight, experts, n: x.new_empty((*experts.shape, n)))
-_register(_experts, lambda x, *_: x.new_empty(x.shape))
+_register(_routed, lambda x, weight, experts, n: x.new_empty((*experts.shape, n)), _no_derivative)
+_register(_experts, lambda x, *_: x.new_empty(x.shape), _no_derivative)
 
 ops = torch.ops.amxgemm

@@ -25,6 +25,11 @@ def settings_of(config: Any) -> dict[str, str]:
     }
 
 
+def essence_of(config: Any) -> dict[str, str]:
+    """Its settings, wherever it came from and however its weights were stored."""
+    return settings_of(config) | {"config._name_or_path": "", "config.quantization_config": ""}
+
+
 def files_of(model: Any) -> dict[str, str]:
     """What from_pretrained needs besides the tensors."""
     if not is_from_transformers(model):

@@ -13,7 +13,9 @@ from .._model import Model
 from ._attach import attach, limit_threads
 from ._checkpoint import match
 from ._inventory import take_inventory
-from ._record import main_dtype, record_of
+from ._leftovers import adapter_of, apply_adapter, check_leftovers
+from ._origin import essence_of
+from ._record import conflict, main_dtype, record_of
 from ._share import open_or_migrate
 
 
@@ -41,6 +43,8 @@ def from_pretrained(
         raise NotFoundError(f"the daemon has no model named {name!r}")
     limit_threads(threads)
     record = record_of(stored)
+    former = config and _former_config(stored, config)
+    is_reconfigured = bool(config) and (not former or essence_of(former) != essence_of(config))
     config = config or _config(stored)
     if model_class is None:
         shared = [record["origin"]["the class"]] if record else []
@@ -53,11 +57,30 @@ def from_pretrained(
     build = getattr(model_class, "_from_config", None) or model_class.from_config
     with torch.device("meta"):
         model = build(config, dtype=dtype, **options)
+        if former and is_reconfigured:
+            kept = model.state_dict()
+            for path in build(former, dtype=dtype, **options).state_dict():
+                if path not in kept:
+                    raise conflict(name, f"{path} is there, and this configuration leaves it out")
     if "generation_config.json" in stored.metadata and model.can_generate():
         settings = _settings(stored, "generation_config.json")
         model.generation_config = transformers.GenerationConfig.from_dict(settings)
-    attach(model, match(model, take_inventory(model, ()), stored), stored, client)
+    has_options = any(not option.endswith("_implementation") for option in options)
+    parts = match(model, take_inventory(model, ()), stored, not (is_reconfigured or has_options))
+    is_same_class = record is not None and record["origin"]["the class"] == type(model).__qualname__
+    check_leftovers(model, parts, stored, is_same_class and not has_options)
+    attach(model, parts, stored, client)
+    if adapter_of(stored):
+        apply_adapter(model, stored, client)
     return model
+
+
+def _former_config(stored: Model, config: Any) -> Any:
+    """The stored one, if it is of the same type."""
+    settings = _settings(stored, "config.json") if "config.json" in stored.metadata else {}
+    settings.pop("quantization_config", None)
+    is_alike = settings.get("model_type") == config.model_type
+    return type(config).from_dict(settings) if is_alike else None
 
 
 def _config(stored: Model) -> Any:

@@ -2,7 +2,8 @@
 
 import contextlib
 import copy
-from collections.abc import Collection, Iterator
+import functools
+from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 import torch
@@ -17,6 +18,7 @@ from .._types import type_of
 from ._attach import advice, attach, limit_threads
 from ._checkpoint import as_given, check_config, match
 from ._inventory import Part, take_inventory
+from ._leftovers import adapter_of, check_leftovers
 from ._migration import drop_unmigrated, migrate
 from ._origin import files_of, origin_of
 from ._record import RECORD, Options, Record, check_same, conflict, encode, record_of
@@ -73,10 +75,14 @@ def share(
     client = copy.copy(client) if client else connect()
     limit_threads(threads)
 
-    stored, is_ours = _find_or_publish(client, name, model, parts, options, record, replace)
+    publish = functools.partial(_publish, client, name, model, parts, options, record, replace)
+    stored, is_ours = _find_or_publish(client, name, None if is_meta else publish, replace)
+    del publish  # whose parts would keep the weights
     if (held := record_of(stored)) is None:
         if is_meta:
             check_config(model, stored)
+        if is_meta and adapter_of(stored):
+            raise conflict(name, "it has an adapter, which only from_pretrained applies")
         parts = match(model, parts, stored)
         _check_options(stored, parts, store_as, group_size, activation_bits)
     else:
@@ -84,9 +90,10 @@ def share(
         if is_meta:
             check_same(name, held["origin"], record["origin"])
             parts = match(model, parts, stored)
-            _check_all_used(stored, parts)
         else:  # the same values are the same model, wherever they came from
             _check_tensors(stored, held, parts)
+    if is_meta:
+        check_leftovers(model, parts, stored, is_same_class=True)
     if not is_ours:
         _check_values(client, stored, parts)
     attach(model, parts, stored, client)
@@ -113,29 +120,23 @@ def open_or_migrate(client: Client, name: str) -> Model | None:
 
 
 def _find_or_publish(
-    client: Client,
-    name: str,
-    model: nn.Module,
-    parts: list[Part],
-    options: Options,
-    record: Record,
-    replace: bool,
+    client: Client, name: str, publish: Callable[[], Model] | None, replace: bool
 ) -> tuple[Model, bool]:
-    """Also returns whether it has just been made of these parts."""
+    """Also returns whether `publish` has just made it. A model without values has none."""
     if replace:
         with contextlib.suppress(NotFoundError, ExistsError):  # so that all of it is replaced
             migrate(client, name)
     elif (stored := open_or_migrate(client, name)) is not None:
         return stored, False
-    if any(part.tensor.is_meta for part in parts):
+    if publish is None:
         raise NotFoundError(
             f"the daemon has no model named {name!r}, and this one is on the meta device; share a"
             " model that has its weights first, or load it with amxgemmctl"
         )
     try:
         with contextlib.suppress(WorkLostError):  # a draft goes with its daemon
-            return _publish(client, name, model, parts, options, record, replace), True
-        return _publish(client, name, model, parts, options, record, replace), True
+            return publish(), True
+        return publish(), True
     except ExistsError:
         if (stored := open_or_migrate(client, name)) is None:
             raise
@@ -184,13 +185,6 @@ def _check_tensors(stored: Model, held: Record, parts: list[Part]) -> None:
     check_same(stored.name, held["tensors"], {part.path: part.describe() for part in parts})
     for path in held["tensors"].keys() - stored.keys():
         raise conflict(stored.name, f"{path} has been dropped from it")
-
-
-def _check_all_used(stored: Model, parts: list[Part]) -> None:
-    used = {part.source for part in parts}
-    for name, entry in stored.entries.items():
-        if entry.kind == "weight" and name not in used:
-            raise conflict(stored.name, f"{name} is a weight there, and absent here")
 
 
 def _check_options(

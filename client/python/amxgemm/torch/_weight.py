@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch._guards import CompileContext, TracingContext
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._errors import UnsupportedError
@@ -24,10 +24,12 @@ aten = torch.ops.aten
 Handler = Callable[..., Any]
 
 OPERATORS: dict[Any, Handler] = {}  # those that may not need the values; see _aten
+METHODS: dict[Any, Handler] = {}  # those that never become operators; see _methods
 
 _linear = torch._C._nn.linear
 CPU = torch.device("cpu")
-_NO_MEMORY = "a shared weight has no memory in this process; clone() reads its values"
+_HOOKS = "_backward_hooks", "_post_accumulate_grad_hooks"
+_OUR_ATTRIBUTES = {"handle", "form", "floating", "is_whole_matrix", "memory", "steps", "_is_param"}
 
 
 class _Refused(UnsupportedError):
@@ -38,13 +40,28 @@ class _Refused(UnsupportedError):
         self.handle = handle
 
 
-class _Unchanging(Tensor):
+class _Memory:
+    """Stands for the memory that a parameter and its views would have in common."""
+
+    local: Tensor | None = None  # the parameter's values, once it has been changed in place
+
+
+class Unchanging(Tensor):
     """What a shared weight and the views of its values have in common."""
 
+    memory: _Memory
+    steps: tuple[Callable[[Tensor], Tensor], ...] = ()  # that make this view of the parameter
     is_for_saving = False  # see mark_for_saving
 
     def read(self) -> Tensor:
         """Its values, as a plain tensor."""
+        if (values := self.memory.local) is None:
+            return self._read_stored()
+        for step in self.steps:
+            values = step(values)
+        return values
+
+    def _read_stored(self) -> Tensor:
         raise NotImplementedError
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -56,7 +73,7 @@ class _Unchanging(Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not torch.compiler.is_compiling():
+        if not torch.compiler.is_dynamo_compiling() and not _is_compiling_here():
             return _call_eagerly(func, args, kwargs or {})
         with torch._C.DisableTorchFunctionSubclass():
             return func(*args, **(kwargs or {}))
@@ -68,18 +85,19 @@ class _Unchanging(Tensor):
         kwargs = kwargs or {}
         with torch._C.DisableTorchFunctionSubclass():
             if func.namespace == "amxgemm":
-                return func(
-                    *(a.handle if isinstance(a, SharedWeight) else values_of(a) for a in args)
-                )
+                return func(*(_handle_of(a) for a in args))
             is_view = func.is_view and func is not aten.detach.default
             is_saving = is_view and getattr(args[0], "is_for_saving", False)
-            handler = None if is_saving else OPERATORS.get(func)
-            if handler and (out := handler(*args, **kwargs)) is not None:
-                return out
-            return _call_on_values(func, args, kwargs)
+            handler = None if is_saving or any(map(_is_local, args)) else OPERATORS.get(func)
+            if not handler or (out := handler(*args, **kwargs)) is None:
+                out = _call_on_values(func, args, kwargs)
+            # The parts of a composite, such as `to`, have linked what is no copy.
+            if func.is_view and isinstance(args[0], Unchanging) and not func._can_decompose():
+                _link_views(out, func, args, kwargs)
+            return out
 
 
-class ReadOnly(_Unchanging):
+class ReadOnly(Unchanging):
     """A view of a shared weight's values."""
 
     viewed: Tensor
@@ -90,10 +108,10 @@ class ReadOnly(_Unchanging):
         return self
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return f"ReadOnly({self.viewed})"
+        return f"ReadOnly({self.read()})"
 
     def __deepcopy__(self, memo: object) -> Tensor:
-        return self.viewed.clone()
+        return self.read().clone()
 
     def __tensor_flatten__(self) -> tuple[list[str], None]:
         return ["viewed"], None
@@ -102,7 +120,7 @@ class ReadOnly(_Unchanging):
     def __tensor_unflatten__(tensors: dict[str, Tensor], *_: object) -> "ReadOnly":
         return ReadOnly(tensors["viewed"])
 
-    def read(self) -> Tensor:
+    def _read_stored(self) -> Tensor:
         return self.viewed
 
 
@@ -115,7 +133,7 @@ class Form(NamedTuple):
     first: int = 0  # the channel at which it starts
 
 
-class SharedWeight(_Unchanging):
+class SharedWeight(Unchanging):
     """A parameter of a shared model, or a transpose or a range of the channels of one."""
 
     handle: Tensor
@@ -154,7 +172,7 @@ class SharedWeight(_Unchanging):
     ) -> "SharedWeight":
         return SharedWeight(tensors["handle"], Form(*context[1:]), context[0], shape, strides)
 
-    def read(self) -> Tensor:
+    def _read_stored(self) -> Tensor:
         if not self.is_for_saving:
             return self._fetch()
         if "values_" not in vars(self):  # tied ones must have one address
@@ -196,12 +214,14 @@ def mark_for_saving(module: nn.Module, state: dict[str, Any], prefix: str, _: ob
 
 def _wrapper(cls: Any, shape: Sequence[int], strides: Any, dtype: torch.dtype) -> Any:
     with torch.inference_mode(False):  # a view of a parameter needs a version counter
-        return Tensor._make_wrapper_subclass(cls, shape, strides, dtype=dtype, device=CPU)
+        tensor: Any = Tensor._make_wrapper_subclass(cls, shape, strides, dtype=dtype, device=CPU)
+    tensor.memory = _Memory()
+    return tensor
 
 
 def _can_take_memory(taker: Tensor, giver: Tensor) -> bool:
-    """`plain.data = weight` asks only this, and would then read memory that is not there."""
-    if isinstance(giver, _Unchanging):
+    """`taker.data = giver` asks only this. A shared weight has no memory to give or to replace."""
+    if isinstance(taker, Unchanging) or isinstance(giver, Unchanging):
         return False
     with torch._C.DisableTorchFunction():
         return bool(aten._has_compatible_shallow_copy_type.default.decompose(taker, giver))
@@ -214,6 +234,9 @@ _library.impl("_has_compatible_shallow_copy_type", _can_take_memory, "PythonTLSS
 def _by_reference(weight: SharedWeight) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
     layout = weight.dtype, tuple(weight.shape), weight.stride()
     is_parameter = isinstance(weight, nn.Parameter)
+    if _is_local(weight):
+        values = weight.read().clone()
+        return (nn.Parameter, (values, False)) if is_parameter else (Tensor.detach, (values,))
     return _rebuild, (stored_of(weight.handle), weight.form, *layout, is_parameter)
 
 
@@ -229,15 +252,28 @@ ForkingPickler.register(SharedWeight, _by_reference)
 
 
 def values_of(value: Any) -> Any:
-    return value.read() if isinstance(value, _Unchanging) else value
+    return value.read() if isinstance(value, Unchanging) else value
 
 
-# ---- Above the dispatcher: the hot path, and what never becomes an operator ----
+def _is_local(value: Any) -> bool:
+    return isinstance(value, Unchanging) and value.memory.local is not None
+
+
+def _is_compiling_here() -> bool:
+    """In torch 2.13, `is_compiling` is true in all threads while any compiles."""
+    return torch.compiler.is_compiling() and bool(
+        CompileContext.try_get() or TracingContext.try_get() or torch._C._len_torch_dispatch_stack()
+    )
+
+
+# ---- Above the dispatcher: the hot path, and changes ----
 
 
 def direct(weight: Any, bias: Tensor | None, is_transposed: bool) -> Stored | None:
     """Where the weight is, if a product with all of it and this bias is a plain one."""
     if type(weight) is not SharedWeight or not weight.is_whole_matrix:
+        return None
+    if weight.memory.local is not None:
         return None
     stored = stored_of(weight.handle)
     is_simple = (
@@ -258,8 +294,8 @@ def _call_eagerly(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
                 return _products.linear(stored, x, shape, bias)
 
     with torch._C.DisableTorchFunctionSubclass():
-        if func in _METHODS and isinstance(args[0], _Unchanging):
-            return _METHODS[func](*args, **kwargs)
+        if func in METHODS and isinstance(args[0], Unchanging):
+            return METHODS[func](*args, **kwargs)
         try:
             return func(*args, **kwargs)
         except _Refused as refusal:
@@ -267,24 +303,38 @@ def _call_eagerly(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         for leaf in tree_leaves((args, kwargs)):
             is_parameter = isinstance(leaf, SharedWeight) and isinstance(leaf, nn.Parameter)
             if is_parameter and leaf.handle is changed:
-                _make_local(leaf, leaf.read())
+                make_local(leaf)
                 break
         else:
             raise UnsupportedError(message)
     return func(*args, **kwargs)
 
 
-def _make_local(weight: _Unchanging, values: Tensor) -> None:
-    """Turns the parameter into another in place, so that all who refer to it see that."""
+def make_local(weight: Unchanging, values: Tensor | None = None) -> None:
+    """Turns the parameter into another in place, so that all who refer to it see that.
+
+    With no `values` it keeps its own, and its views follow it. Otherwise they keep the old ones.
+    """
     if not isinstance(weight, SharedWeight) or not isinstance(weight, nn.Parameter):
-        raise UnsupportedError(_why_not("assigning to .data", weight))
-    name, refusal = _name(weight), _why_not("this, while it is in use or compiled,", weight)
+        raise UnsupportedError(why_not("assigning to .data", weight))
+    name, refusal = _name(weight), why_not("this, while it is in use or compiled,", weight)
+    memory = weight.memory if values is None and not weight.steps else _Memory()
     with torch.inference_mode(False):
-        replacement = nn.Parameter(values.detach(), weight.requires_grad)
+        values = weight.read() if values is None else values
+        replacement: Any = nn.Parameter(values.detach(), weight.requires_grad)
+    gradient, attributes = weight.grad, vars(weight)
+    hooks = {kind: getattr(weight, kind) for kind in _HOOKS}
     try:
         torch.utils.swap_tensors(weight, replacement)  # type: ignore[no-untyped-call]
     except RuntimeError:
         raise UnsupportedError(refusal) from None
+    memory.local = values.detach()
+    vars(weight).update({key: attributes[key] for key in attributes.keys() - _OUR_ATTRIBUTES})
+    if gradient is not None and gradient.shape == values.shape:
+        weight.grad = gradient.to(values)
+    for kind, registered in hooks.items():
+        if registered is not None:
+            setattr(weight, kind, registered)
     if not isinstance(values, SharedWeight):
         warnings.warn(
             f"{name} is changed or used by address, so this process has its own copy",
@@ -292,61 +342,40 @@ def _make_local(weight: _Unchanging, values: Tensor) -> None:
         )
 
 
-def _assign(weight: _Unchanging, values: Tensor) -> None:
-    _make_local(weight, values.viewed.clone() if isinstance(values, ReadOnly) else values)
-
-
-def _set_item(weight: _Unchanging, index: Any, values: Any) -> None:
-    if not isinstance(weight, nn.Parameter):
-        raise UnsupportedError(_why_not("assigning to elements", weight))
-    _make_local(weight, weight.clone())
-    weight[index] = values
-
-
 def _name(tensor: Tensor) -> str:
     stored = isinstance(tensor, SharedWeight) and vars(tensor.handle).get("stored")
     return stored.names[0][0] if stored else "a shared weight"
 
 
-def _why_not(change: object, tensor: Tensor) -> str:
+def why_not(change: object, tensor: Tensor) -> str:
     return (
         f"{change} would change {_name(tensor)}, which is in the daemon; give the layer a new"
         " parameter, or keep it local with share(..., exclude=[its path])"
     )
 
 
-def _numpy(tensor: _Unchanging, **options: Any) -> Any:
-    array = tensor.read().numpy(**options)
-    array.flags.writeable = False
-    return array
-
-
-def _address(method: Handler) -> Handler:
-    def call(tensor: _Unchanging, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(tensor, nn.Parameter):  # whoever has the address may write there
-            _make_local(tensor, tensor.clone())
-            return method(tensor, *args, **kwargs)
-        if not tensor.is_for_saving:
-            raise UnsupportedError(_NO_MEMORY)
-        return method(tensor.read(), *args, **kwargs)
-
-    return call
-
-
-_METHODS: dict[Any, Handler] = {
-    Tensor.data.__set__: _assign,  # type: ignore[attr-defined]
-    Tensor.numpy: _numpy,
-    Tensor.__array__: lambda tensor, dtype=None: np.asarray(_numpy(tensor), dtype),
-    Tensor.tolist: lambda tensor: tensor.read().tolist(),
-    Tensor.data_ptr: _address(Tensor.data_ptr),
-    Tensor.__dlpack__: _address(Tensor.__dlpack__),
-    Tensor.untyped_storage: lambda t: (t.read() if t.is_for_saving else t).untyped_storage(),
-    Tensor.__setitem__: _set_item,
-    Tensor.share_memory_: lambda tensor: tensor,
-}
-
-
 # ---- Below the dispatcher ----
+
+
+def _handle_of(value: Any) -> Any:
+    return (
+        value.handle
+        if isinstance(value, SharedWeight) and not _is_local(value)
+        else values_of(value)
+    )
+
+
+def _link_views(out: Any, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """So that they can be taken again, of the local copy, if the parameter is changed in place."""
+    base, rest = args[0], args[1:]
+    is_whole = func in (aten.detach.default, aten.alias.default)
+    for index, view in enumerate(out if isinstance(out, list | tuple) else [out]):
+        if isinstance(view, Unchanging) and view is not base:
+
+            def step(values: Tensor, index: int = index) -> Any:
+                return tree_leaves(func(values, *rest, **kwargs))[index]
+
+            view.memory, view.steps = base.memory, base.steps if is_whole else (*base.steps, step)
 
 
 def _call_on_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -359,11 +388,11 @@ def _call_on_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             for leaf in tree_leaves(
                 args[index] if index < len(args) else kwargs.get(argument.name)
             ):
-                if isinstance(leaf, _Unchanging):
-                    raise _Refused(_why_not(func, leaf), getattr(leaf, "handle", None))
-    plain_args, plain_kwargs = tree_map_only(_Unchanging, values_of, (args, kwargs))
+                if isinstance(leaf, Unchanging):
+                    raise _Refused(why_not(func, leaf), getattr(leaf, "handle", None))
+    plain_args, plain_kwargs = tree_map_only(Unchanging, values_of, (args, kwargs))
     out = func(*plain_args, **plain_kwargs)
-    if func.is_view and isinstance(args[0], _Unchanging):
+    if func.is_view and isinstance(args[0], Unchanging):
         out = tree_map_only(Tensor, ReadOnly, out)
         for view in tree_leaves(out):
             view.is_for_saving = args[0].is_for_saving
