@@ -4,6 +4,8 @@
 # make test-torch    tests/python/pytorch: amxgemm.torch, in a virtual environment
 #   PYTHON=path      the interpreter to make that from. If it has torch already, such as a CPU build,
 #                    that is used; otherwise pip installs torch, with gigabytes of GPU libraries.
+# make test-torch-quick  those that need neither transformers nor a model, on conda-forge's CPU build
+#                    of torch. It needs micromamba.
 # make wheel         the package's source distribution and wheel, in $(BUILD)/wheel
 
 PYTHON ?= python3
@@ -13,7 +15,9 @@ PACKAGE_SOURCES := Makefile $(wildcard client/python/*.* client/python/amxgemm/*
 PACKAGE := $(BUILD)/python/amxgemm/__init__.py
 TORCH_VENV := $(BUILD)/torch-venv
 TORCH_READY := $(TORCH_VENV)/ready
-# Both interpreters import the package from its unpacked wheel, and tests/ctl's daemon.
+SMALL_TORCH := $(abspath $(BUILD))/small-torch
+QUICK_TORCH_TESTS := $(patsubst %,tests/python/pytorch/test_%.py,submissions tensors weight workers)
+# The interpreters import the package from its unpacked wheel, and tests/ctl's daemon.
 WITH_PACKAGE := PYTHONPATH=$(abspath $(BUILD)/python):$(abspath tests/ctl) PYTHONDONTWRITEBYTECODE=1
 PYTEST := -m pytest -q -p no:cacheprovider
 
@@ -35,8 +39,16 @@ $(TORCH_READY): tests/python/pytorch/requirements.txt
 	$(TORCH_VENV)/bin/pip install --quiet --requirement $<
 	@touch $@
 
-.PHONY: wheel python-programs test-python test-torch
+$(SMALL_TORCH)/ready: tests/python/pytorch/packages.txt
+	@command -v micromamba >/dev/null || { echo "make test-torch-quick needs micromamba" >&2; exit 1; }
+	@rm -rf $(SMALL_TORCH)
+	micromamba create --quiet --yes --no-pyc --prefix $(SMALL_TORCH) \
+		--override-channels --channel conda-forge --file $<
+	@touch $@
+
+.PHONY: wheel small-torch python-programs test-python test-torch test-torch-quick
 wheel: $(PACKAGE)
+small-torch: $(SMALL_TORCH)/ready
 
 python-programs: $(PACKAGE)
 	@$(MAKE) $(PARALLEL) all
@@ -49,3 +61,6 @@ test-torch: python-programs $(TORCH_READY)
 	@$(MAKE) examples
 	$(call mypy,$(TORCH_VENV))
 	@$(WITH_PACKAGE) $(TORCH_VENV)/bin/python $(PYTEST) tests/python/pytorch
+
+test-torch-quick: python-programs small-torch
+	@$(WITH_PACKAGE) $(SMALL_TORCH)/bin/python $(PYTEST) $(QUICK_TORCH_TESTS)
