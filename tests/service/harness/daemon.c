@@ -152,6 +152,19 @@ amxgemm_client *daemon_connect(const struct daemon *daemon)
     return daemon_connect_with(daemon, amxgemm_options_init());
 }
 
+/* It dials a link that is then removed. A service manager's socket would take its next call, and it
+ * would wait half a second for an answer, whatever its timeout. */
+amxgemm_client *daemon_connect_once(const struct daemon *daemon)
+{
+    const struct daemon by_link = {.socket = scratch_path()};
+    require(symlink(daemon->socket.text, by_link.socket.text) == 0);
+    amxgemm_options options = amxgemm_options_init();
+    options.connect_timeout_ms = 1;
+    amxgemm_client *client = daemon_connect_with(&by_link, options);
+    require(unlink(by_link.socket.text) == 0);
+    return client;
+}
+
 const char *daemon_log(const struct daemon *daemon)
 {
     static char text[64 * 1024];

@@ -51,6 +51,9 @@ amxgemm_client *daemon_connect(const struct daemon *daemon);
 amxgemm_client *daemon_connect_by(const struct daemon *daemon, amxgemm_transport transport);
 amxgemm_client *daemon_connect_with(const struct daemon *daemon, amxgemm_options options);
 
+/* For a client that is to give up as soon as the daemon dies. */
+amxgemm_client *daemon_connect_once(const struct daemon *daemon);
+
 /* All that it has printed. Valid until the next call. */
 const char *daemon_log(const struct daemon *daemon);
 

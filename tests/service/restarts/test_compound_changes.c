@@ -79,13 +79,11 @@ static void strike_each_step(struct service *service, int error)
     service->setup = daemon_setup_with(service->setup, "--grace-seconds", "0");
     struct faults *faults = state_inject_faults(service);
     faults->error = error;
-    amxgemm_options hasty = amxgemm_options_init();
-    hasty.connect_timeout_ms = 1;
     for (const struct change *change = changes; change < changes + COUNT(changes); change++) {
         int step = 1;
         for (bool is_struck = true; is_struck; step++) {
             amxgemm_weight_id id = start_over(service->client);
-            amxgemm_client *victim = daemon_connect_with(&service->daemon, hasty);
+            amxgemm_client *victim = daemon_connect_once(&service->daemon);
             faults->countdown = step;
             amxgemm_status status = change->make(victim, id);
             is_struck = atomic_exchange(&faults->countdown, 0) <= 0;

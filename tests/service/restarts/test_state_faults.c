@@ -39,13 +39,10 @@ static void assert_is_tidy(const struct service *service, int edition)
         assert_eventually(manager_hear(service->setup.manager).stored == contents);
 }
 
-/* The client that meets the fault gives up on its daemon at once. */
 static amxgemm_status change_under_fault(const struct service *service, struct faults *faults,
                                          int step, int edition)
 {
-    amxgemm_options options = amxgemm_options_init();
-    options.connect_timeout_ms = 1;
-    amxgemm_client *client = daemon_connect_with(&service->daemon, options);
+    amxgemm_client *client = daemon_connect_once(&service->daemon);
     faults->countdown = step;
     amxgemm_status status = change_to(client, edition);
     amxgemm_disconnect(client);
