@@ -31,6 +31,10 @@ void change_end(struct change *change)
     struct store *store = change->store;
     if (!store)
         return;
+    const struct record *removed;
+    if (change->is_staged)
+        STAILQ_FOREACH (removed, &change->removals, in_change)
+            catalog_unstage_removal(&store->catalog, removed->line);
     release_all(store, &change->additions);
     release_all(store, &change->removals);
     record_release(store, change->in_place);
@@ -298,9 +302,14 @@ bool change_is_compound(const struct change *change)
     return added && removed && removed != find_predecessor(added);
 }
 
-static void commit_to_catalog(const struct change *change)
+/* This comes before the state folder's commit, which lacks the transient records. After a crash in
+ * between, the next daemon finds what was staged, and commits it if the folder has the rest. */
+static void stage_in_catalog(struct change *change)
 {
-    struct catalog *catalog = &change->store->catalog;
+    if (change->is_staged || !change_is_compound(change))
+        return;
+    change->is_staged = true;
+    const struct catalog *catalog = &change->store->catalog;
     const struct record *record;
     STAILQ_FOREACH (record, &change->additions, in_change) {
         const struct label label = record_label(record);
@@ -308,7 +317,14 @@ static void commit_to_catalog(const struct change *change)
     }
     STAILQ_FOREACH (record, &change->removals, in_change)
         catalog_stage_removal(catalog, record->line);
-    catalog_commit(catalog);
+}
+
+static void commit_to_catalog(struct change *change)
+{
+    stage_in_catalog(change);
+    if (change->is_staged)
+        catalog_commit(&change->store->catalog);
+    change->is_staged = false;
 }
 
 /* Most have been saved by now, so those that have yet to begin go before other contents. */
@@ -341,9 +357,13 @@ static bool make_durable(struct change *change, struct failure *failure)
         change->saved = 0;
         change->stage = CHANGE_SAVING;
     }
-    if (change->stage == CHANGE_SAVING &&
-        (!await_blobs(change, failure) || !archive_commit(change->store->archive, change, failure)))
-        return false;
+    if (change->stage == CHANGE_SAVING) {
+        if (!await_blobs(change, failure))
+            return false;
+        stage_in_catalog(change);
+        if (!archive_commit(change->store->archive, change, failure))
+            return false;
+    }
     if (change->stage != CHANGE_COMMITTED)
         return archive_busy(failure);
     return change->commit_errno == 0 ||
@@ -355,8 +375,7 @@ bool change_advance(struct change *change, struct failure *failure)
     struct store *store = change->store;
     if (store->archive && !make_durable(change, failure))
         return false;
-    if (change_is_compound(change))
-        commit_to_catalog(change);
+    commit_to_catalog(change);
     records_switch(store, &change->additions, &change->removals);
     struct record *record;
     STAILQ_FOREACH (record, &change->additions, in_change)

@@ -26,6 +26,8 @@ struct change {
         CHANGE_COMMITTED
     } stage;
     int commit_errno;
+
+    bool is_staged; /* in the catalog, and not committed there */
 };
 
 /* It is BUSY while another is under way. */

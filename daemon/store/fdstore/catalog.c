@@ -58,16 +58,31 @@ static void write_mark(const struct catalog *catalog, int64_t index, struct mark
     write_within(catalog, index, offsetof(struct line, mark), &mark, sizeof mark);
 }
 
+static struct line read_line(const struct catalog *catalog, int64_t index)
+{
+    struct line line = free_line;
+    return pread(catalog->descriptor, &line, sizeof line, index * LINE_BYTES) > 0 ? line
+                                                                                  : free_line;
+}
+
+bool catalog_read_staged(const struct catalog *catalog, int64_t index, int64_t *stamp,
+                         bool *is_addition)
+{
+    const struct line line = read_line(catalog, index);
+    *stamp = line.label.stamp;
+    *is_addition = line.mark.added_by > catalog->last_change;
+    return *is_addition || line.mark.retired_by > catalog->last_change;
+}
+
 /* The number of a change that never took effect is used again, so its marks must go. */
 bool catalog_read(const struct catalog *catalog, int64_t index, struct label *label,
                   bool *is_retired)
 {
-    struct line line = free_line;
-    if (pread(catalog->descriptor, &line, sizeof line, index * LINE_BYTES) <= 0 ||
-        line.mark.added_by > catalog->last_change)
+    const struct line line = read_line(catalog, index);
+    if (line.mark.added_by > catalog->last_change)
         return false;
     if (line.mark.retired_by > catalog->last_change)
-        write_mark(catalog, index, (struct mark){0});
+        catalog_unstage_removal(catalog, index);
     *label = line.label;
     *is_retired = line.mark.retired_by > 0 && line.mark.retired_by <= catalog->last_change;
     return memcmp(label, &free_line.label, sizeof *label) != 0;
@@ -102,6 +117,11 @@ void catalog_stage_addition(const struct catalog *catalog, int64_t index, const 
 void catalog_stage_removal(const struct catalog *catalog, int64_t index)
 {
     write_mark(catalog, index, (struct mark){.retired_by = catalog->last_change + 1});
+}
+
+void catalog_unstage_removal(const struct catalog *catalog, int64_t index)
+{
+    write_mark(catalog, index, (struct mark){0});
 }
 
 void catalog_commit(struct catalog *catalog)

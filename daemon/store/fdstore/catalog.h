@@ -43,6 +43,14 @@ void catalog_stage_addition(const struct catalog *catalog, int64_t index,
 void catalog_stage_removal(const struct catalog *catalog, int64_t index);
 void catalog_commit(struct catalog *catalog);
 
+/* For a change that is given up. An addition's line is erased instead. */
+void catalog_unstage_removal(const struct catalog *catalog, int64_t index);
+
+/* Whether an earlier daemon staged this line and never committed; for before catalog_read, which
+ * undoes that. */
+bool catalog_read_staged(const struct catalog *catalog, int64_t index, int64_t *stamp,
+                         bool *is_addition);
+
 /* A label of version 1 or 2 goes on naming its weight after that name is dropped. So once their
  * names have been copied here, those up to this stamp are ignored. */
 int64_t catalog_copied_stamp(const struct catalog *catalog);

@@ -138,11 +138,27 @@ static bool scan_line(struct scan *scan, int64_t line)
     return true;
 }
 
+/* Any journal has been rolled back, so the folder has all its part of a change or none. */
+static bool has_folder_committed_staged_change(const struct store *store)
+{
+    for (int64_t line = CATALOG_FIRST_LINE; line < store->catalog.lines.count; line++) {
+        int64_t stamp;
+        bool is_addition;
+        if (catalog_read_staged(&store->catalog, line, &stamp, &is_addition) &&
+            archive_read_label(store->archive, stamp, is_addition ? FILE_RECORD : FILE_RETIRED,
+                               &(struct label){0}, &(struct failure){0}) == LABEL_GOOD)
+            return true;
+    }
+    return false;
+}
+
 static bool scan_keeper(struct scan *scan, const struct inheritance *inheritance)
 {
     for (int i = 0; i < inheritance->count; i++)
         if (!inheritance->stored[i].is_pipe && !scan_stored(scan, &inheritance->stored[i]))
             return false;
+    if (scan->store->archive && has_folder_committed_staged_change(scan->store))
+        catalog_commit(&scan->store->catalog);
     for (int64_t line = CATALOG_FIRST_LINE; line < scan->store->catalog.lines.count; line++)
         if (!scan_line(scan, line))
             return false;

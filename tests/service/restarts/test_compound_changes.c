@@ -7,6 +7,12 @@
 
 static const char *const models[] = {"a", "b", "c"};
 
+/* The model that is published as transient, if any, and the handle that keeps it. */
+static struct {
+    const char *name;
+    amxgemm_model *handle;
+} transient;
+
 struct change {
     amxgemm_status (*make)(amxgemm_client *client, amxgemm_weight_id first_layer);
     const char *outcome; /* as `observe` spells it */
@@ -17,13 +23,14 @@ static amxgemm_status publish(amxgemm_client *client, const char *name, int edit
     amxgemm_model_desc desc = amxgemm_model_desc_init();
     desc.name = name;
     desc.prefix = "p/";
-    desc.flags = AMXGEMM_REPLACE;
+    const bool is_transient = strcmp(name, transient.name) == 0;
+    desc.flags = AMXGEMM_REPLACE | (is_transient ? AMXGEMM_TRANSIENT : 0);
     amxgemm_draft *draft = NULL;
     amxgemm_status status = amxgemm_draft_begin(client, &desc, &draft);
     for (int layer = 0; status == AMXGEMM_OK && layer < 2; layer++)
         status = add_layer(draft, layer == 0 ? edition : 1, layer);
     if (status == AMXGEMM_OK)
-        return amxgemm_draft_publish(draft, NULL);
+        return amxgemm_draft_publish(draft, is_transient ? &transient.handle : NULL);
     amxgemm_draft_discard(draft);
     return status;
 }
@@ -74,12 +81,16 @@ static amxgemm_weight_id start_over(amxgemm_client *client)
     return id;
 }
 
-static void strike_each_step(struct service *service, int error)
+/* The victim stays until the end of its step, since it may be the holder. */
+static void strike_each_step(struct service *service, int error, const char *transient_name,
+                             const struct change *first)
 {
+    transient.name = transient_name;
+    transient.handle = NULL;
     service->setup = daemon_setup_with(service->setup, "--grace-seconds", "0");
     struct faults *faults = state_inject_faults(service);
     faults->error = error;
-    for (const struct change *change = changes; change < changes + COUNT(changes); change++) {
+    for (const struct change *change = first; change < changes + COUNT(changes); change++) {
         int step = 1;
         for (bool is_struck = true; is_struck; step++) {
             amxgemm_weight_id id = start_over(service->client);
@@ -87,7 +98,6 @@ static void strike_each_step(struct service *service, int error)
             faults->countdown = step;
             amxgemm_status status = change->make(victim, id);
             is_struck = atomic_exchange(&faults->countdown, 0) <= 0;
-            amxgemm_disconnect(victim);
             service_revive(service, SIGKILL);
 
             char seen[COUNT(models) + 1];
@@ -95,6 +105,9 @@ static void strike_each_step(struct service *service, int error)
             bool is_done = status == AMXGEMM_OK || (!error && strcmp(seen, change->outcome) == 0);
             assert_string_equal(seen, is_done ? change->outcome : "11-");
             assert_int_equal(daemon_figure(&service->daemon, "damaged_weights"), 0);
+            amxgemm_model_close(transient.handle);
+            transient.handle = NULL;
+            amxgemm_disconnect(victim);
         }
         assert_true(step > 5);
     }
@@ -102,12 +115,43 @@ static void strike_each_step(struct service *service, int error)
 
 static void a_crash_leaves_all_of_it_or_none(void **state)
 {
-    strike_each_step(*state, 0);
+    strike_each_step(*state, 0, "", changes);
+}
+
+static void so_it_does_of_a_change_to_a_lasting_and_a_transient_model(void **state)
+{
+    strike_each_step(*state, 0, "b", changes);
+}
+
+static void and_of_a_transient_model_that_drops_lasting_ones(void **state)
+{
+    strike_each_step(*state, 0, "c", &changes[COUNT(changes) - 1]);
 }
 
 static void a_failure_of_the_disk_leaves_none_of_it(void **state)
 {
-    strike_each_step(*state, EIO);
+    strike_each_step(*state, EIO, "", changes);
+}
+
+static void a_change_that_has_failed_is_not_committed_with_the_next(void **state)
+{
+    struct service *service = *state;
+    amxgemm_client *client = service->client;
+    struct faults *faults = state_inject_faults(service);
+    transient.name = "";
+    amxgemm_weight_id id = start_over(client);
+    amxgemm_weight_id unrelated;
+    assert_ok(publish_edition(client, "m", 3, 0, NULL));
+    assert_ok(register_layer(client, "m/layer0", 3, 0, 0, &unrelated));
+
+    faults->fails_deletions = true; /* so the journal stays */
+    assert_fails(amxgemm_unregister(client, id), UNAVAILABLE, "nothing was changed");
+    faults->fails_deletions = false;
+    assert_ok(amxgemm_unregister(client, unrelated));
+    service_revive(service, SIGKILL);
+    char seen[COUNT(models) + 1];
+    observe(client, seen);
+    assert_string_equal(seen, "11-");
 }
 
 int main(void)
@@ -116,7 +160,10 @@ int main(void)
         STATE_TEST(a_crash_leaves_all_of_it_or_none),
         MANAGED_TEST(a_crash_leaves_all_of_it_or_none),
         MANAGED_STATE_TEST(a_crash_leaves_all_of_it_or_none),
+        MANAGED_STATE_TEST(so_it_does_of_a_change_to_a_lasting_and_a_transient_model),
+        MANAGED_STATE_TEST(and_of_a_transient_model_that_drops_lasting_ones),
         STATE_TEST(a_failure_of_the_disk_leaves_none_of_it),
+        MANAGED_STATE_TEST(a_change_that_has_failed_is_not_committed_with_the_next),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
