@@ -28,6 +28,7 @@ struct blob {
     int64_t file_bytes; /* 0 unless that file has the content */
     struct saving *saving;
     int save_errno; /* for whoever awaited the saving */
+    int64_t marker; /* the number of its marker, or 0; see archive_review_marker */
 
     bool awaits_review;
     TAILQ_ENTRY(blob) in_unchecked;

@@ -72,6 +72,11 @@ static inline bool identity_is_bytes(const struct identity *identity)
     return identity->dtype == AMXGEMM_U8;
 }
 
+static inline bool identity_is_manifest(const struct identity *identity)
+{
+    return identity_is_bytes(identity) && identity->encoding == ENCODING_MANIFEST;
+}
+
 static inline bool identity_equals(const struct identity *a, const struct identity *b)
 {
     return memcmp(a, b, sizeof *a) == 0;

@@ -189,8 +189,10 @@ void record_set_unsaved(struct store *store, struct record *record, bool is_unsa
 static void count_parts(struct store *store, const struct record *record, int64_t change)
 {
     const int64_t lasting_change = title_is_lasting(record->title) ? change : 0;
-    if (record->model)
+    if (record->model) {
         blob_count_lasting(store, record_blob(record), lasting_change);
+        archive_review_marker(store->archive, record_blob(record));
+    }
     for (const struct part *part = record->parts; part < record->parts + record->count; part++) {
         struct blob *blob = part->blob;
         if (!blob)
@@ -226,6 +228,7 @@ static void leave(struct store *store, struct record *record)
     record->state = RECORD_GONE;
     catalog_erase(&store->catalog, record->line);
     record->line = NO_LINE;
+    count_parts(store, record, -1); /* first, for its manifest's marker */
     archive_erase(store->archive, record);
     if (record->anchor->record == record) {
         record->anchor->record = NULL;
@@ -233,7 +236,6 @@ static void leave(struct store *store, struct record *record)
             hold_forget_all(record->anchor);
     }
     record_set_unsaved(store, record, false);
-    count_parts(store, record, -1);
     if (record->model)
         LIST_REMOVE(record, in_model);
     TAILQ_REMOVE(&store->records, record, in_store);

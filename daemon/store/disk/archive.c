@@ -109,21 +109,32 @@ void archive_io_note_outcome(const struct archive_io *io)
 
 /* ---- Cleaning up ---- */
 
+typedef bool cleanup_action(const struct folder *folder, int64_t number, enum file_kind kind);
+
 struct cleanup {
     struct archive_io io;
     int64_t number;
     enum file_kind kind;
-    bool retires; /* or else deletes */
+    cleanup_action *act;
 };
+
+static bool retire(const struct folder *folder, int64_t number, enum file_kind kind)
+{
+    return folder_rename(folder, number, kind, FILE_RETIRED);
+}
+
+/* A disk that has no room even for this must still allow a drop, and the next write reports it. */
+static bool mark(const struct folder *folder, int64_t number, enum file_kind kind)
+{
+    folder_touch(folder, number, kind);
+    return true;
+}
 
 static void run_cleanup(struct io_request *request)
 {
     struct cleanup *cleanup = (struct cleanup *)request;
     const struct folder *folder = &cleanup->io.archive->folder;
-    bool is_done = cleanup->retires
-                       ? folder_rename(folder, cleanup->number, cleanup->kind, FILE_RETIRED)
-                       : folder_delete(folder, cleanup->number, cleanup->kind);
-    cleanup->io.error = is_done ? 0 : errno;
+    cleanup->io.error = cleanup->act(folder, cleanup->number, cleanup->kind) ? 0 : errno;
 }
 
 static void end_io(struct io_request *request)
@@ -133,37 +144,63 @@ static void end_io(struct io_request *request)
     free(request);
 }
 
-/* Without memory, it is left to the next daemon. Deleting a large file is slow too. */
-static void clean_up(struct archive *archive, int64_t number, enum file_kind kind, bool retires)
+/* Without memory, it is left to the next daemon. */
+static void clean_up(struct archive *archive, struct io_thread *thread, cleanup_action *act,
+                     int64_t number, enum file_kind kind)
 {
     struct cleanup *cleanup = malloc(sizeof *cleanup);
     if (!cleanup)
         return;
-    *cleanup =
-        (struct cleanup){archive_io_for(archive, run_cleanup, end_io), number, kind, retires};
-    cleanup->io.request.goes_first = kind == FILE_CONTENT; /* what waits may need the room */
-    io_thread_submit(kind == FILE_CONTENT ? &archive->bulk : &archive->quick, &cleanup->io.request);
+    *cleanup = (struct cleanup){archive_io_for(archive, run_cleanup, end_io), number, kind, act};
+    cleanup->io.request.goes_first = thread == &archive->bulk; /* what waits may need the room */
+    io_thread_submit(thread, &cleanup->io.request);
 }
 
+/* Deleting a large file is slow too. */
 void archive_delete(struct archive *archive, int64_t number, enum file_kind kind)
 {
-    clean_up(archive, number, kind, false);
+    clean_up(archive, kind == FILE_CONTENT ? &archive->bulk : &archive->quick, folder_delete,
+             number, kind);
+}
+
+/* Markers take their turn with the records, and so does a manifest that has one. */
+void archive_review_marker(struct archive *archive, struct blob *blob)
+{
+    if (!archive || !identity_is_manifest(&blob->identity))
+        return;
+    const bool needs_marker = blob->file != 0 && blob->lasting_uses == 0;
+    if (needs_marker && blob->marker == 0) {
+        blob->marker = store_next_stamp(archive->store);
+        clean_up(archive, &archive->quick, mark, blob->marker, FILE_PARTIAL);
+    } else if (!needs_marker && blob->marker != 0) {
+        archive_delete(archive, blob->marker, FILE_PARTIAL);
+        blob->marker = 0;
+    }
+}
+
+void archive_delete_content(struct archive *archive, int64_t number, int64_t marker)
+{
+    clean_up(archive, marker ? &archive->quick : &archive->bulk, folder_delete, number,
+             FILE_CONTENT);
+    if (marker)
+        archive_delete(archive, marker, FILE_PARTIAL);
 }
 
 void archive_retire(struct archive *archive, struct record *record)
 {
     if (!archive || record->on_disk != DISK_CURRENT)
         return;
-    clean_up(archive, record->stamp, FILE_RECORD, true);
+    clean_up(archive, &archive->quick, retire, record->stamp, FILE_RECORD);
     record->on_disk = DISK_RETIRED;
 }
 
 void archive_erase_file(struct archive *archive, int64_t stamp, enum disk_state on_disk)
 {
     if (archive && on_disk == DISK_CURRENT)
-        clean_up(archive, stamp, FILE_RECORD, archive->has_unread_records);
+        clean_up(archive, &archive->quick, archive->has_unread_records ? retire : folder_delete,
+                 stamp, FILE_RECORD);
     else if (archive && on_disk == DISK_RETIRED && !archive->has_unread_records)
-        clean_up(archive, stamp, FILE_RETIRED, false);
+        archive_delete(archive, stamp, FILE_RETIRED);
 }
 
 void archive_erase(struct archive *archive, struct record *record)

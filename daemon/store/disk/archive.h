@@ -87,6 +87,11 @@ void archive_report_damage(struct archive *archive, struct blob *blob);
 /* For one that is going. */
 void archive_forget(struct archive *archive, struct blob *blob);
 
+/* A manifest that is in the folder with no record tells the next daemon that a record has been
+ * deleted. So for as long as it is rightly so, before its first record and after its last, it has a
+ * marker: an empty partial file. This brings that up to date, and allows any blob. */
+void archive_review_marker(struct archive *archive, struct blob *blob);
+
 /* ---- Records ---- */
 
 /* Whether the folder has it, or has no need to. */

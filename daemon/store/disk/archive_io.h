@@ -21,4 +21,7 @@ static inline struct archive_io archive_io_for(struct archive *archive,
 
 void archive_io_note_outcome(const struct archive_io *io);
 
+/* Deletes a content, and then its marker unless that is 0. */
+void archive_delete_content(struct archive *archive, int64_t number, int64_t marker);
+
 #endif

@@ -215,13 +215,24 @@ static bool fill(struct folder *folder, int file, const struct writing *writing)
            (!writing->is_durable || fdatasync(file) == 0);
 }
 
+static int create_file(const struct folder *folder, int64_t number, enum file_kind kind)
+{
+    return openat(folder->descriptor, folder_name(number, kind).text,
+                  O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+}
+
+bool folder_touch(const struct folder *folder, int64_t number, enum file_kind kind)
+{
+    int file = create_file(folder, number, kind);
+    return file >= 0 && close(file) == 0;
+}
+
 bool folder_write(struct folder *folder, int64_t number, enum file_kind kind,
                   const struct writing *writing)
 {
     const struct file_name partial = folder_name(number, FILE_PARTIAL);
     folder_delete(folder, number, FILE_PARTIAL);
-    int file = openat(folder->descriptor, partial.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                      S_IRUSR | S_IWUSR);
+    int file = create_file(folder, number, FILE_PARTIAL);
     if (file < 0)
         return false;
     int error = fill(folder, file, writing) ? 0 : errno;

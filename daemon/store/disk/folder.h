@@ -13,7 +13,7 @@ enum file_kind {
     FILE_RETIRED, /* a record that is no longer current */
     FILE_HOLDERS, /* the copy of the roster, whose number is 0 */
     FILE_JOURNAL,
-    FILE_PARTIAL, /* any of those, until it is whole */
+    FILE_PARTIAL, /* any of those, until it is whole; or a marker */
     FILE_KINDS
 };
 
@@ -56,6 +56,9 @@ struct writing {
  * the folder has been synced. */
 bool folder_write(struct folder *folder, int64_t number, enum file_kind kind,
                   const struct writing *writing);
+
+/* Creates an empty file, which is not synced. */
+bool folder_touch(const struct folder *folder, int64_t number, enum file_kind kind);
 
 /* True only if it is known not to be there. */
 bool folder_lacks(const struct folder *folder, int64_t number, enum file_kind kind);

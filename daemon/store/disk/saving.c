@@ -9,6 +9,7 @@ struct saving {
     struct content *content;
     struct label label;
     int64_t file;
+    int64_t marker; /* of a blob that has gone */
     struct io_thread *thread;
     bool is_awaited;
     atomic_bool is_cancelled;
@@ -49,7 +50,7 @@ static void end_saving(struct io_request *request)
     if (!blob) {
         archive->cancelled_writes--;
         if (archive->store->archive)
-            archive_delete(archive, saving->file, FILE_CONTENT);
+            archive_delete_content(archive, saving->file, saving->marker);
     } else if (blob->content == saving->content) {
         blob->saving = NULL;
         blob->save_errno = saving->is_awaited ? saving->io.error : 0;
@@ -69,6 +70,7 @@ static void start_saving(struct archive *archive, struct blob *blob, struct io_t
         return;
     if (blob->file == 0)
         blob->file = store_next_stamp(archive->store);
+    archive_review_marker(archive, blob);
     *saving = (struct saving){
         .io = archive_io_for(archive, run_saving, end_saving),
         .blob = blob,
@@ -141,6 +143,7 @@ void archive_forget(struct archive *archive, struct blob *blob)
     if (blob->saving) {
         blob->saving->io.archive->cancelled_writes++;
         blob->saving->blob = NULL;
+        blob->saving->marker = blob->marker;
         blob->saving->is_cancelled = true;
     }
     if (!archive || blob->file == 0)
@@ -150,7 +153,7 @@ void archive_forget(struct archive *archive, struct blob *blob)
         content_pin_file(blob->content);
     bool may_be_needed = archive->has_unread_records && blob->file <= archive->last_inherited_file;
     if (!blob->saving && !may_be_needed)
-        archive_delete(archive, blob->file, FILE_CONTENT);
+        archive_delete_content(archive, blob->file, blob->marker);
 }
 
 /* Without a keeper, the memory needs no descriptor. */

@@ -31,7 +31,7 @@ static const char *find_fault(const struct blob *blob)
 {
     if (!blob || !blob->content)
         return "it is damaged or missing";
-    if (!identity_is_bytes(&blob->identity) || blob->identity.encoding != ENCODING_MANIFEST)
+    if (!identity_is_manifest(&blob->identity))
         return "it is something else";
     return manifest_check((const struct manifest *)blob->content->packed.data, blob->identity.n);
 }
@@ -191,8 +191,8 @@ bool recovery_begin(struct recovery *recovery, const struct inheritance *inherit
 
 /* ---- Settling ---- */
 
-/* A draft leaves such contents when its daemon dies. But a manifest is written only just before its
- * record, so one that is alone most likely means that somebody deleted the record. */
+/* A draft leaves such contents when its daemon dies. But a manifest that has neither
+ * a record nor a marker means that somebody deleted the record. */
 static void report_unreferenced(const struct scan *scan)
 {
     struct store *store = scan->store;
@@ -206,8 +206,7 @@ static void report_unreferenced(const struct scan *scan)
             continue;
         count++;
         bytes += blob->file_bytes;
-        has_manifest |=
-            identity_is_bytes(&blob->identity) && blob->identity.encoding == ENCODING_MANIFEST;
+        has_manifest |= identity_is_manifest(&blob->identity);
     }
     if (count > 0)
         log_line("deleting %" PRId64 " contents, of %" PRId64
@@ -215,8 +214,8 @@ static void report_unreferenced(const struct scan *scan)
                  count, bytes);
     if (has_manifest && !scan->has_unfinished_change && store->lost_records == 0) {
         store->lost_records++;
-        log_line("warning: a model in the state folder has no record, because that was deleted or "
-                 "the daemon died while publishing or dropping it; if it is wanted, load it again");
+        log_line("warning: a model in the state folder has lost its record; if it is wanted, load "
+                 "it again");
     }
 }
 
@@ -246,6 +245,7 @@ static void release_blobs(struct scan *scan)
     struct blob **blobs = scan->blobs.items;
     for (size_t i = 0; i < scan->blobs.count; i++) {
         struct blob *blob = blobs[i];
+        archive_review_marker(store->archive, blob);
         if (blob->uses == 1 && scan->has_unread_records) {
             store->ledger->foreign_bytes += blob->slot != KEEPER_NO_SLOT ? blob_bytes(blob) : 0;
             blob->slot = KEEPER_NO_SLOT;
@@ -253,6 +253,14 @@ static void release_blobs(struct scan *scan)
         }
         blob_release(store, blob);
     }
+}
+
+/* Some are markers, which must stay until this daemon has made its own. */
+static void delete_partial_files(const struct scan *scan)
+{
+    const int64_t *numbers = scan->partial_files.items;
+    for (size_t i = 0; i < scan->partial_files.count; i++)
+        archive_delete(scan->store->archive, numbers[i], FILE_PARTIAL);
 }
 
 static void provide_for(struct scan *scan, const struct part *part)
@@ -320,6 +328,7 @@ bool recovery_end(struct recovery *recovery, struct store *store, bool has_succe
     for (size_t i = 0; i < scan->spare_slots.count; i++)
         keeper_withdraw(&store->keeper, ((int *)scan->spare_slots.items)[i]);
     if (has_succeeded) {
+        delete_partial_files(scan);
         provide_for_all(scan);
         recovery->kept = store->count;
         announce(store);
@@ -327,6 +336,7 @@ bool recovery_end(struct recovery *recovery, struct store *store, bool has_succe
     free(scan->records.items);
     free(scan->blobs.items);
     free(scan->spare_slots.items);
+    free(scan->partial_files.items);
     free(scan);
     recovery->scan = NULL;
     return has_succeeded && (!store->archive || archive_catch_up(store->archive, failure));

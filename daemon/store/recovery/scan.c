@@ -232,7 +232,9 @@ static bool scan_file(void *context, int64_t number, enum file_kind kind)
     store->last_stamp = larger(store->last_stamp, number);
     store->archive->last_inherited_file = larger(store->archive->last_inherited_file, number);
     scan->has_unfinished_change |= kind == FILE_RETIRED || (kind == FILE_PARTIAL && number > 0);
-    if (kind == FILE_PARTIAL)
+    if (kind == FILE_PARTIAL && number > 0)
+        return push(scan, &scan->partial_files, &number, sizeof number);
+    if (kind == FILE_PARTIAL) /* the roster's, which is soon written again */
         archive_delete(store->archive, number, kind);
     if (kind == FILE_PARTIAL || kind == FILE_HOLDERS || kind == FILE_JOURNAL)
         return true;

@@ -25,6 +25,7 @@ struct scan {
     struct failure *failure;
     struct array records, blobs; /* it has a use of each blob */
     struct array spare_slots;    /* of second copies */
+    struct array partial_files;  /* their numbers */
     int64_t copied_stamp;        /* see catalog_copied_stamp */
     int64_t unusable_contents;   /* that have been reported, and will be found missing */
     bool has_unfinished_change;  /* which would explain contents that no record has */

@@ -105,6 +105,7 @@ static void strike_each_step(struct service *service, int error, const char *tra
             bool is_done = status == AMXGEMM_OK || (!error && strcmp(seen, change->outcome) == 0);
             assert_string_equal(seen, is_done ? change->outcome : "11-");
             assert_int_equal(daemon_figure(&service->daemon, "damaged_weights"), 0);
+            assert_int_equal(daemon_figure(&service->daemon, "lost_records"), 0);
             amxgemm_model_close(transient.handle);
             transient.handle = NULL;
             amxgemm_disconnect(victim);

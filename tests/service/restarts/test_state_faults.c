@@ -33,8 +33,9 @@ static void assert_is_tidy(const struct service *service, int edition)
     const int contents = edition == GONE ? 0 : MODEL_LAYERS + 2;
     state_await_checks(service);
     assert_int_equal(daemon_figure(&service->daemon, "damaged_weights"), 0);
+    assert_int_equal(daemon_figure(&service->daemon, "lost_records"), 0);
     assert_eventually(state_count("*.content") == contents &&
-                      state_count("*.re*") == (edition != GONE));
+                      state_count("*.re*") == (edition != GONE) && state_count("*.partial") == 0);
     if (service->setup.manager)
         assert_eventually(manager_hear(service->setup.manager).stored == contents);
 }
@@ -63,7 +64,8 @@ static void crash_at_each_step(struct service *service, struct faults *faults, i
 
         amxgemm_status status = change_under_fault(service, faults, step, to);
         if (status == AMXGEMM_OK && faults->countdown > 0)
-            assert_eventually(faults->countdown <= 0 || state_count("*.re*") == (to != GONE));
+            assert_eventually(faults->countdown <= 0 || (state_count("*.re*") == (to != GONE) &&
+                                                         state_count("*.partial") == 0));
         is_struck = atomic_exchange(&faults->countdown, 0) <= 0;
         service_revive(service, SIGKILL);
         amxgemm_draft_discard(head_start);
@@ -176,6 +178,7 @@ static void a_drop_that_is_repeated_spares_the_public_model_of_that_name(void **
     struct faults *faults = state_inject_faults(service);
     assert_ok(publish_edition(service->client, "m", 1, AMXGEMM_PUBLIC, NULL));
     assert_ok(change_to(service->client, 2));
+    assert_eventually(state_count("*.partial") == 0);
     faults->countdown = 2; /* the record is renamed, and the sync is struck */
     pid_t dropper = child_fork();
     if (dropper == 0)
@@ -220,6 +223,28 @@ static void a_replaced_record_that_cannot_be_deleted_does_not_return(void **stat
     assert_int_equal(find_edition(service), GONE);
 }
 
+static void a_manifest_that_only_a_transient_model_has_is_no_sign_of_a_loss(void **state)
+{
+    struct service *service = *state;
+    amxgemm_model *twin;
+    amxgemm_draft *lasting = begin_draft(service->client, "m", "p/", 0);
+    amxgemm_draft *transient = begin_draft(service->client, "twin", "p/", AMXGEMM_TRANSIENT);
+    assert_ok(add_layer(lasting, 1, 0));
+    assert_ok(add_layer(transient, 1, 0));
+    assert_ok(amxgemm_draft_publish(lasting, NULL));
+    assert_ok(amxgemm_draft_publish(transient, &twin));
+    assert_ok(change_to(service->client, GONE));
+    assert_eventually(state_count("*.re*") == 0);
+    assert_int_equal(state_count("*.content"), 2);
+
+    service_revive(service, SIGTERM); /* which a descriptor store brings the twin through */
+    service_revive(service, SIGTERM);
+    assert_int_equal(daemon_figure(&service->daemon, "models"), 1);
+    state_reboot(service);
+    assert_is_tidy(service, GONE);
+    amxgemm_model_close(twin);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -232,6 +257,7 @@ int main(void)
         STATE_TEST(a_drop_that_is_repeated_spares_the_public_model_of_that_name),
         MANAGED_STATE_TEST(loading_again_writes_a_manifest_that_the_disk_had_refused),
         STATE_TEST(a_replaced_record_that_cannot_be_deleted_does_not_return),
+        MANAGED_STATE_TEST(a_manifest_that_only_a_transient_model_has_is_no_sign_of_a_loss),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -263,6 +263,7 @@ static void a_record_that_is_lost_is_reported(void **state)
 {
     struct service *service = *state;
     assert_ok(publish_edition(service->client, "m", 1, 0, NULL));
+    assert_eventually(state_count("*.partial") == 0);
     daemon_kill(&service->daemon);
     state_delete("*.record");
     state_reboot(service);
