@@ -66,6 +66,7 @@ FUZZ_RUNS_ring := 15000
 FUZZ_RUNS_label := 15000
 FUZZ_RUNS_roster := 5000
 FUZZ_RUNS_manifest := 30000
+FUZZ_RUNS_journal := 5000
 FUZZ_RUNS_state := 1000
 FUZZ_RUNS_messages := 5000
 

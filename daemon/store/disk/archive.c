@@ -36,8 +36,11 @@ bool archive_open(struct archive *archive, struct store *store, const char *path
     if (!folder_open(&archive->folder, path, failure))
         return false;
     if (!journal_roll_back(&archive->folder))
-        return FAIL(failure, AMXGEMM_ERR_INVALID, "cannot undo the unfinished change in %s/%s: %m",
-                    path, folder_name(JOURNAL_NUMBER, FILE_JOURNAL).text);
+        return FAIL(failure, AMXGEMM_ERR_INVALID, "cannot undo the unfinished change in %s/%s: %s",
+                    path, folder_name(JOURNAL_NUMBER, FILE_JOURNAL).text,
+                    errno == EBADMSG
+                        ? "it is damaged; delete it, and check the models that were last changed"
+                        : strerror(errno));
     if (!io_thread_start(&archive->bulk, wake, context) ||
         !io_thread_start(&archive->quick, wake, context) ||
         !io_thread_start(&archive->copier, wake, context))

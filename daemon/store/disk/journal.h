@@ -25,7 +25,8 @@ bool journal_delete(const struct folder *folder);
 /* It need not have been done. */
 bool journal_undo(const struct folder *folder, struct journal_entry entry);
 
-/* If there is a journal, undoes all that it lists, and deletes it. */
+/* If there is a journal, undoes all that it lists, and deletes it. One that is malformed gives
+ * EBADMSG, and nothing is touched. */
 bool journal_roll_back(const struct folder *folder);
 
 #endif

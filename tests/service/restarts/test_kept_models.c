@@ -144,21 +144,73 @@ static void assert_opens_whole(amxgemm_client *client)
         assert_true(value_of(client, *id) == layer_value(1, 0));
 }
 
+static void put_file(int64_t number, const char *suffix, const void *data, size_t bytes)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%016lx.%s", state_path(), number, suffix);
+    int file = creat(path, 0600);
+    require(write(file, data, bytes) > 0 && close(file) == 0);
+}
+
 static void version_3_opens_from_a_state_folder(void **state)
 {
     struct service *service = *state;
     static struct file files[FILES];
     build(files);
     daemon_stop(&service->daemon);
-    for (int i = 0; i < FILES; i++) {
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/%016lx.%s", state_path(), files[i].stamp,
-                 i < CONTENTS ? "content" : "record");
-        int file = creat(path, 0600);
-        require(write(file, files[i].data, files[i].bytes) > 0 && close(file) == 0);
-    }
+    for (int i = 0; i < FILES; i++)
+        put_file(files[i].stamp, i < CONTENTS ? "content" : "record", files[i].data,
+                 files[i].bytes);
     service_revive(service, SIGKILL);
     assert_opens_whole(service->client);
+}
+
+static struct file record_of_weight(int64_t stamp, const char *name)
+{
+    struct file file = {LABEL_BYTES, .stamp = stamp};
+    put_label(&file, 3, WEIGHT, (uint64_t)stamp << 16, weight, name);
+    return file;
+}
+
+static bool has_weight(amxgemm_client *client, const char *name)
+{
+    amxgemm_weight_info info = amxgemm_weight_info_init();
+    return amxgemm_lookup(client, name, &info) == AMXGEMM_OK;
+}
+
+/* The change has added one record and not another, and retired the model but not the loose weight.
+ */
+static void a_journal_is_undone_unless_it_is_malformed(void **state)
+{
+    static const uint8_t journal[][16] = {
+        {0x02, 0x01, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0},
+        {0x03, 0x01, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0},
+        {0x04, 0x00, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0},
+        {0xab, 0x00, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0},
+    };
+    static const uint8_t damaged[16] = {0xab, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x10, 0, 0, 0, 0};
+    static const char *const suffixes[FILES] = {"content", "content", "content", "retired",
+                                                "record"};
+    struct service *service = *state;
+    static struct file files[FILES];
+    build(files);
+    daemon_stop(&service->daemon);
+    for (int i = 0; i < FILES; i++)
+        put_file(files[i].stamp, suffixes[i], files[i].data, files[i].bytes);
+    const struct file added = record_of_weight(0x102, "added");
+    put_file(added.stamp, "record", added.data, added.bytes);
+
+    put_file(1, "journal", damaged, sizeof damaged);
+    assert_daemon_exits(service->setup, 1, "0000000000000001.journal: it is damaged");
+    put_file(1, "journal", journal, sizeof journal - 1);
+    assert_daemon_exits(service->setup, 1, "0000000000000001.journal: it is damaged");
+    assert_int_equal(state_count("*.record"), 2);
+
+    put_file(1, "journal", journal, sizeof journal);
+    service_revive(service, SIGKILL);
+    assert_opens_whole(service->client);
+    assert_false(has_weight(service->client, "added"));
+    assert_int_equal(state_count("*.journal"), 0);
 }
 
 static void store(struct manager *manager, const struct file *file)
@@ -198,6 +250,36 @@ static void and_from_the_descriptor_store(void **state)
     manager->others[manager->notices.others++] = (struct stored){catalog, .name = "names"};
     service_revive(service, SIGKILL);
     assert_opens_whole(service->client);
+}
+
+static void marks_in_the_descriptor_store_count_up_to_the_last_change(void **state)
+{
+    static const struct {
+        const char *name;
+        int64_t marks[2];
+        bool is_current;
+    } lines[] = {
+        {"added", {7, 0}, true},
+        {"being added", {8, 0}, false},
+        {"retired", {0, 7}, false},
+        {"being retired", {0, 8}, true},
+    };
+    struct service *service = *state;
+    struct manager *manager = start_afresh(service);
+    struct file content = content_of_weight(1);
+    put_label(&content, 3, CONTENT, 0, weight, "");
+    store(manager, &content);
+    int catalog = memfd_create("names", MFD_CLOEXEC);
+    require(pwrite(catalog, &(int64_t){7}, 8, 8) == 8);
+    for (int i = 0; i < (int)COUNT(lines); i++) {
+        struct file line = record_of_weight(2 + i, lines[i].name);
+        memcpy(line.data + LABEL_BYTES, lines[i].marks, sizeof lines[i].marks);
+        require(pwrite(catalog, line.data, 2048, (off_t)(1 + i) * 2048) == 2048);
+    }
+    manager->others[manager->notices.others++] = (struct stored){catalog, .name = "names"};
+    service_revive(service, SIGKILL);
+    for (size_t i = 0; i < COUNT(lines); i++)
+        assert_int_equal(has_weight(service->client, lines[i].name), lines[i].is_current);
 }
 
 /* Version 1 has a name in each content's label, which cannot be taken out. */
@@ -241,6 +323,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         STATE_TEST(version_3_opens_from_a_state_folder),
         MANAGED_TEST(and_from_the_descriptor_store),
+        STATE_TEST(a_journal_is_undone_unless_it_is_malformed),
+        MANAGED_TEST(marks_in_the_descriptor_store_count_up_to_the_last_change),
         MANAGED_STATE_TEST(version_1s_equal_weights_become_one_and_their_names_can_be_dropped),
         SERVICE_TEST(ids_and_versions_stay_the_same),
     };
