@@ -153,8 +153,9 @@ enum {
 typedef struct amxgemm_client amxgemm_client;
 
 /* Never 0. It means the same in every process, and no other weight ever has it. A named weight
- * keeps it over a restart of the daemon, and if it is lost, gets it again with the same content. An
- * unnamed one is lost. */
+ * keeps it over a restart of the daemon, and if it is lost, gets it again with the same content;
+ * but one that was replaced after a client's last lookup must be looked up again. An unnamed one is
+ * lost. */
 typedef uint64_t amxgemm_weight_id;
 
 /* A model that is being built, which nobody else can see. For one thread at a time. */

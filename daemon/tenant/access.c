@@ -94,8 +94,8 @@ static struct weight *find_visible(const struct tenant *tenant, uint64_t id, boo
     }
     failure_set(failure, AMXGEMM_ERR_NOT_FOUND,
                 "no %s has ID %016" PRIx64
-                "; if it was dropped, or lost with an earlier daemon, load it again",
-                is_bytes ? "tensor" : "weight", id);
+                "; if it was dropped, or lost with an earlier daemon, load it again%s",
+                is_bytes ? "tensor" : "weight", id, is_bytes ? "" : " and look it up");
     return NULL;
 }
 

@@ -272,6 +272,29 @@ static void so_do_those_whose_weights_had_been_replaced(void **state)
     }
 }
 
+static void a_worker_that_missed_a_replacement_gets_its_names_values_or_none(void **state)
+{
+    struct service *service = *state;
+    service_fix_socket(service);
+    amxgemm_client *worker = service->client;
+    amxgemm_client *loader = daemon_connect(&service->daemon);
+    assert_ok(publish_edition(loader, "m", 1, 0, NULL));
+    const struct layer_ids flat = flat_ids(worker, "m/");
+    assert_ok(publish_edition(loader, "m", 2, AMXGEMM_REPLACE, NULL));
+    assert_int_equal(edition_of(worker, flat), 2);
+
+    service_revive(service, SIGKILL);
+    assert_ok(publish_edition(loader, "another", 1, 0, NULL));
+    assert_ok(publish_edition(loader, "m", 2, 0, NULL));
+    assert_fails(try_edition(worker, flat, &(int){0}), NOT_FOUND, "look it up");
+    assert_int_equal(edition_of(worker, flat_ids(worker, "m/")), 2);
+
+    service_revive(service, SIGKILL);
+    assert_ok(publish_edition(loader, "m", 1, 0, NULL));
+    assert_int_equal(edition_of(worker, flat), 1);
+    amxgemm_disconnect(loader);
+}
+
 static void a_transient_model_that_one_worker_brings_back_is_held_by_all(void **state)
 {
     struct service *service = *state;
@@ -306,6 +329,7 @@ int main(void)
         STATE_TEST(a_holder_that_never_comes_back_has_the_grace_period),
         SERVICE_TEST(with_no_state_workers_carry_on_once_the_same_content_is_back),
         SERVICE_TEST(so_do_those_whose_weights_had_been_replaced),
+        SERVICE_TEST(a_worker_that_missed_a_replacement_gets_its_names_values_or_none),
         SERVICE_TEST(a_transient_model_that_one_worker_brings_back_is_held_by_all),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
