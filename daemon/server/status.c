@@ -6,6 +6,7 @@
 #include "proto/dtype.h"
 #include "proto/linux.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -53,25 +54,26 @@ static json_t *describe_user_limits(const struct limits *limits)
     return object;
 }
 
+static void set_by_number(json_t *object, int64_t number, json_t *value)
+{
+    char key[sizeof "-9223372036854775808"];
+    snprintf(key, sizeof key, "%" PRId64, number);
+    json_object_set_new(object, key, value);
+}
+
 static json_t *describe_user_shares(const struct limits *limits)
 {
     json_t *object = json_object();
-    for (size_t i = 0; i < limits->share_count; i++) {
-        char uid[sizeof "4294967295"];
-        snprintf(uid, sizeof uid, "%u", limits->shares[i].uid);
-        json_object_set_new(object, uid, json_real(limits->shares[i].share));
-    }
+    for (size_t i = 0; i < limits->share_count; i++)
+        set_by_number(object, limits->shares[i].uid, json_real(limits->shares[i].share));
     return object;
 }
 
 static json_t *describe_threads(const struct placement *placement)
 {
     json_t *object = json_object();
-    for (int i = 0; i < placement->home_count; i++) {
-        char node[sizeof "-2147483648"];
-        snprintf(node, sizeof node, "%d", placement->homes[i].node);
-        json_object_set_new(object, node, json_integer(placement->homes[i].threads));
-    }
+    for (int i = 0; i < placement->home_count; i++)
+        set_by_number(object, placement->homes[i].node, json_integer(placement->homes[i].threads));
     return object;
 }
 

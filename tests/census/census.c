@@ -1,11 +1,10 @@
 /* A preloaded library that counts a process's allocations, in the file that $CENSUS_FILE names. */
+#include "tests/support/preloaded.h"
+
 #include <errno.h>
-#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 /* glibc's own, under the second names that it exports them by. */
 void *real_malloc(size_t bytes) __asm__("__libc_malloc");
@@ -18,12 +17,7 @@ static _Atomic int64_t *allocations = &before_start;
 
 __attribute__((constructor)) static void start(void)
 {
-    const char *path = getenv("CENSUS_FILE");
-    int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
-    allocations = mmap(NULL, sizeof *allocations, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (allocations == MAP_FAILED)
-        abort();
-    close(file);
+    allocations = preloaded_map("CENSUS_FILE", sizeof *allocations);
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)

@@ -1,6 +1,8 @@
 /* A step is a write, a sync, a change of a name, or a message to the service manager. */
 #include "tests/faults/faults.h"
 
+#include "tests/support/preloaded.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -9,7 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -20,12 +21,7 @@ static _Thread_local bool has_unsynced_writes;
 
 __attribute__((constructor)) static void map_orders(void)
 {
-    const char *path = getenv("FAULTS_FILE");
-    int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
-    faults = mmap(NULL, sizeof *faults, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (faults == MAP_FAILED)
-        abort();
-    close(file);
+    faults = preloaded_map("FAULTS_FILE", sizeof *faults);
 }
 
 /* A step that is not on the disk cannot fail, and counts only towards a kill. */

@@ -35,6 +35,12 @@ void fuzz_seed(const void *input, size_t bytes)
     fuzz_write_file(path, input, bytes);
 }
 
+void fuzz_seed_texts(const char *const *texts, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        fuzz_seed(texts[i], strlen(texts[i]));
+}
+
 int LLVMFuzzerInitialize(const int *argc, char ***argv)
 {
     fuzz_set_up();

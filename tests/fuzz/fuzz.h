@@ -14,6 +14,7 @@ void fuzz_write_seeds(void); /* with fuzz_seed, if --seeds=FOLDER is given */
 void fuzz_run(const char *input, size_t bytes);
 
 void fuzz_seed(const void *input, size_t bytes);
+void fuzz_seed_texts(const char *const *texts, size_t count);
 
 /* Unlike assert, this stays under NDEBUG, and is heard when libFuzzer has closed stderr. */
 #define REQUIRE(condition) ((condition) ? (void)0 : fuzz_fail(#condition, __FILE__, __LINE__))

@@ -36,8 +36,7 @@ void fuzz_write_seeds(void)
         ("\xef\xbb\xbf{\"text_config\":{\"hidden_size\":40},\"compression_config\":{\"format\":"
          "\"dense\",\"config_groups\":{\"0\":{\"weights\":{\"block_structure\":[32,2]}}}}}"),
     };
-    for (size_t i = 0; i < COUNT(configs); i++)
-        fuzz_seed(configs[i], strlen(configs[i]));
+    fuzz_seed_texts(configs, COUNT(configs));
 }
 
 void fuzz_run(const char *input, size_t bytes)

@@ -39,8 +39,7 @@ void fuzz_write_seeds(void)
         "{\"weight_map\":{\"a\":\"../1\",\"b\":null}}",
         "{\"weight_map\":{\"a\":\"./../1\"}}",
     };
-    for (size_t i = 0; i < COUNT(indexes); i++)
-        fuzz_seed(indexes[i], strlen(indexes[i]));
+    fuzz_seed_texts(indexes, COUNT(indexes));
 }
 
 /* In a folder the index is known by its name, and on its own by its content. */

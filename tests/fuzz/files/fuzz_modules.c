@@ -33,8 +33,7 @@ void fuzz_write_seeds(void)
         "{\"../..\":[\"l\",\"C\"]}",
         "\xef\xbb\xbf{\"types\":{\"a\":\"Dense\",\"\":\"Router\"}}",
     };
-    for (size_t i = 0; i < COUNT(seeds); i++)
-        fuzz_seed(seeds[i], strlen(seeds[i]));
+    fuzz_seed_texts(seeds, COUNT(seeds));
 }
 
 void fuzz_run(const char *input, size_t bytes)

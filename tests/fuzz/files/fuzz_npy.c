@@ -43,8 +43,7 @@ void fuzz_write_seeds(void)
     /* What people have in hand instead. libFuzzer finds the rest from the comparisons. */
     const char *const other_formats[] = {"PK\x03\x04 weight.npy", "\xef\xbb\xbf <html>",
                                          "\x80\x02"};
-    for (size_t i = 0; i < COUNT(other_formats); i++)
-        fuzz_seed(other_formats[i], strlen(other_formats[i]));
+    fuzz_seed_texts(other_formats, COUNT(other_formats));
 }
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t bytes, size_t capacity, unsigned seed)
