@@ -2,8 +2,10 @@
 
 import contextlib
 import io
+import mmap
 import os
 import signal
+import tempfile
 import termios
 import time
 from pathlib import Path
@@ -12,6 +14,7 @@ import numpy as np
 import pytest
 from formats import matrix, safetensors, save
 from numpy.testing import assert_array_equal
+from service import ALICE, user
 
 
 def version(seed, count=3):
@@ -23,7 +26,7 @@ def is_writing_to_stderr(process):
 
 
 @contextlib.contextmanager
-def stalled_load(ctl, *arguments):
+def stalled_load(ctl, *arguments, **options):
     """A load that waits in its first progress line, on a terminal stopped as by Ctrl-S.
 
     Gives the process, and a function that lets it end with some status and gives its stderr.
@@ -35,6 +38,7 @@ def stalled_load(ctl, *arguments):
         *arguments,
         stderr=slave,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        **options,
     )
 
     def finish(status):
@@ -155,6 +159,43 @@ def test_a_file_that_changes_fails_its_load(ctl, tmp_path, change):
         CHANGES[change](model)
         assert "changed while it was being read" in finish(1)
     assert (ctl.models(), ctl.weights()) == ({}, {})
+
+
+@pytest.fixture(params=["/var/tmp", "/dev/shm"])
+def shared_model(request):
+    """A checkpoint that anybody may read, on a disk or in memory."""
+    with tempfile.TemporaryDirectory(dir=request.param) as folder:
+        Path(folder).chmod(0o755)
+        model = save(Path(folder, "model.safetensors"), version(0))
+        model.chmod(0o644)
+        yield model
+
+
+def map_for_writing(path):
+    """Reading it all leaves the pages writable in a tmpfs, and writing does on a disk."""
+    with path.open("r+b") as file:
+        mapping = mmap.mmap(file.fileno(), 0)
+    mapping[:] = mapping[:]
+    return mapping
+
+
+@pytest.mark.parametrize("reader", [{}, user(ALICE)], ids=["owner", "another"])
+@pytest.mark.parametrize("is_mapped_first", [True, False])
+def test_a_write_through_a_mapping_fails_the_load(ctl, shared_model, reader, is_mapped_first):
+    if reader:
+        ctl.admit_other_users()
+    mapping = map_for_writing(shared_model) if is_mapped_first else None
+    with stalled_load(ctl, shared_model, **reader) as (_, finish):
+        with mapping or map_for_writing(shared_model) as mapped:
+            mapped[:] = safetensors(version(1))
+        assert "changed while it was being read" in finish(1)
+    assert ctl.models() == {}
+
+
+def test_a_mapping_that_is_not_written_to_does_not(ctl, shared_model):
+    with map_for_writing(shared_model):
+        ctl.run("load", shared_model)
+    assert_array_equal(ctl.read("w2"), version(0)["w2"])
 
 
 def test_a_load_outlasts_a_restart_of_the_daemon(ctl, tmp_path):

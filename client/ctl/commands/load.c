@@ -3,7 +3,7 @@
 #include "client/ctl/commands/naming.h"
 #include "client/ctl/commands/rivals.h"
 #include "client/ctl/interrupt.h"
-#include "client/ctl/readers/mapped_file.h"
+#include "client/ctl/readers/watch.h"
 #include "client/ctl/terminal.h"
 
 #include <inttypes.h>
@@ -89,7 +89,7 @@ static bool attempt(struct load *load, struct problem *problem)
 
     /* A file that changed is the cause of whatever else went wrong. */
     const bool added = drafting_add_all(drafting, problem);
-    if (!mapped_files_check_unchanged(problem))
+    if (!watch_check_unchanged(problem))
         drafting->refusal = AMXGEMM_OK;
     else if (added && check_name_is_still_ours(load, problem) && note_rivals(load, problem) &&
              interrupt_check(problem))

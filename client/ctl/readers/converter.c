@@ -65,11 +65,8 @@ bool converter_open(struct bytes *file, const char *path, struct problem *proble
     const int output = make_nameless_file(problem);
     if (output < 0)
         return false;
-    /* The descriptor stays open, as the file's only name: a load checks its files again by name. */
-    char name[sizeof "/proc/self/fd/2147483647"];
-    snprintf(name, sizeof name, "/proc/self/fd/%d", output);
-    if (run(path, output, problem) && mapped_file_open(file, name, problem))
-        return true;
+    const bool is_open =
+        run(path, output, problem) && mapped_file_open_own(file, output, path, problem);
     close(output);
-    return false;
+    return is_open;
 }

@@ -1,6 +1,7 @@
-/* Maps files, lets go of their pages, and notices if they change. */
+/* Maps files, and lets go of their pages. */
 #include "client/ctl/readers/mapped_file.h"
 
+#include "client/ctl/readers/watch.h"
 #include "client/ctl/terminal.h"
 
 #include <fcntl.h>
@@ -8,16 +9,12 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
-
-#define CHANGED "the file changed while it was being read; try again once it is written"
 
 /* Every file that the program has mapped, the latest first. They are kept until it ends. */
 static struct opened {
     struct opened *next;
     struct bytes mapping; /* the addresses may be a later file's by now */
-    struct stat status;
     char path[];
 } * opened_files;
 
@@ -28,34 +25,19 @@ static void end_for_fault(int number, siginfo_t *fault, void *context)
     (void)context;
     for (const struct opened *file = opened_files; file; file = file->next) {
         if ((uintptr_t)fault->si_addr - (uintptr_t)file->mapping.start < file->mapping.count) {
-            TELL("%s: its disk failed, or " CHANGED, file->path);
+            TELL("%s: its disk failed, or " WATCH_CHANGED, file->path);
             _exit(EXIT_FAILURE);
         }
     }
     raise(number);
 }
 
-static bool is_same_time(struct timespec a, struct timespec b)
-{
-    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
-}
-
-/* A file's times move in ticks, so a write within the tick of the last one would go unseen. */
-static void await_next_tick(struct timespec changed)
-{
-    struct timespec now, tick;
-    clock_gettime(CLOCK_REALTIME_COARSE, &now);
-    clock_getres(CLOCK_REALTIME_COARSE, &tick);
-    if (is_same_time(now, changed))
-        nanosleep(&tick, NULL);
-}
-
-static bool remember(struct bytes mapping, const char *path, const struct stat *status)
+static bool remember(struct bytes mapping, const char *path)
 {
     struct opened *file = malloc(sizeof *file + strlen(path) + 1);
     if (!file)
         return false;
-    *file = (struct opened){opened_files, mapping, *status};
+    *file = (struct opened){opened_files, mapping};
     memcpy(file->path, path, strlen(path) + 1);
     if (!opened_files)
         sigaction(SIGBUS,
@@ -63,24 +45,11 @@ static bool remember(struct bytes mapping, const char *path, const struct stat *
                                       .sa_flags = (int)(SA_SIGINFO | SA_RESETHAND)},
                   NULL);
     opened_files = file;
-    await_next_tick(status->st_ctim);
     return true;
 }
 
-bool mapped_files_check_unchanged(struct problem *problem)
-{
-    for (const struct opened *file = opened_files; file; file = file->next) {
-        const struct stat *then = &file->status;
-        struct stat now;
-        if (stat(file->path, &now) != 0 || now.st_dev != then->st_dev ||
-            now.st_ino != then->st_ino || now.st_size != then->st_size ||
-            !is_same_time(now.st_mtim, then->st_mtim) || !is_same_time(now.st_ctim, then->st_ctim))
-            return PROBLEM(problem, "%s: " CHANGED, file->path);
-    }
-    return true;
-}
-
-static bool map(struct bytes *file, int descriptor, const char *path, struct problem *problem)
+static bool map(struct bytes *file, int descriptor, const char *path, bool is_watched,
+                struct problem *problem)
 {
     struct stat status;
     if (fstat(descriptor, &status) != 0)
@@ -89,13 +58,15 @@ static bool map(struct bytes *file, int descriptor, const char *path, struct pro
         return PROBLEM(problem, "this is a folder, not a file");
     if (!S_ISREG(status.st_mode))
         return PROBLEM(problem, "this is a pipe or a device; save its content to a file first");
+    if (is_watched && !watch_add(descriptor, path, &status, problem))
+        return false;
 
     const char *start =
         status.st_size ? mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0) : "";
     if (start == MAP_FAILED)
         return PROBLEM(problem, "cannot map the file: %m");
     const struct bytes mapping = {start, status.st_size};
-    if (!remember(mapping, path, &status)) {
+    if (!remember(mapping, path)) {
         mapped_file_close(mapping);
         return OUT_OF_MEMORY(problem);
     }
@@ -109,9 +80,15 @@ bool mapped_file_open(struct bytes *file, const char *path, struct problem *prob
     int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (descriptor < 0)
         return PROBLEM(problem, "%m");
-    bool mapped = map(file, descriptor, path, problem);
+    bool mapped = map(file, descriptor, path, true, problem);
     close(descriptor);
     return mapped;
+}
+
+bool mapped_file_open_own(struct bytes *file, int descriptor, const char *name,
+                          struct problem *problem)
+{
+    return map(file, descriptor, name, false, problem);
 }
 
 void mapped_file_release(struct bytes part)

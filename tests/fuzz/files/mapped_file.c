@@ -38,6 +38,14 @@ bool mapped_file_open(struct bytes *file, const char *path, struct problem *prob
     return true;
 }
 
+/* Only a converter's output comes this way. */
+bool mapped_file_open_own(struct bytes *file, int descriptor, const char *name,
+                          struct problem *problem)
+{
+    (void)file, (void)descriptor, (void)name;
+    return PROBLEM(problem, "no file is converted here");
+}
+
 void mapped_file_release(struct bytes part)
 {
     (void)part;
