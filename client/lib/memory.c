@@ -168,7 +168,8 @@ amxgemm_status memory_create_block(struct memory *memory, size_t bytes, enum blo
 
 static bool is_evicted(const struct block *block)
 {
-    return block->kind == BLOCK_CACHE && *(cache_state *)block->mapping.base == CACHE_EVICTED;
+    const cache_state *state = (cache_state *)block->mapping.base;
+    return block->kind == BLOCK_CACHE && state && *state == CACHE_EVICTED;
 }
 
 /* Frees the pages and the place of a freed block, unless a call still uses it. */

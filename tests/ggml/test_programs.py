@@ -77,6 +77,10 @@ def test_layers_that_a_gpu_leaves(ctl, dense):
     assert status["packings"] == 7 + 1
 
 
+def test_layers_that_are_kept_on_the_cpu(ctl, dense):
+    assert check_experts_alone(ctl, dense, "-ngl", "2")["packings"] == 7 + 1
+
+
 def test_an_override_works_with_no_device(ctl, mixture):
     status = check_experts_alone(ctl, mixture, "--device", "none", "-ot", "exps=AMXGEMM")
     assert status["packings"] == 0
