@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import requests
 import serving
@@ -75,15 +76,23 @@ def perplexity(model: Path, options: argparse.Namespace) -> None:
 
 
 def time_alone(label: str, model: Path, options: argparse.Namespace, *sizes: object) -> None:
-    """Stock gets its best number of threads each time. We get the first."""
+    """Stock gets the settings that win a trial. We get the first number of threads."""
 
-    def measure(is_ours: bool) -> float:
-        threads = ",".join(map(str, options.threads[:1] if is_ours else options.threads))
-        arguments = ["-m", model, *sizes, "-t", threads, "-r", 1, "-o", "json"]
-        results = json.loads(run(is_ours, "llama-bench", *arguments)[0])
-        return max(float(result["avg_ts"]) for result in results)
+    def fastest(is_ours: bool, threads: object, repack: object) -> Any:
+        arguments = ["-m", model, *sizes, "-t", threads, "--repack", repack, "-r", 1, "-o", "json"]
+        return max(json.loads(run(is_ours, "llama-bench", *arguments)[0]), key=speed_of)
 
-    compare(f"{label}, tokens/s", options.pairs, measure)
+    best = fastest(False, ",".join(map(str, options.threads)), "1,0")
+    settings = {True: (options.threads[0], 1), False: (best["n_threads"], int(best["repack"]))}
+    compare(
+        "{}, against -t {} --repack {}, tokens/s".format(label, *settings[False]),
+        options.pairs,
+        lambda is_ours: speed_of(fastest(is_ours, *settings[is_ours])),
+    )
+
+
+def speed_of(result: Any) -> float:
+    return float(result["avg_ts"])
 
 
 def decode(model: Path, options: argparse.Namespace) -> None:
