@@ -114,6 +114,8 @@ def test_experts_in_mxfp4_stay_so(daemon, client, tmp_path):
 
 def test_experts_with_an_activation_that_the_daemon_lacks(only_lookups):
     model = large("mixtral", hidden_act="mish")
+    del (experts := model.model.layers[0].mlp.experts).act_fn
+    experts.act_fn = torch.tanh  # and no module
     expected = generate(model)
     assert_close(generate(share(model, "m")), expected, **CLOSE)
 

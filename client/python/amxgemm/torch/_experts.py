@@ -87,8 +87,9 @@ def _gating(module: Any) -> Gating | None:
     if _is_gpt_oss(module):
         return Gating("silu", True, module.limit, module.alpha, 1.0)
     activation = activation_of(module.act_fn)
-    is_known = is_unpatched(module.act_fn) and is_torch_unpatched()
-    return Gating(activation) if activation and is_known else None
+    if activation and is_unpatched(module.act_fn) and is_torch_unpatched():
+        return Gating(activation)
+    return None
 
 
 def _forward(module: Any, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:
