@@ -419,9 +419,9 @@ amxgemm_status amxgemm_alloc(amxgemm_client *client, size_t bytes, void **out);
 
 /* Turns whole pages of the caller's own, from an anonymous mmap, into a block at the same address
  * and with the same contents. Past the first resident_bytes, a page of zeroes takes no memory until
- * it is used, though all count towards the limits. Given a block, it does nothing, unless a stall
- * has made that private. No thread or ticket may use the memory meanwhile. Errors: LIMIT. After any
- * error the memory is still what it was. */
+ * it is used, though all count towards the limits. Given one of the client's blocks, it does
+ * nothing, unless a stall has made that private, and wholly resident. No thread or ticket may use
+ * the memory meanwhile. Errors: LIMIT. After any error the memory is still what it was. */
 amxgemm_status amxgemm_share(amxgemm_client *client, void *start, size_t bytes,
                              size_t resident_bytes);
 

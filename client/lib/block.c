@@ -74,14 +74,18 @@ int block_compare(const void *left, const void *right)
     return -(-distance >= block_place_bytes(a));
 }
 
-/* Reading a page that was never written costs no memory. */
-void block_copy_used_pages(const struct block *block, char *from)
+/* Reading a page that was never written costs no memory. Before Linux 5.14, populating fails even
+ * for the block's own first page, and tells nothing. */
+bool block_copy_used_pages(const struct block *block, char *from)
 {
     const size_t bytes = block_place_bytes(block);
-    madvise(from, bytes, MADV_POPULATE_READ);
+    if (madvise(from, bytes, MADV_POPULATE_READ) != 0 &&
+        madvise(block->mapping.base, PAGE_BYTES, MADV_POPULATE_READ) == 0)
+        return false;
     for (size_t at = 0; at < bytes; at += PAGE_BYTES)
         if (from[at] != 0 || memcmp(from + at, from + at + 1, PAGE_BYTES - 1) != 0)
             memcpy(block->mapping.base + at, from + at, PAGE_BYTES);
+    return true;
 }
 
 bool block_remap(const struct block *block, int memfd, int sharing)

@@ -47,7 +47,8 @@ bool block_remap(const struct block *block, int memfd, int sharing);
 /* Gives pages to the first `bytes` of a new block. */
 bool block_populate(const struct block *block, size_t bytes);
 
-/* Fills a new block from as many whole pages, but leaves out those that are all zeroes. */
-void block_copy_used_pages(const struct block *block, char *from);
+/* Fills a new block from as many whole pages, but leaves out those that are all zeroes. Returns
+ * false if some cannot be read. */
+bool block_copy_used_pages(const struct block *block, char *from);
 
 #endif

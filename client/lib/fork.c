@@ -87,6 +87,18 @@ void guarded_mapping_remove(struct guarded_mapping *mapping)
     LIST_REMOVE(mapping, link);
 }
 
+bool guarded_mapping_overlaps(const void *start, size_t bytes)
+{
+    const struct guarded_mapping *mapping;
+    fork_block();
+    LIST_FOREACH (mapping, &mappings, link)
+        if ((uintptr_t)start - (uintptr_t)mapping->base < mapping->bytes ||
+            (uintptr_t)mapping->base - (uintptr_t)start < bytes)
+            break;
+    fork_allow();
+    return mapping != NULL;
+}
+
 bool fork_left_behind(const void *address)
 {
     const struct guarded_mapping *mapping;

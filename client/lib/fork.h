@@ -37,6 +37,9 @@ void guarded_descriptor_destroy(struct guarded_descriptor *descriptor);
 void guarded_mapping_add(struct guarded_mapping *mapping);
 void guarded_mapping_remove(struct guarded_mapping *mapping);
 
+/* Whether any client of this process has one there. Fork must not be blocked. */
+bool guarded_mapping_overlaps(const void *start, size_t bytes);
+
 /* Whether an address lies in a mapping that was an ancestor's. */
 bool fork_left_behind(const void *address);
 

@@ -258,6 +258,8 @@ amxgemm_status memory_check_range(struct memory *memory, void *start, size_t byt
     if (is_other)
         return ERROR(INVALID, "%zu bytes from %p overlap a block, and are not the whole of it",
                      bytes, start);
+    if (!found && guarded_mapping_overlaps(start, bytes))
+        return ERROR(INVALID, "%zu bytes from %p overlap another client's block", bytes, start);
     return found ? AMXGEMM_OK : argument_check_mapped(start, (int64_t)bytes, "start");
 }
 
@@ -297,13 +299,14 @@ amxgemm_status memory_take_over(struct memory *memory, struct block *block, char
     const size_t bytes = block_place_bytes(block);
     struct block *spare = NULL;
     amxgemm_status status;
-    if (block_populate(block, resident_bytes < bytes ? resident_bytes : bytes)) {
-        block_copy_used_pages(block, start);
+    if (!block_populate(block, resident_bytes < bytes ? resident_bytes : bytes)) {
+        status = error_from_errno("get pages for shared memory");
+    } else if (!block_copy_used_pages(block, start)) {
+        status = ERROR(INVALID, "some of the %zu bytes from %p cannot be read", bytes, start);
+    } else {
         connection_lock(memory->connection);
         status = move(memory, block, start, &spare);
         connection_unlock(memory->connection);
-    } else {
-        status = error_from_errno("get pages for shared memory");
     }
     if (status != AMXGEMM_OK)
         spare = block;

@@ -7,11 +7,13 @@ enum {
     MOST_MULTIPLICATIONS = 16384 /* about a microsecond's */
 };
 
+/* The kernels multiply whole panels and chunks, however narrow the weight. */
 static bool is_trivial(const struct batch *batch)
 {
-    const struct admitted_op *op = batch->ops;
-    return batch->count == 1 && !batch->awaits_check && op->weight->experts == 0 &&
-           pass_op_size(op, 1) <= MOST_MULTIPLICATIONS;
+    const struct packed_weight *weight = batch->ops->weight;
+    const int64_t row_size = weight->panels * NR * weight->chunks * weight->format->chunk_elements;
+    return batch->count == 1 && !batch->awaits_check && weight->experts == 0 &&
+           larger(batch->ops->rows.rows, 1) <= MOST_MULTIPLICATIONS / row_size;
 }
 
 /* A client that was served lately counts, since it would be passed over without being charged. */

@@ -85,12 +85,13 @@ static bool choose_scaling(struct scaling *scaling, const struct wire_register *
 }
 
 /* The same content may be held in more bytes than a later library would ask for; and if the offer
- * names no precision, at any. So a kept weight goes on giving the same bits. */
+ * is quantised and names no precision, at any. So a kept weight goes on giving the same bits. */
 static void follow_held(struct identity *offered, struct scaling scaling, uint32_t asked,
                         const struct identity *held)
 {
     const uint32_t held_traits = label_scaling(held).traits;
-    const bool names_precision = asked & (SCALING_WIDE_A | SCALING_NARROW_A);
+    const bool names_precision =
+        asked & (SCALING_WIDE_A | SCALING_NARROW_A) || number_is_floating(offered->dtype);
     uint32_t followed = names_precision ? 0 : SCALING_WIDE_A | SCALING_SHORT_STEPS;
     if ((scaling.traits | held_traits) & SCALING_SHORT_SCALES)
         followed |= SCALING_SHORT_SCALES | SCALING_HAS_ZERO_POINTS;
@@ -130,7 +131,7 @@ static bool refuse_namesake(const struct offer *offer, const struct weight *name
         return FAIL(
             failure, AMXGEMM_ERR_EXISTS,
             "%s already holds these values, for another precision of activations; replace it, or"
-            " leave the precision to the daemon",
+            " ask for the one that it has",
             quote_name(offer->title.name).text);
     return access_refuse_taken_name("", offer->title.name, failure);
 }

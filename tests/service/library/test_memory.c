@@ -244,7 +244,14 @@ static void pages_that_cannot_be_shared_stay_as_they_were(void **state)
     assert_ok(amxgemm_share(client, start + MIB, MIB, SIZE_MAX));
     assert_fails(amxgemm_share(client, start, 3 * MIB, 0), INVALID, "overlap a block");
     assert_fails(amxgemm_share(client, start + MIB, 1, 0), INVALID, "overlap a block");
+    amxgemm_client *other = daemon_connect(&service->daemon);
+    assert_fails(amxgemm_share(other, start + MIB, MIB, 0), INVALID, "another client's block");
+    assert_fails(amxgemm_share(other, start, 3 * MIB, 0), INVALID, "another client's block");
+    amxgemm_disconnect(other);
+    require(mprotect(start + 8192, 4096, PROT_NONE) == 0);
+    assert_fails(amxgemm_share(client, start, MIB, 0), INVALID, "cannot be read");
     assert_ok(amxgemm_free(client, start + MIB));
+    assert_fails(amxgemm_share(client, start + 16384, 3 * MIB, 0), INVALID, "cannot be read");
     assert_int_equal(*start, 7);
     munmap(start, 16 * MIB);
     assert_fails(amxgemm_share(client, start, MIB, 0), INVALID, "outside mapped memory");

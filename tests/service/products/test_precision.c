@@ -137,6 +137,22 @@ static void a_name_keeps_its_precision_unless_another_is_asked_for(void **state)
     matrix_destroy(&values);
 }
 
+static void bf16_has_32_bits_only_while_they_are_asked_for(void **state)
+{
+    struct service *service = *state;
+    struct matrix values = matrix_random(&service->random, AMXGEMM_BF16, 8, 64);
+    amxgemm_weight_desc desc = desc_of("bf16", &values, AMXGEMM_NK);
+    desc.activation_bits = 32;
+    register_desc(service->client, desc);
+    desc.activation_bits = 0;
+    assert_fails(amxgemm_register(service->client, &desc, &(amxgemm_weight_id){0}), EXISTS,
+                 "another precision");
+    desc.flags = AMXGEMM_REPLACE;
+    register_desc(service->client, desc);
+    assert_int_equal(info_of(service, "bf16").activation_bits, 0);
+    matrix_destroy(&values);
+}
+
 static void a_desc_of_the_first_size_leaves_the_precision_to_the_daemon(void **state)
 {
     struct service *service = *state;
@@ -280,6 +296,7 @@ int main(void)
         SERVICE_TEST(with_16_bits_integers_act_as_their_values),
         SERVICE_TEST(with_32_bits_bf16_gives_the_bits_of_f32),
         SERVICE_TEST(a_name_keeps_its_precision_unless_another_is_asked_for),
+        SERVICE_TEST(bf16_has_32_bits_only_while_they_are_asked_for),
         SERVICE_TEST(a_desc_of_the_first_size_leaves_the_precision_to_the_daemon),
         SERVICE_TEST(one_scale_a_channel_defaults_to_the_steps_of_groups_of_128),
         SERVICE_TEST(fp8_acts_as_its_values),
