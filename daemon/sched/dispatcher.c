@@ -19,7 +19,7 @@
 
 enum {
     PAUSES = 200,         /* of a worker that waits for another, before it starts to yield */
-    LOOP_NS = 20000,      /* to read a request from a socket, and send its reply */
+    LOOP_NS = 40000,      /* to read a request from a socket, and send its reply */
     SLICES_PER_YIELD = 4, /* of lookahead */
     BACK_OFF = 20
 };
