@@ -1,6 +1,5 @@
 """Tells which of the daemon's activations a module computes, and whether anybody has patched it."""
 
-import functools
 import sys
 from types import BuiltinFunctionType
 from typing import Any
@@ -28,6 +27,8 @@ _OTHER_CLASSES = (
     CONV1D,
 )
 
+# learn_classes fills these.
+_activations: dict[type, Activation | None] = {}
 _forwards: dict[type, Any] = {}  # each class's own
 
 
@@ -38,13 +39,7 @@ def class_of(value: object) -> str:
 def activation_of(function: Any) -> Activation | None:
     if type(function) is nn.GELU:
         return "gelu_tanh" if function.approximate == "tanh" else "gelu"
-    kind: Any = type(function)
-    return _by_class(kind)
-
-
-@functools.cache
-def _by_class(kind: type) -> Activation | None:
-    return _CLASSES.get(f"{kind.__module__}.{kind.__qualname__}")
+    return _activations.get(type(function))
 
 
 def is_defined_in(function: Any, module_name: str) -> bool:
@@ -57,9 +52,10 @@ def learn_classes() -> None:
     for name in (*_CLASSES, *_OTHER_CLASSES):
         module_name, _, class_name = name.rpartition(".")
         kind = getattr(sys.modules.get(module_name), class_name, None)
-        is_own = kind and is_defined_in(kind.forward, module_name)
-        if kind and is_own and kind.forward.__qualname__ == f"{class_name}.forward":
-            _forwards[kind] = kind.forward
+        if kind is None or not is_defined_in(kind.forward, module_name):
+            continue
+        if kind.forward.__qualname__ == f"{class_name}.forward":
+            _activations[kind], _forwards[kind] = _CLASSES.get(name), kind.forward
 
 
 def is_unpatched(module: nn.Module) -> bool:

@@ -52,7 +52,7 @@ class _Children:
 
         vars(self).update({name: recorder(name) for name in module._modules})
 
-    __setattr__ = __delattr__ = None  # type: ignore[assignment]
+    __setattr__ = __delattr__ = None  # type: ignore[assignment, misc]
 
 
 class _Sequence(_Children):

@@ -44,7 +44,8 @@ class _Forward:
     def reduce_module(self, protocol: int) -> tuple[Any, ...]:
         """Stands in for its `__reduce_ex__`, or a shallow copy would run the original."""
         module: Any = self._module()
-        make, arguments, state, *rest = type(module).__reduce_ex__(module, protocol)
+        reduced: Any = object.__reduce_ex__(module, protocol)
+        make, arguments, state, *rest = reduced
         state = {key: value for key, value in state.items() if key != "__reduce_ex__"}
         if state.get("forward") is self:
             del state["forward"]
@@ -108,6 +109,7 @@ class _Forward:
 
 
 def fuse(model: nn.Module) -> None:
+    learn_classes()
     for module in model.modules():
         if (
             "forward" not in vars(module)
@@ -124,12 +126,12 @@ def _copies_usually(module: nn.Module) -> bool:
 
 
 def _install(module: nn.Module, plan: _Plan) -> None:
-    learn_classes()
     forward = _Forward(module, plan)
     vars(module).update(forward=forward, __reduce_ex__=forward.reduce_module)
 
 
 def _remake(make: Any, arguments: Any, plan: _Plan) -> nn.Module:
+    learn_classes()
     module: nn.Module = make(*arguments)
     _install(module, plan)
     return module

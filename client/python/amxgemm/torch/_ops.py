@@ -117,7 +117,8 @@ def _needs_derivative(value: object) -> bool:
         return False
     if torch.is_grad_enabled() and value.requires_grad:
         return True
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None
+    unpack: Any = forward_ad.unpack_dual
+    return forward_ad._current_level >= 0 and unpack(value).tangent is not None
 
 
 def _linear_by_values(x: Tensor, weight: Tensor, bias: Tensor | None, n: int) -> Tensor:

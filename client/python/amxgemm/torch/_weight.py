@@ -166,6 +166,11 @@ class SharedWeight(Unchanging):
     def __tensor_flatten__(self) -> tuple[list[str], tuple[Any, ...]]:
         return ["handle"], (self.floating, *self.form)
 
+    def _stable_hash_for_caching(self) -> str:
+        """All that a compiled graph can depend on. The handle is one of its inputs."""
+        layout = self.shape, self.stride(), self.floating, self.form
+        return repr((*layout, self.requires_grad, self.handle.shape))
+
     @staticmethod
     def __tensor_unflatten__(
         tensors: dict[str, Tensor], context: Any, shape: Sequence[int], strides: Sequence[int]
