@@ -9,14 +9,18 @@ import logging
 import math
 import resource
 import sys
+import traceback
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import common
 import serving
 import tiny
+import tiny_inputs
 import torch
 import transformers
 from torch.utils._pytree import tree_leaves
@@ -24,7 +28,7 @@ from torch.utils._pytree import tree_leaves
 import amxgemm
 import amxgemm.torch
 
-CPU_SECONDS = 4  # for finding a model and an input that run; and then as long again, twice
+CPU_SECONDS = 6  # for finding a model and an input that run; and then as long again, twice
 MEMORY_BYTES = 6 << 30
 TOLERANCE = 1e-3  # of an output's largest magnitude
 REFUSALS = amxgemm.InvalidError, amxgemm.UnsupportedError, amxgemm.NotFoundError
@@ -33,7 +37,7 @@ REFUSALS = amxgemm.InvalidError, amxgemm.UnsupportedError, amxgemm.NotFoundError
 def outputs(model: Any, inputs: tiny.Settings) -> list[torch.Tensor]:
     torch.manual_seed(1)  # some models draw noise
     with torch.no_grad():
-        leaves = tree_leaves(model(**{key: value.clone() for key, value in inputs.items()}))
+        leaves = tree_leaves(model(**deepcopy(inputs)))
     return [leaf.clone() for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.numel()]
 
 
@@ -47,18 +51,27 @@ def agree(ours: list[torch.Tensor], theirs: list[torch.Tensor]) -> bool:
     return len(ours) == len(theirs) and all(map(is_close, ours, theirs))
 
 
+def describe(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((each for each in reversed(frames) if "/models/" in each.filename), frames[-1])
+    return f"{Path(frame.filename).name}:{frame.lineno}: {error!r:.300}"
+
+
 def find(kind: str, class_name: str) -> tuple[Any, tiny.Settings, list[torch.Tensor]] | str:
     """A model, an input and its output in plain PyTorch; or else why there is none."""
-    failures: list[object] = []
-    for narrow in True, False:
+    failures: list[str] = []
+    try:
+        configurations = list(tiny.configurations(kind, class_name))
+    except Exception as error:
+        return describe(error)
+    for configure in configurations:
         try:
-            model = tiny.build(kind, class_name, narrow)
-            candidates = list(tiny.inputs(model))
-        except MemoryError as error:  # and a wider one would be larger still
-            failures.append(error)
-            break
+            model = tiny.build(class_name, configure)
+            candidates = list(tiny_inputs.inputs(model, kind))
         except Exception as error:
-            failures.append(error)
+            failures.append(describe(error))
+            if isinstance(error, MemoryError | ImportError):  # and a wider one would be no better
+                break
             continue
         if not candidates:
             return "it takes none of the inputs that are tried"
@@ -66,14 +79,14 @@ def find(kind: str, class_name: str) -> tuple[Any, tiny.Settings, list[torch.Ten
             try:
                 expected = outputs(model, inputs)
             except Exception as error:
-                failures.append(error)
+                failures.append(describe(error))
                 continue
             # A comparison of NaNs, or of values that have underflowed, would say nothing.
             peaks = [float(tensor.double().abs().max()) for tensor in expected]
             if not any(map(math.isnan, peaks)) and max(peaks, default=0) > 1e-30:
                 return model, inputs, expected
             failures.append("its output is empty, NaN or next to zero")
-    return f"{failures[0]!r:.200}"
+    return "; ".join(list(dict.fromkeys(failures))[:3])
 
 
 def check(kind: str, class_name: str, tell: Callable[[tuple[str, str]], None]) -> None:
@@ -99,7 +112,7 @@ def check(kind: str, class_name: str, tell: Callable[[tuple[str, str]], None]) -
                 return tell(("wrong", way))
         except Exception as error:
             is_refusal = ours is None and isinstance(error, REFUSALS)
-            return tell(("refused" if is_refusal else "broken", f"{way}: {error!r:.300}"))
+            return tell(("refused" if is_refusal else "broken", f"{way}: {describe(error)}"))
     tell(("same", f"{amxgemm.torch.report(model).fraction_moved:.1%} moved"))
 
 
@@ -125,6 +138,8 @@ def main() -> None:
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     logging.disable()
+    for kind in "llava", "mixtral", "detr":  # so that the children need not import what most use
+        getattr(transformers, classes[kind])
     gc.freeze()  # or each child would copy the pages of all that is imported
 
     counts: Counter[str] = Counter()

@@ -9,7 +9,8 @@
 # make bench-architectures  that each of transformers' architectures gives PyTorch's output
 #   MODEL=name            a folder or a name on the model hub; SmolLM2-135M-Instruct by default
 #   OPTIONS=...           for the script; --help lists them
-# They take a few minutes each, in the environment of `make test-torch`.
+# They take a few minutes each, in the environment of `make test-torch`. Some architectures also need
+# scipy, pillow, timm and torchvision there.
 #
 # make bench-compression  the bytes and time that compressing bf16 weights saves; it needs no torch
 #   MODEL and OPTIONS as above, with SmolLM2-360M-Instruct by default; COMPRESS, ISA and PAIRS too

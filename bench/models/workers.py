@@ -135,7 +135,9 @@ def compare(title: str, trial: Trial, types: list[amxgemm.DType], rounds: int) -
         for label, threads in zip(rivals, thread_counts, strict=True):
             results[label].append(apart(plain, trial, threads))
         for store_as in None, *types:
-            results[f"amxgemm, {store_as or 'default'}"].append(apart(shared, trial, store_as, turn == 0))
+            results[f"amxgemm, {store_as or 'default'}"].append(
+                apart(shared, trial, store_as, turn == 0)
+            )
 
     speeds = {label: [run.tokens_per_second for run in runs] for label, runs in results.items()}
     best = max(statistics.median(speeds[label]) for label in rivals)
