@@ -122,7 +122,7 @@ def save_generated(folder: str) -> None:
 
 def apart(function: Callable[..., Any], *arguments: object) -> Any:
     """In a process of its own, so that no trial inherits another's memory."""
-    with ProcessPoolExecutor(1, FORK) as pool:
+    with ProcessPoolExecutor(1, FORK, torch.set_num_threads, (1,)) as pool:
         return pool.submit(function, *arguments).result()
 
 

@@ -14,7 +14,7 @@ const struct machine_spec machine_ice_lake = {
     .cpu = {CPU_AVX2 | CPU_AVX512F | CPU_AVX512BW | CPU_AVX512VNNI, .l1_bytes = 48 * KIB,
             .l2_bytes = 1280 * KIB},
     .isa = ISA_AVX512,
-    .cycles_per_ns = 1.3,
+    .cycles_per_ns = 1.7,
     .unhidden = 0.25,
     .node_rate = 24,
     .core_rate = 12,

@@ -1,6 +1,7 @@
 """Makes a model use the values that are in the daemon."""
 
 import ctypes
+import functools
 import logging
 import os
 import warnings
@@ -31,6 +32,16 @@ def limit_threads(threads: int | None) -> None:
         raise InvalidError(f"threads is {threads}, and needs to be at least 1, or None")
     if threads is not None and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(threads)
+        _renew_pool_in_children()
+
+
+@functools.cache
+def _renew_pool_in_children() -> None:
+    """Once a count is set, each new thread applies it to a pool that a child must first make again.
+
+    PyTorch does that without a lock, and fails an assertion if two threads try at once.
+    """
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(torch.get_num_threads()))
 
 
 def _end_openmp_threads() -> None:
