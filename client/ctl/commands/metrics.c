@@ -159,7 +159,7 @@ static const struct metric of_status[] = {
     {"budget_weights_bytes", {"budget_weights_bytes", GAUGE, ONES, "Of that, the weights'."}},
     {"budget_work_bytes",
      {"budget_work_bytes", GAUGE, ONES, "Of that, for connections, blocks, ops and holds."}},
-    {"holds", {"holds", GAUGE, ONES, "Holds on transient and unnamed weights."}},
+    {"holds", {"holds", GAUGE, ONES, "Holds, as the limit of that name counts them."}},
     {0},
 };
 
