@@ -369,7 +369,7 @@ static void check_exports(const char *command)
             fail_with("the library exports %s", line);
     }
     assert_int_equal(pclose(symbols), 0);
-    assert_int_equal(count, 34);
+    assert_int_equal(count, 35);
 }
 
 static void the_libraries_export_their_functions_and_nothing_else(void **state)
