@@ -334,7 +334,8 @@ def make_local(weight: Unchanging, values: Tensor | None = None) -> None:
     except RuntimeError:
         raise UnsupportedError(refusal) from None
     memory.local = values.detach()
-    vars(weight).update({key: attributes[key] for key in attributes.keys() - _OUR_ATTRIBUTES})
+    for key in attributes.keys() - _OUR_ATTRIBUTES:
+        setattr(weight, key, attributes[key])
     if gradient is not None and gradient.shape == values.shape:
         weight.grad = gradient.to(values)
     for kind, registered in hooks.items():

@@ -55,7 +55,7 @@ const struct a_packer a_as_bf16 = {
 static ALWAYS_INLINE void widen_chunk(uint32_t *restrict planes, const char *restrict from,
                                       amxgemm_dtype dtype)
 {
-    uint32_t elements[BF16_CHUNK_ELEMENTS];
+    uint32_t elements[BF16_CHUNK_ELEMENTS] = {0};
     for (int64_t first = 0; first < BF16_CHUNK_ELEMENTS; first += CHUNK_WORDS)
         convert_floats((char *)&elements[first], AMXGEMM_F32, from + first * number_bytes(dtype),
                        dtype);
