@@ -27,8 +27,8 @@ struct waiter {
     int spell, spell_left; /* in waits */
 };
 
-/* It stays awake for at most `patience_ns`. A yield that is no longer is not late, since the peer
- * may well have had the core. */
+/* It stays awake for at most `patience_ns`. A yield that returns within that time does not count
+ * as late, since it may have been the peer that had the core. */
 void waiter_begin(struct waiter *waiter, int64_t patience_ns, bool peer_is_elsewhere);
 
 /* Lets a moment pass. Returns false when it is time to sleep instead. */

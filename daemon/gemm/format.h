@@ -42,8 +42,8 @@ struct format {
     int64_t k_multiple; /* 0, or what k must be a multiple of */
 
     /* NULL if a weight is its values alone. Otherwise the first says whether it can have such
-     * scales, and the second adds the room for them to the geometry. SCALING_WIDE_A is left to
-     * the methods, and the first is not shown it. */
+     * scales, and the second adds the room for them to the geometry. takes_scaling never sees
+     * SCALING_WIDE_A, which a format allows by having a method for it. */
     bool (*takes_scaling)(struct scaling scaling, int64_t k);
     void (*lay_out)(struct packed_weight *weight);
 

@@ -31,7 +31,7 @@ void meter_open_pass(struct meter *meter, const struct pass *pass);
 void meter_charge_pass(const struct pass *pass, int64_t ns);
 void meter_close_pass(struct meter *meter, int64_t ns);
 
-/* All three, for one op that was a pass by itself and did not wait. */
+/* Counts an op that skipped the schedule as a whole pass, which did not wait. */
 void meter_count_bypass(struct meter *meter, const struct submission *submission, int64_t ns);
 
 #endif

@@ -145,6 +145,7 @@ static void drain(struct watch *watch, struct port *port, struct schedule *sched
                     !mailbox_has_mail(watch->mailbox);
          i++) {
         struct submission *submission = port_receive(port);
+        /* Only the first may bypass, which bounds the time for which a ring holds the lock. */
         if (submission && i == 0 && bypass_run(schedule, submission, worker))
             watch_answer(watch, submission);
         else if (submission)

@@ -84,8 +84,9 @@ static bool choose_scaling(struct scaling *scaling, const struct wire_register *
                 dtype_name(request->dtype));
 }
 
-/* The same content may be held in more bytes than a later library would ask for; and if the offer
- * is quantised and names no precision, at any. So a kept weight goes on giving the same bits. */
+/* The same content may be held in more bytes than a later library would ask for. A quantised
+ * offer that names no precision also takes the held one. So a kept weight goes on giving the same
+ * bits. */
 static void follow_held(struct identity *offered, struct scaling scaling, uint32_t asked,
                         const struct identity *held)
 {

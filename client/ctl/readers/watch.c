@@ -65,13 +65,13 @@ static bool expose_mapped_writes(struct watched *file, int descriptor)
 {
     struct statfs system = {0};
     fstatfs(descriptor, &system);
-    file->is_hashed = system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC ||
-                      system.f_type == HUGETLBFS_MAGIC;
-    if (file->is_hashed)
-        return hash_file(descriptor, &file->hash);
-    if (system.f_type == OVERLAYFS_SUPER_MAGIC || !has_surely_no_writer(descriptor))
+    const bool is_in_memory = system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC ||
+                              system.f_type == HUGETLBFS_MAGIC;
+    const bool is_overlay = system.f_type == OVERLAYFS_SUPER_MAGIC;
+    if (!is_in_memory && (is_overlay || !has_surely_no_writer(descriptor)))
         fdatasync(descriptor);
-    return true;
+    file->is_hashed = is_in_memory || is_overlay; /* which may be volatile, or lie on a tmpfs */
+    return !file->is_hashed || hash_file(descriptor, &file->hash);
 }
 
 static bool is_as_it_was(const struct stat *then, const struct stat *now)

@@ -1,9 +1,9 @@
 /* bf16: a word is two elements. Subnormals count as zero on every CPU, because that is what the
  * bf16 instructions do.
  *
- * With SCALING_WIDE_A, it stands for an f32 weight of the same values, and gives that format's bits
- * from half the bytes. The kernels that widen add a word's upper half first, so such a weight has
- * each word's elements the other way round. */
+ * With SCALING_WIDE_A, it stands for an f32 weight of the same values, subnormals included, and
+ * gives that format's bits from half the bytes. The kernels that widen add a word's upper half
+ * first, so such a weight has each word's elements the other way round. */
 #include "daemon/gemm/formats/bf16/bf16.h"
 #include "daemon/gemm/formats/common/convert.h"
 #include "daemon/gemm/formats/common/floats.h"

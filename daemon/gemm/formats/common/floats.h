@@ -7,7 +7,7 @@
 /* A method's `takes`, for f32, bf16 and f16, unless the weight has SCALING_WIDE_A. */
 bool floats_are_taken(const struct packed_weight *weight, amxgemm_dtype a_dtype);
 
-/* The same, if it does. */
+/* The same, for a weight that has SCALING_WIDE_A. */
 bool floats_are_taken_wide(const struct packed_weight *weight, amxgemm_dtype a_dtype);
 
 /* Widens them exactly. */
